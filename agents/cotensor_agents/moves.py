@@ -1,0 +1,49 @@
+"""Ways to reach configurations of a space without listing it."""
+
+from collections.abc import Iterator
+from itertools import product
+from random import Random
+
+from cotensor_world.contract import Choice
+from cotensor_world.space import Config, DesignSpace, Variable
+
+
+def everything(space: DesignSpace) -> Iterator[dict[str, Choice]]:
+    names = [variable.name for variable in space.variables]
+    for values in product(*(variable.domain for variable in space.variables)):
+        yield space.resolve(dict(zip(names, values, strict=True)))
+
+
+def anywhere(space: DesignSpace, random: Random) -> dict[str, Choice]:
+    return space.resolve({variable.name: random.choice(variable.domain) for variable in space.variables})
+
+
+def neighbours(space: DesignSpace, config: Config) -> Iterator[dict[str, Choice]]:
+    """One variable changed."""
+    for variable in space.variables:
+        if variable.name in config:
+            yield from (space.resolve({**config, variable.name: value}) for value in _nearby(variable, config))
+
+
+def leap(space: DesignSpace, config: Config, random: Random) -> dict[str, Choice]:
+    """Coupled variables changed together, since each alone may look worse; or else any two."""
+    coupled = random.choice(space.couplings).variables if space.couplings and random.random() < 0.7 else ()
+    chosen = [v for v in space.variables if v.name in coupled] or random.sample(
+        space.variables, min(2, len(space.variables))
+    )
+    changes = {variable.name: random.choice(_nearby(variable, config) or variable.domain) for variable in chosen}
+    return space.resolve(
+        {**config, **dict(random.sample(sorted(changes.items()), min(len(changes), random.randint(2, 3))))}
+    )
+
+
+def is_ordered(variable: Variable) -> bool:
+    return all(type(value) is int for value in variable.domain)
+
+
+def _nearby(variable: Variable, config: Config) -> list[Choice]:
+    if variable.name not in config:
+        return list(variable.domain)
+    at = variable.domain.index(config[variable.name])
+    reach = 2 if is_ordered(variable) else len(variable.domain)
+    return [value for position, value in enumerate(variable.domain) if 0 < abs(position - at) <= reach]

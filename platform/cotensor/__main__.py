@@ -1,0 +1,3 @@
+from cotensor.cli import main
+
+main()

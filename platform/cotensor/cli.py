@@ -1,0 +1,142 @@
+"""The command line: its commands, flags and exit codes. Imports wait until a command runs, so that --help is quick."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cotensor_world.errors import CotensorError
+
+app = typer.Typer(
+    help="Find the fastest kernel for a tensor computation that an independent verifier admits.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A campaign file, or a bare workload file.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="A campaign's or a design's id, or the start of one.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Target = Annotated[str | None, typer.Option(help="cuda or cpu. Default: the file's, else cuda if there is a GPU.")]
+Search = Annotated[str | None, typer.Option(help="The searcher. Default: the file's, else guided.")]
+Evaluations = Annotated[int | None, typer.Option(help="Timings for each tuning shape.")]
+Seed = Annotated[int, typer.Option(help="Seeds the search.")]
+Dims = Annotated[list[str] | None, typer.Option("--dim", metavar="NAME=N", help="Tune for this size. Repeatable.")]
+
+
+@app.command()
+def run(
+    file: File,
+    target: Target = None,
+    search: Search = None,
+    evaluations: Evaluations = None,
+    seed: Seed = 0,
+    dim: Dims = None,
+    as_json: Json = False,
+) -> None:
+    """Search for a design, and have the best one verified."""
+    from cotensor import commands
+
+    raise typer.Exit(commands.run(commands.read(file, target, search, evaluations, seed, dim or []), as_json))
+
+
+@app.command()
+def inspect(
+    file: File,
+    target: Target = None,
+    search: Search = None,
+    evaluations: Evaluations = None,
+    seed: Seed = 0,
+    dim: Dims = None,
+    as_json: Json = False,
+) -> None:
+    """Show the resolved contract and its design space, running nothing."""
+    from cotensor import commands
+
+    commands.inspect(commands.read(file, target, search, evaluations, seed, dim or []), as_json)
+
+
+@app.command()
+def demo(as_json: Json = False) -> None:
+    """Run a first campaign that fits this machine."""
+    from cotensor import commands
+
+    raise typer.Exit(commands.demo(as_json))
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Show what is installed, and what each missing tool would add."""
+    from cotensor import commands
+
+    commands.doctor(as_json)
+
+
+@app.command("list")
+def list_campaigns(as_json: Json = False) -> None:
+    """List campaigns, the newest first."""
+    from cotensor import commands
+
+    commands.list_campaigns(as_json)
+
+
+@app.command()
+def show(
+    identifier: Id,
+    source: Annotated[bool, typer.Option("--source", help="Print the generated source instead.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show a campaign and its designs."""
+    from cotensor import commands
+
+    commands.show(identifier, source, as_json)
+
+
+@app.command()
+def resume(identifier: Id, as_json: Json = False) -> None:
+    """Carry on with a campaign that was interrupted, cancelled or made stale."""
+    from cotensor import commands
+
+    raise typer.Exit(commands.resume(identifier, as_json))
+
+
+@app.command()
+def cancel(identifier: Id, as_json: Json = False) -> None:
+    """Stop a campaign. What it has measured is kept."""
+    from cotensor import commands
+
+    commands.cancel(identifier, as_json)
+
+
+@app.command()
+def audit(
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="First remake the projections from the events.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check the ledger for a changed, missing or cut-off event."""
+    from cotensor import commands
+
+    raise typer.Exit(commands.audit(rebuild, as_json))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The search's matrices are tiny, and idle BLAS threads spin on the cores that are being timed.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="cotensor")
+    except CotensorError as error:
+        print(f"error: {error}", file=sys.stderr)
+        if "--json" in sys.argv[1:]:
+            print(
+                json.dumps(
+                    {"error": {"file": error.file, "line": error.line, "cause": error.cause, "remedy": error.remedy}}
+                )
+            )
+        sys.exit(error.exit_code)

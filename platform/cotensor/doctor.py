@@ -1,0 +1,62 @@
+"""What is installed, and what each missing part would add."""
+
+import importlib.metadata
+import platform
+from collections.abc import Callable, Collection
+from contextlib import closing
+
+from cotensor_store.database import Database
+from cotensor_store.home import Home
+from cotensor_store.reader import Reader
+from cotensor_tools.runner.client import Runner
+from cotensor_tools.targets import TOOLCHAINS
+from cotensor_world.errors import CotensorError, UnavailableError
+from cotensor_world.values import Value
+
+
+class Check(Value):
+    name: str
+    present: bool
+    detail: str
+    """Its version, or why it is missing and how to get it."""
+    adds: str
+
+
+def _device(home: Home, target: str) -> str:
+    toolchain = TOOLCHAINS[target]
+    toolchain.require_hardware()
+    with closing(Runner(toolchain.rig, home.lock(target))) as runner:
+        return runner.describe().name
+
+
+def _package(module: str, remedy: str) -> str:
+    for name in importlib.metadata.packages_distributions().get(module, []):
+        return f"{name} {importlib.metadata.version(name)}"
+    raise UnavailableError("not installed", remedy)
+
+
+def _ledger(home: Home) -> str:
+    with closing(Database(home)) as database:
+        return f"{home.ledger}, {Reader(database).head().size} events"
+
+
+def examine(home: Home, only: Collection[str] = ()) -> list[Check]:
+    extra = "Install Cotensor with its cuda extra"
+    probes: list[tuple[str, str, Callable[[], str]]] = [
+        ("Python", "everything", platform.python_version),
+        ("ledger", "everything", lambda: _ledger(home)),
+        ("processor", "the cpu target", lambda: _device(home, "cpu")),
+        ("C compiler", "the cpu target", TOOLCHAINS["cpu"].compiler_version),
+        ("NVRTC", "compiling for the cuda target, with or without a GPU", TOOLCHAINS["cuda"].compiler_version),
+        ("CuPy", "launching and verifying on a GPU", lambda: _package("cupy", extra)),
+        ("GPU", "timing and admitting cuda designs", lambda: _device(home, "cuda")),
+        ("NVML", "energy as an objective", lambda: _package("pynvml", extra)),
+        ("PyTorch", "a PyTorch baseline in place of CuPy's or NumPy's", lambda: _package("torch", "Install torch")),
+    ]
+    checks = []
+    for name, adds, probe in (entry for entry in probes if not only or entry[0] in only):
+        try:
+            checks.append(Check(name=name, present=True, detail=probe(), adds=adds))
+        except CotensorError as error:
+            checks.append(Check(name=name, present=False, detail=str(error), adds=adds))
+    return checks

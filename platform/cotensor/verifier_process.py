@@ -1,0 +1,52 @@
+"""Starts a verifier process and asks it for verdicts. The key never enters this process."""
+
+import json
+import select
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from cotensor_store.home import Home
+from cotensor_world.errors import UnavailableError
+
+_POLL_SECONDS, _CLOSE_SECONDS = 0.25, 30
+
+
+class VerifierProcess:
+    def __init__(self, home: Home, campaign: str | None = None) -> None:
+        """Without a campaign, it only signs the ledger's head."""
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        command = [sys.executable, "-P", "-m", "cotensor_verifiers", str(home.root), *filter(None, [campaign])]
+        # In a process group of its own, it outlives a Ctrl-C long enough to sign the last events.
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, process_group=0
+        )
+
+    def judge(self, candidates: Sequence[str], give_up: Callable[[], bool]) -> None:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
+        with suppress(BrokenPipeError):
+            requests.write(json.dumps(list(candidates)).encode() + b"\n")
+            requests.flush()
+        while not select.select([replies], [], [], _POLL_SECONDS)[0]:
+            if give_up():
+                return
+        if not (line := replies.readline()):
+            self._log.seek(0)
+            last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise UnavailableError(
+                f"the verifier process ended: {last or f'status {self._process.wait()}'}", "Resume the campaign"
+            )
+        if reply := json.loads(line):
+            raise UnavailableError(f"the verifier could not finish: {reply['cause']}", reply["remedy"])
+
+    def close(self) -> None:
+        """Waits for its last checkpoint."""
+        with self._log:
+            try:
+                self._process.communicate(timeout=_CLOSE_SECONDS)
+            except (subprocess.TimeoutExpired, ValueError):
+                self._process.kill()
+                self._process.wait()

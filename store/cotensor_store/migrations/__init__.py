@@ -1,0 +1,1 @@
+"""Alembic migrations. They change tables, and never an event's bytes."""

@@ -1,0 +1,46 @@
+"""Events, blobs and their projections."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def _column(
+    name: str, kind: type[sa.types.TypeEngine[object]] | object = sa.String, *, key: bool = False
+) -> sa.Column[object]:
+    return sa.Column(name, kind, nullable=False, primary_key=key, autoincrement=False)  # type: ignore[arg-type]
+
+
+def upgrade() -> None:
+    op.create_table(
+        "events",
+        _column("sequence", sa.Integer, key=True),
+        _column("campaign"),
+        _column("key"),
+        _column("body", sa.LargeBinary),
+        _column("hash"),
+    )
+    op.create_index("ix_events_campaign", "events", ["campaign"])
+    op.create_index("ix_events_key", "events", ["key"], unique=True)
+    op.create_table("blobs", _column("digest", key=True), _column("content", sa.LargeBinary))
+    op.create_table(
+        "campaigns",
+        _column("id", key=True),
+        _column("sequence", sa.Integer),
+        _column("name"),
+        _column("target"),
+        _column("opened", sa.Float),
+        _column("status"),
+    )
+    op.create_index("ix_campaigns_sequence", "campaigns", ["sequence"])
+    op.create_table("lookups", _column("subject", key=True), _column("sequence", sa.Integer, key=True))
+    refusal = "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
+    for table, clash in (("events", "sequence = NEW.sequence OR key = NEW.key"), ("blobs", "digest = NEW.digest")):
+        op.execute(f"CREATE TRIGGER {table}_no_update BEFORE UPDATE ON {table} {refusal}")
+        op.execute(f"CREATE TRIGGER {table}_no_delete BEFORE DELETE ON {table} {refusal}")
+        # REPLACE deletes without firing a delete trigger.
+        op.execute(
+            f"CREATE TRIGGER {table}_no_replace BEFORE INSERT ON {table} WHEN EXISTS (SELECT 1 FROM {table} WHERE {clash}) {refusal}"
+        )

@@ -1,0 +1,125 @@
+"""The ledger's read side."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from sqlmodel import col, select
+
+from cotensor_store.database import Database
+from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow
+from cotensor_store.trust import Checkpoint, verified
+from cotensor_world.errors import CotensorError, InputError, excerpt
+from cotensor_world.history import History
+from cotensor_world.records import Event, Judgement, Observation, Opened, Reuse, Verdict
+from cotensor_world.values import digest
+
+_PAGE = 512
+
+
+def decode(row: EventRow) -> Event:
+    try:
+        return Event.model_validate_json(row.body)
+    except ValueError:
+        raise CotensorError(
+            f"event {row.sequence} cannot be read", "Upgrade Cotensor if a newer one wrote it; else run cotensor audit"
+        ) from None
+
+
+def inflate(row: BlobRow) -> bytes | None:
+    """None if the content is not what the digest names."""
+    with suppress(zlib.error, TypeError):
+        if digest(content := zlib.decompress(row.content)) == row.digest:
+            return content
+    return None
+
+
+class Reader:
+    def __init__(self, database: Database) -> None:
+        self._database, self.home = database, database.home
+
+    def rows(self, campaign: str | None = None, after: int = 0) -> Iterator[EventRow]:
+        """In order, a page at a time."""
+        while True:
+            query = select(EventRow).where(EventRow.sequence > after).order_by(col(EventRow.sequence)).limit(_PAGE)
+            with self._database.session() as session:
+                page = session.exec(query if campaign is None else query.where(EventRow.campaign == campaign)).all()
+            yield from page
+            if len(page) < _PAGE:
+                return
+            after = page[-1].sequence
+
+    def row(self, sequence: int) -> EventRow | None:
+        with self._database.session() as session:
+            return session.get(EventRow, sequence)
+
+    def head(self) -> Checkpoint:
+        with self._database.session() as session:
+            last = session.exec(select(EventRow).order_by(col(EventRow.sequence).desc()).limit(1)).first()
+        return Checkpoint(size=last.sequence, head=last.hash) if last else Checkpoint(size=0, head=GENESIS)
+
+    def extends(self, checkpoint: Checkpoint) -> bool:
+        row = self.row(checkpoint.size)
+        return checkpoint.head == (row.hash if row else GENESIS)
+
+    def has_verdicts(self) -> bool:
+        with self._database.session() as session:
+            return bool(
+                session.exec(select(LookupRow.sequence).where(col(LookupRow.subject).startswith("design:"))).first()
+            )
+
+    def blob(self, name: str) -> bytes:
+        with self._database.session() as session:
+            row = session.get(BlobRow, name)
+        if row is None or (content := inflate(row)) is None:
+            raise CotensorError(f"artefact {name[:12]} is missing or changed", "Run cotensor audit")
+        return content
+
+    def campaigns(self) -> Sequence[CampaignRow]:
+        """The newest first."""
+        with self._database.session() as session:
+            return session.exec(select(CampaignRow).order_by(col(CampaignRow.sequence).desc())).all()
+
+    def find_observations(self, keys: Iterable[str]) -> dict[str, int]:
+        """For each key that has one, the first event of any campaign that observed it and can be reused."""
+        subjects = {f"observation:{key}": key for key in keys}
+        query = select(LookupRow).where(col(LookupRow.subject).in_(subjects)).order_by(col(LookupRow.sequence).desc())
+        with self._database.session() as session:
+            return {subjects[row.subject]: row.sequence for row in session.exec(query)}
+
+    def resolve(self, prefix: str) -> str:
+        """The campaign that an id, or the start of one, belongs to. It may be a campaign's id or a design's."""
+        wanted = prefix.strip().lower()
+        subject = col(LookupRow.subject)
+        designs = select(EventRow.campaign).join(LookupRow, col(LookupRow.sequence) == EventRow.sequence)
+        with self._database.session() as session:
+            found = set(
+                session.exec(select(CampaignRow.id).where(col(CampaignRow.id).startswith(wanted, autoescape=True)))
+            )
+            found.update(session.exec(designs.where(subject >= f"design:{wanted}", subject < f"design:{wanted}~")))
+        if not found or not wanted:
+            raise InputError(f"no campaign or design has an id that starts with {excerpt(prefix)}", "See cotensor list")
+        if len(found) > 1:
+            raise InputError(
+                f"{excerpt(prefix)} fits several campaigns: {', '.join(sorted(found)[:5])}", "Give more of the id"
+            )
+        return found.pop()
+
+    def history(self, campaign: str) -> History:
+        first = next(map(decode, self.rows(campaign)), None)
+        if first is None or not isinstance(first.record, Opened):
+            raise CotensorError(f"campaign {campaign} has no contract in the ledger", "Run cotensor audit")
+        return self.follow(History(campaign, first.record.contract, first.time, first.sequence))
+
+    def follow(self, history: History) -> History:
+        """Brings `history` up to date."""
+        for event in map(decode, self.rows(history.campaign, history.position)):
+            history.apply(event)
+            match event.record:
+                case Reuse(event=sequence) if (row := self.row(sequence)) and isinstance(
+                    seen := decode(row).record, Observation
+                ):
+                    history.observe(seen, reused=True)
+                case Verdict(signed=signed) if judgement := verified(self.home, signed, Judgement):
+                    history.judge(judgement)
+        return history

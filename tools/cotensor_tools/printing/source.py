@@ -1,0 +1,228 @@
+"""What the CUDA and C printers share: indentation, names, and scalar and index expressions."""
+
+import math
+import re
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+
+from cotensor_world.dtypes import DType
+from cotensor_world.lowering.kernel import Kernel
+from cotensor_world.lowering.plan import Plan
+from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Home, Scalar
+from cotensor_world.region import Op, Tensor
+from cotensor_world.sizes import Quotient, Size
+
+HELD = {DType.F32: "float", DType.I32: "int", DType.I64: "long long", DType.BOOL: "int"}
+_STORED = HELD | {DType.F16: "ct_f16", DType.BF16: "ct_bf16", DType.I8: "signed char", DType.BOOL: "unsigned char"}
+_SUFFIX = {Home.INPUT: "_in", Home.OUTPUT: "_out", Home.SCRATCH: "_tmp"}
+_INFIX = {
+    Op.ADD: "+",
+    Op.SUB: "-",
+    Op.MUL: "*",
+    Op.SHIFT: ">>",
+    Op.AND: "&",
+    Op.OR: "|",
+    Op.LT: "<",
+    Op.LE: "<=",
+    Op.EQ: "==",
+}
+NARROW = 1 << 30
+"""Indices below this fit an int, with room for a loop to step past the end."""
+
+
+@cache
+def header(name: str) -> str:
+    return files(__package__).joinpath(name).read_text()
+
+
+def held(dtype: DType) -> str:
+    return HELD[dtype.arithmetic]
+
+
+def stored(dtype: DType) -> str:
+    return _STORED[dtype]
+
+
+def identifier(label: str) -> str:
+    """A user's name, made safe. Every use adds a suffix, so it cannot be a keyword or one of ours."""
+    return re.sub(r"[^A-Za-z0-9_]", "", label).lstrip("0123456789")[:80] or "t"
+
+
+def buffer_name(buffer: Buffer) -> str:
+    return identifier(buffer.name) + _SUFFIX[buffer.home]
+
+
+def parameters(plan: Plan, restrict: str) -> list[tuple[str, str]]:
+    """The type and name of each argument of an entry."""
+
+    def declared(tensor: Tensor) -> str:
+        scalar = "float" if tensor.dtype.is_float else "long long"
+        return f"const {stored(tensor.dtype)} *{restrict}" if tensor.shape else f"const {scalar}"
+
+    signature = plan.region.signature
+    return [
+        *((declared(tensor), f"{tensor.name}_in") for tensor in signature.inputs),
+        *((f"{stored(tensor.dtype)} *{restrict}", f"{tensor.name}_out") for tensor in signature.outputs),
+        (f"char *{restrict}", "scratch"),
+        *(("const long long", f"{name}_dim") for name in signature.dims),
+    ]
+
+
+def _literal(value: float, dtype: DType) -> str:
+    if not dtype.is_float:
+        if dtype is not DType.I64 and abs(value) < 1 << 31:
+            return f"({value})" if value < 0 else str(value)
+        return f"({value + 1}LL - 1)" if value < 0 else f"{value}LL"
+    if math.isnan(value):
+        return "CT_NAN"
+    try:
+        (rounded,) = struct.unpack("f", struct.pack("f", value))
+    except OverflowError:
+        rounded = math.copysign(math.inf, value)
+    text = "CT_INF" if math.isinf(rounded) else f"{float(f'{abs(rounded):.9g}')!r}f"
+    return f"(-{text})" if math.copysign(1, rounded) < 0 else text
+
+
+def _conversion(text: str, source: DType, target: DType) -> str:
+    if target is DType.BOOL:
+        return f"{text} != 0"
+    if target.is_float:
+        real = text if source.is_float else f"(float){text}"
+        return real if target is DType.F32 else f"ct_round_{target}({real})"
+    if source.is_float:
+        return f"ct_saturate_{target}({text})"
+    if source.bytes <= target.bytes:
+        return text
+    low, high = (_literal(end, source) for end in target.limits)
+    return f"({held(target)})({text} < {low} ? {low} : {text} > {high} ? {high} : {text})"
+
+
+def operation(scalar: Scalar, operands: list[str]) -> str:
+    """An elementwise operation on operands that are names or literals."""
+    op, args = scalar.op, scalar.args
+    if op is Op.CAST:
+        return _conversion(operands[0], args[0].dtype, scalar.dtype)
+    if op is Op.WHERE:
+        return "{} ? {} : {}".format(*operands)
+    floating = args[0].dtype.is_float
+    wide = DType.I64 in (scalar.dtype, *(arg.dtype for arg in args))
+    if wide:
+        operands = [
+            text if arg.dtype is DType.I64 else f"(long long){text}" for text, arg in zip(operands, args, strict=True)
+        ]
+    if op in _INFIX:
+        return f" {_INFIX[op]} ".join(operands)
+    if op in (Op.NEG, Op.NOT):
+        return ("-" if op is Op.NEG else "!" if scalar.dtype is DType.BOOL else "~") + operands[0]
+    return f"ct_{op}{'' if floating else '_i64' if wide else '_i32'}({', '.join(operands)})"
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._depth = 0
+
+    def add(self, *lines: str) -> None:
+        self._lines += ["    " * self._depth + line if line else "" for line in lines]
+
+    @contextmanager
+    def block(self, opening: str = "") -> Iterator[None]:
+        self.add(f"{opening} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.add("}")
+
+    @contextmanager
+    def when(self, *conditions: str) -> Iterator[None]:
+        """A block that is guarded by the conditions that are not empty; no block if all are."""
+        if any(conditions):
+            with self.block(f"if ({' && '.join(filter(None, conditions))})"):
+                yield
+        else:
+            yield
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
+
+class StagePrinter:
+    """Names one kernel's values, and spells its expressions. `l` is always the lane."""
+
+    def __init__(self, plan: Plan, kernel: Kernel, out: Lines, narrow: int) -> None:
+        self.plan, self.out, self.narrow = plan, out, narrow
+        self.stage, self.body, self.sized = kernel.stage, kernel.body, kernel.sized
+        self.across = self.stage.across
+        self._names = {s: f"{identifier(s.label)}_{number}" for number, s in enumerate(self.stage.scalars)}
+        self.first_lane = {ROW: "row", COL: "col"}
+        self.each_lane = self.first_lane | {self.sized.variable: f"({self.first_lane[self.sized.variable]} + l)"}
+
+    def name(self, scalar: Scalar) -> str:
+        return self._names[scalar]
+
+    def per_lane(self, scalar: Scalar) -> bool:
+        """Whether it is a per-row value that is kept in an array, one for each lane."""
+        return self.across and scalar.on_row and not scalar.on_col
+
+    def use(self, scalar: Scalar) -> str:
+        if scalar.op is Op.CONSTANT:
+            return _literal(scalar.value, scalar.dtype)
+        return self.name(scalar) + "[l]" * self.per_lane(scalar)
+
+    def _reach(self, size: Size) -> int:
+        return sum(max(map(abs, Size((term,)).bounds(self.sized.ranges))) for term in size.terms)
+
+    def index_type(self, size: Size) -> str:
+        return "int" if self._reach(self.plan.fixed(size)) < self.narrow else "long long"
+
+    def index(self, size: Size, loops: Mapping[str, str] | None = None) -> str:
+        """In 64 bits only where 32 might not do."""
+        size, names = self.plan.fixed(size), loops or self.first_lane
+        widen = "(long long)" if self.narrow and self.index_type(size) != "int" else ""
+
+        def quotient(numerator: str, divisor: str, atom: Quotient | None) -> str:
+            if atom is None:
+                return f"({numerator} / {divisor})"
+            kind = "quotient" if atom.numerator.bounds(self.sized.ranges)[0] >= 0 else "floordiv"
+            width = "i32" if self.index_type(atom.numerator) == self.index_type(atom.divisor) == "int" else "i64"
+            return f"{widen}ct_{kind}_{width}({self.index(atom.numerator, names)}, {self.index(atom.divisor, names)})"
+
+        return size.render(lambda name: widen + names.get(name, f"{name}_n"), quotient)
+
+    def address(self, access: Access, loops: Mapping[str, str] | None = None, shift: int = 0) -> str:
+        offset = self.index(access.offset + shift, loops)
+        return buffer_name(access.buffer) + (f" + ({offset})" if offset != "0" else "")
+
+    def expression(self, scalar: Scalar, load: Callable[[Scalar, Access], str]) -> str:
+        if scalar.load:
+            return load(scalar, scalar.load)
+        if scalar.access:
+            return buffer_name(scalar.access.buffer)
+        if scalar.op is Op.SIZE:
+            return self.index(scalar.size, self.each_lane)
+        return operation(scalar, [self.use(arg) for arg in scalar.args])
+
+    def define(self, values: Iterable[Scalar], load: Callable[[Scalar, Access], str]) -> None:
+        for scalar in values:
+            if scalar.op is not Op.CONSTANT:
+                target = (
+                    self.use(scalar) if self.per_lane(scalar) else f"const {held(scalar.dtype)} {self.name(scalar)}"
+                )
+                self.out.add(f"{target} = {self.expression(scalar, load)};")
+
+    def opening(self) -> None:
+        """The dimensions, the extents of the stage, and its buffers in scratch."""
+        out = self.out
+        for name in self.plan.region.signature.dims:
+            out.add(f"const {self.index_type(Size.symbol(name))} {name}_n = {name}_dim;")
+        for name, extent in (("rows", self.stage.rows), ("cols", self.stage.cols)):
+            out.add(f"const {self.index_type(extent)} {name} = {self.index(extent)};")
+        used = {access.buffer for access in self.stage.accesses} | {tally.buffer for tally in self.stage.tallies}
+        for buffer in filter(used.__contains__, self.plan.fusion.scratch):
+            pointer = f"{stored(buffer.dtype)} *"
+            out.add(
+                f"{pointer}const {buffer_name(buffer)} = ({pointer})(scratch + {self.index(self.plan.scratch[buffer])});"
+            )

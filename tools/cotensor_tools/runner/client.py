@@ -1,0 +1,166 @@
+"""Starts the runner process, and replaces it when it hangs or faults."""
+
+import fcntl
+import json
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from pydantic import TypeAdapter
+
+from cotensor_tools.runner.service import Placement
+from cotensor_tools.timing.rig import Effort
+from cotensor_world.contract import RegionSource
+from cotensor_world.device import Device
+from cotensor_world.errors import UnavailableError
+from cotensor_world.program import Executable
+from cotensor_world.records import Measured
+from cotensor_world.sizes import Shape
+
+TIMEOUT_SECONDS = 60.0
+_START_SECONDS = 120.0
+# The child's environment is built from this list, so that no credential reaches it.
+_INHERITED = (
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "LANG",
+    "LC_",
+    "LD_",
+    "PYTHON",
+    "CUDA",
+    "CUPY",
+    "NVIDIA",
+    "OMP_",
+    "GOMP_",
+    "OPENBLAS_",
+)
+
+
+class RunError(Exception):
+    """The child crashed, hung or raised. It has been ended."""
+
+    def __init__(self, reason: str, *, transient: bool) -> None:
+        super().__init__(reason)
+        self.transient = transient
+        """The code that it ran may not be to blame."""
+
+
+class Runner:
+    def __init__(self, rig: str, lock: Path, timeout: float = TIMEOUT_SECONDS) -> None:
+        """`rig` names a `Rig` as module:class. Processes that share `lock` take turns on the device."""
+        self._rig, self._lock, self._timeout = rig, lock, timeout
+        self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
+        self._device: Device | None = None
+
+    def start(self) -> None:
+        """Returns at once; the first request waits for the child."""
+        if self._child is None:
+            environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
+            command = [sys.executable, "-P", "-m", "cotensor_tools.runner", self._rig, str(os.getpid())]
+            log = tempfile.TemporaryFile()  # noqa: SIM115
+            pipe = subprocess.PIPE
+            self._child = (
+                subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment, process_group=0),
+                log,
+            )
+
+    def close(self) -> None:
+        if child := self._child:
+            self._child = self._device = None
+            process, log = child
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with suppress(OSError), log, process:
+                pass
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Holds the device, so that nothing else of ours disturbs a timing."""
+        with self._lock.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def _request(self, timeout: float, method: str, *arguments: object) -> Any:
+        self.start()
+        assert self._child
+        process, log = self._child
+        assert process.stdin and process.stdout
+        line, deadline = b"", time.monotonic() + timeout
+        with suppress(BrokenPipeError):
+            process.stdin.write(pickle.dumps((method, arguments)))
+            process.stdin.flush()
+        while not line.endswith(b"\n"):
+            if not select.select([process.stdout], [], [], max(deadline - time.monotonic(), 0))[0]:
+                self.close()
+                raise RunError(f"it did not finish in {timeout:g} s", transient=True)
+            if not (more := os.read(process.stdout.fileno(), 1 << 16)):
+                code = process.wait()
+                log.seek(0)
+                ending = signal.strsignal(-code) if code < 0 else log.read().decode(errors="replace").strip()[-300:]
+                self.close()
+                raise RunError(f"its process ended: {ending or f'status {code}'}", transient=code == -signal.SIGKILL)
+            line += more
+        reply = json.loads(line)  # never pickle, in this direction: the child runs candidate code
+        if "unavailable" in reply:
+            raise UnavailableError(*reply["unavailable"])
+        if "error" in reply:
+            self.close()  # a CUDA fault spoils its context
+            raise RunError(str(reply["error"]), transient=bool(reply["transient"]))
+        return reply["result"]
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        self.describe()
+        return self._request(self._timeout, method, *arguments)
+
+    def describe(self) -> Device:
+        if self._device is None:
+            try:
+                self._device = TypeAdapter(Device).validate_python(self._request(_START_SECONDS, "describe"))
+            except RunError as error:
+                raise UnavailableError(f"the runner process could not start: {error}", "Run cotensor doctor") from None
+        return self._device
+
+    def measure(self, executable: Executable, shape: Shape, effort: Effort, *, energy: bool = False) -> Measured:
+        self.describe()
+        with self.exclusive():
+            return Measured.model_validate(self._call("measure", executable, shape, effort, energy))
+
+    def baseline_name(self) -> str:
+        return str(self._request(_START_SECONDS, "baseline_name"))
+
+    def measure_baseline(self, source: RegionSource, shape: Shape, effort: Effort, *, energy: bool = False) -> Measured:
+        bare = RegionSource.model_validate(source.model_dump())  # without its cached graph
+        with self.exclusive():
+            return Measured.model_validate(self._call("measure_baseline", bare, shape, effort, energy))
+
+    def load(self, executables: Sequence[Executable]) -> None:
+        self._call("load", executables)
+
+    @contextmanager
+    def attached(self, handle: str, size: int) -> Iterator[None]:
+        try:
+            self._call("attach", handle, size)
+        except RunError as error:
+            raise RunError(f"memory could not be shared with the runner: {error}", transient=True) from None
+        try:
+            yield
+        finally:
+            if self._child:
+                self._call("attach", None, 0)
+
+    def launch(
+        self, inputs: Sequence[Placement | float | int], outputs: Sequence[Placement], scratch: Placement
+    ) -> str | None:
+        """The guard's refusal, or None once the loaded kernel has run."""
+        refusal = self._call("launch", inputs, outputs, scratch)
+        return None if refusal is None else str(refusal)

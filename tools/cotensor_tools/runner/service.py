@@ -1,0 +1,109 @@
+"""What the runner process does."""
+
+import importlib
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from cotensor_tools.baseline import Eager, Interpreter, TorchEager, best_library
+from cotensor_tools.runtime.arrays import CUPY, Array
+from cotensor_tools.runtime.kernel import Kernel
+from cotensor_tools.timing.rig import Effort, Operands, Rig
+from cotensor_world.contract import RegionSource
+from cotensor_world.device import Device
+from cotensor_world.dtypes import DType
+from cotensor_world.errors import GuardError
+from cotensor_world.program import Executable
+from cotensor_world.records import Measured
+from cotensor_world.region import Signature
+from cotensor_world.sizes import Shape
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An array in shared memory."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+class Service:
+    def __init__(self, rig: str) -> None:
+        self._rig_name = rig
+        self._operands: list[tuple[Signature, Shape, list[Operands]]] = []
+        self._attachment = ExitStack()
+        self._memory: Array = None
+        self._kernel: Kernel | None = None
+
+    @cached_property
+    def _rig(self) -> Rig:
+        module, _, name = self._rig_name.partition(":")
+        return getattr(importlib.import_module(module), name)()  # type: ignore[no-any-return]
+
+    @cached_property
+    def _library(self) -> Eager:
+        return best_library(on_gpu=self._rig.backend.library is CUPY)
+
+    def _sets(self, signature: Signature, shape: Shape) -> list[Operands]:
+        """Those of the last shape are kept, since timings come in runs."""
+        if not self._operands or self._operands[0][:2] != (signature, shape):
+            self._operands.clear()
+            self._operands.append((signature, shape, self._rig.operands(signature, shape)))
+        return self._operands[0][2]
+
+    def describe(self) -> Device:
+        return self._rig.describe()
+
+    def measure(self, executable: Executable, shape: Shape, effort: Effort, energy: bool) -> Measured:
+        kernel, program = Kernel(self._rig.backend, [executable]), executable.program
+        sets, scratch = self._sets(program.signature, shape), self._rig.allocate(program.scratch_bytes.at(shape))
+        return self._rig.measure([kernel.bind(one.inputs, one.outputs, scratch) for one in sets], effort, energy=energy)
+
+    def baseline_name(self) -> str:
+        return self._library.name
+
+    def measure_baseline(self, source: RegionSource, shape: Shape, effort: Effort, energy: bool) -> Measured:
+        library, signature = self._library, source.region.signature
+        with self._rig.shared_with_torch() if isinstance(library, TorchEager) else nullcontext():
+            inputs = [
+                [
+                    library.adopt(value) if tensor.shape else value
+                    for tensor, value in zip(signature.inputs, one.inputs, strict=True)
+                ]
+                for one in self._sets(signature, shape)
+            ]
+            run = Interpreter(source.region, shape, library, inputs[0])
+            return self._rig.measure([partial(run, arguments) for arguments in inputs], effort, energy=energy)
+
+    def load(self, executables: Sequence[Executable]) -> None:
+        self._kernel = Kernel(self._rig.backend, executables)
+
+    def attach(self, handle: str | None, size: int) -> None:
+        """Uses another process's memory from now on, or none."""
+        self._memory = None
+        self._attachment.close()
+        if handle is not None:
+            self._memory = self._attachment.enter_context(self._rig.attach(handle, size))
+
+    def launch(
+        self, inputs: Sequence[Placement | float | int], outputs: Sequence[Placement], scratch: Placement
+    ) -> str | None:
+        """Runs the loaded kernel to its end. Returns the guard's refusal, if there is one."""
+        assert self._kernel
+
+        def placed(item: Placement | float | int) -> Any:
+            return (
+                self._rig.carve(self._memory, item.offset, item.shape, item.dtype)
+                if isinstance(item, Placement)
+                else item
+            )
+
+        try:
+            self._kernel.bind(list(map(placed, inputs)), list(map(placed, outputs)), placed(scratch))()
+        except GuardError as refusal:
+            return str(refusal)
+        self._rig.finish()
+        return None

@@ -1,0 +1,4 @@
+"""The only guard, dispatcher and launcher. Timing, verification and users' calls all come through `kernel.Kernel`.
+
+`arrays` reads NumPy, CuPy and PyTorch arrays, `guard` checks a call, and `host` and `gpu` load and launch binaries.
+"""

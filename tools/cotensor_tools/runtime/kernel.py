@@ -1,0 +1,102 @@
+"""A design, as something to call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cotensor_tools.runtime.arrays import NUMPY, Array, View
+from cotensor_tools.runtime.backend import Argument, Backend, Entry, Pointer
+from cotensor_tools.runtime.guard import Call, check_buffers, check_call
+from cotensor_world.dtypes import DType
+from cotensor_world.errors import GuardError
+from cotensor_world.program import Executable, dispatch
+from cotensor_world.sizes import describe_shape
+
+
+class Kernel:
+    """Call it with the region's inputs in their declared order. Results come back as arrays of the same kind."""
+
+    def __init__(self, backend: Backend, executables: Sequence[Executable]) -> None:
+        self._backend, self._executables = backend, tuple(executables)
+        self._programs = [executable.program for executable in executables]
+        self._signature = self._programs[0].signature
+        self._entries: dict[tuple[int, int], list[Entry]] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        call = check_call(self._signature, arguments)
+        chosen = self._choose(call)
+        with self._backend.entered(call.device) as device:
+            if device == call.device:
+                outputs = self._run(chosen, call, arguments)
+            else:
+                outputs = self._run_from_host(chosen, call, arguments, device)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _run(self, chosen: int, call: Call, arguments: Sequence[Any]) -> list[Array]:
+        library, device = call.library, call.device
+        # Kernels read dense, aligned memory. The copies live until the launch is queued.
+        copies = {
+            position: library.dense(arguments[position], view)
+            for position, view in enumerate(call.arguments)
+            if isinstance(view, View) and not view.usable
+        }
+        for position, copy in copies.items():
+            call.arguments[position] = library.view(copy)
+        outputs = [
+            library.empty(tensor.extents(call.shape), tensor.dtype, device) for tensor in self._signature.outputs
+        ]
+        scratch = library.empty((self._programs[chosen].scratch_bytes.at(call.shape),), DType.I8, device)
+        self._launcher(chosen, call, [library.view(array) for array in (*outputs, scratch)])()
+        return outputs
+
+    def _run_from_host(self, chosen: int, call: Call, arguments: Sequence[Any], device: int) -> list[Array]:
+        """NumPy arrays go to the device and back. A PyTorch tensor has a device of its own, so it is not moved."""
+        if call.library is not NUMPY:
+            raise GuardError(
+                "the tensors are on the host, and this kernel is for a GPU", "Move them there with .cuda()"
+            )
+        moved = [
+            self._backend.upload(array if view.dense else NUMPY.dense(array, view)) if isinstance(view, View) else view
+            for array, view in zip(arguments, call.arguments, strict=True)
+        ]
+        library = self._backend.library
+        views = [library.view(m) if isinstance(v, View) else v for m, v in zip(moved, call.arguments, strict=True)]
+        outputs = self._run(chosen, Call(library, device, call.shape, views), moved)
+        return [self._backend.download(output) for output in outputs]
+
+    def bind(self, arguments: Sequence[Any], outputs: Sequence[Array], scratch: Array) -> Callable[[], None]:
+        """Guards a call into the caller's own buffers, and returns the launch. Timing and verification use this."""
+        call = check_call(self._signature, arguments)
+        if not any(isinstance(view, View) for view in call.arguments):
+            call = Call(
+                self._backend.library, int(self._backend.library.view(scratch).device), call.shape, call.arguments
+            )
+        chosen = self._choose(call)
+        views = check_buffers(
+            self._signature, call, outputs, scratch, self._programs[chosen].scratch_bytes.at(call.shape)
+        )
+        with self._backend.entered(call.device) as device:
+            if device != call.device or not all(view.usable for view in call.arguments if isinstance(view, View)):
+                raise GuardError("an input is strided, unaligned or on another device", "Pass whole arrays")
+            return self._launcher(chosen, call, views)
+
+    def _choose(self, call: Call) -> int:
+        if (chosen := dispatch(self._programs, call.shape)) is None:
+            raise GuardError(
+                f"no variant covers {describe_shape(call.shape)}", "Use a design, whose fallback covers all of dims"
+            )
+        return chosen
+
+    def _launcher(self, chosen: int, call: Call, buffers: Sequence[View]) -> Callable[[], None]:
+        if (chosen, call.device) not in self._entries:
+            self._entries[chosen, call.device] = self._backend.load(self._executables[chosen])
+        values: list[Argument] = [Pointer(v.pointer) if isinstance(v, View) else v for v in (*call.arguments, *buffers)]
+        values += [call.shape[name] for name in self._signature.dims]
+        entries = self._entries[chosen, call.device]
+        grids = [min(launch.blocks.at(call.shape), launch.max_blocks) for launch in self._programs[chosen].launches]
+
+        def launch() -> None:
+            stream = call.library.stream(call.device)
+            for entry, blocks in zip(entries, grids, strict=True):
+                entry(blocks, values, stream)
+
+        return launch

@@ -1,0 +1,97 @@
+"""The processor: what it is, and a wall clock."""
+
+import mmap
+import os
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from cotensor_tools.runtime.arrays import HOST, NUMPY, Array, numpy_type
+from cotensor_tools.runtime.host import HostBackend
+from cotensor_tools.timing.rig import MAX_SETS, Calls, Rig
+from cotensor_world.device import Cpu
+from cotensor_world.dtypes import DType
+from cotensor_world.values import digest
+
+_MAX_ROTATION = 192 << 20
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within its container's quota."""
+    cores, quota = len(os.sched_getaffinity(0)), _text(Path("/sys/fs/cgroup/cpu.max")).split()
+    return min(cores, max(int(quota[0]) // int(quota[1]), 1)) if quota and quota[0].isdigit() else cores
+
+
+@cache
+def describe_cpu() -> Cpu:
+    info = _text(Path("/proc/cpuinfo"))
+    name, flags = (re.search(rf"(?m)^(?:{key})\s*: (.*)", info) for key in ("model name", "flags|Features"))
+    features = set(flags[1].split()) if flags else set()
+    sizes = (_text(path).strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))
+    caches = sorted(int(size[:-1]) << (10 if size[-1] == "K" else 20) for size in sizes if size) or [32 << 20]
+    return Cpu(
+        name=name[1] if name else platform.machine(),
+        cores=usable_cores(),
+        simd_bytes=64 if "avx512f" in features else 32 if "avx" in features else 16,
+        features=digest(" ".join([platform.machine(), *sorted(features)]))[:16],
+        core_cache_bytes=caches[-2] if len(caches) > 3 else 1 << 20,
+        cache_bytes=caches[-1],
+    )
+
+
+class CpuRig(Rig):
+    backend = HostBackend()
+    method = "wall clock over rounds of calls"
+
+    def describe(self) -> Cpu:
+        return describe_cpu()
+
+    def rotation_bytes(self) -> int:
+        return min(4 * describe_cpu().cache_bytes, _MAX_ROTATION)
+
+    def allocate(self, size: int) -> Array:
+        return NUMPY.empty((size,), DType.I8, HOST)
+
+    @contextmanager
+    def attach(self, handle: str, size: int) -> Iterator[Array]:
+        with open(handle, "r+b") as file:
+            yield np.frombuffer(mmap.mmap(file.fileno(), size), np.int8)
+
+    def carve(self, memory: Array, offset: int, shape: tuple[int, ...], dtype: DType) -> Array:
+        return np.ndarray(shape, numpy_type(dtype), memory, offset)
+
+    def repeat(self, memory: Array, pattern: Array) -> None:
+        for start in range(0, memory.size, pattern.size):
+            memory[start : start + pattern.size] = pattern[: memory.size - start]
+
+    @cached_property
+    def _evictor(self) -> Array:
+        return self.allocate(self.rotation_bytes() // 2)
+
+    def sampler(self, calls: Calls) -> Callable[[], float]:
+        def sample() -> float:
+            if len(calls) == MAX_SETS:  # the sets alone may fit the cache
+                self._evictor[::64] += 1
+            start = time.perf_counter()
+            for call in calls:
+                call()
+            return (time.perf_counter() - start) / len(calls)
+
+        sample()
+        return sample
+
+    def finish(self) -> None:
+        """Calls on the host return when they are done."""

@@ -1,0 +1,143 @@
+"""The timing method. A sample is one round of calls, each on inputs of its own that no cache holds."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cotensor_tools.runtime.arrays import Array, numpy_type
+from cotensor_tools.runtime.backend import Backend
+from cotensor_world.device import Device
+from cotensor_world.dtypes import DType
+from cotensor_world.quantities import Evidence, Quantity
+from cotensor_world.records import Measured
+from cotensor_world.region import Signature, Tensor
+from cotensor_world.sizes import Shape
+
+MAX_SETS, MIN_SAMPLES, _PAGE, _PATTERN = 256, 3, 512, 1 << 20
+Calls = Sequence[Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Sampling stops at either limit."""
+
+    samples: int
+    seconds: float
+
+
+QUICK, THOROUGH = Effort(11, 0.15), Effort(41, 0.6)
+
+
+@dataclass(frozen=True)
+class Operands:
+    inputs: list[Any]
+    outputs: list[Array]
+
+
+class Rig(ABC):
+    """One device, as the runner process uses it."""
+
+    backend: Backend
+    method: str
+
+    @abstractmethod
+    def describe(self) -> Device: ...
+
+    @abstractmethod
+    def rotation_bytes(self) -> int:
+        """How much memory a round should touch, for the caches to be cold."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> Array:
+        """Bytes, as an i8 array."""
+
+    @abstractmethod
+    def attach(self, handle: str, size: int) -> AbstractContextManager[Array]:
+        """Another process's memory, as an i8 array."""
+
+    @abstractmethod
+    def carve(self, memory: Array, offset: int, shape: tuple[int, ...], dtype: DType) -> Array: ...
+
+    @abstractmethod
+    def repeat(self, memory: Array, pattern: Array) -> None:
+        """Fills an i8 array with copies of a NumPy i8 array."""
+
+    @abstractmethod
+    def sampler(self, calls: Calls) -> Callable[[], float]:
+        """A function that runs one round, and returns the seconds for each call."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Waits for the device, and raises if it faulted."""
+
+    def watts(self, calls: Calls) -> tuple[list[float], float]:
+        """The power in successive intervals of sustained running, and the seconds for each call meanwhile."""
+        raise NotImplementedError
+
+    def shared_with_torch(self) -> AbstractContextManager[object]:
+        """Inside this, PyTorch queues its work where `sampler` looks for it."""
+        return nullcontext()
+
+    def operands(self, signature: Signature, shape: Shape) -> list[Operands]:
+        """Enough sets of random inputs, with outputs, to defeat the caches."""
+        count = min(MAX_SETS, math.ceil(self.rotation_bytes() / signature.bytes(shape)))
+        generator = np.random.default_rng(0)
+
+        def copies(tensor: Tensor, filled: bool) -> list[Any]:
+            if filled and not tensor.shape:
+                return [_typical_values(tensor, generator, 1, scalar=True).tolist()[0]] * count
+            stride = -(-tensor.bytes.at(shape) // _PAGE) * _PAGE
+            memory = self.allocate(stride * count)
+            if filled:
+                values = _typical_values(tensor, generator, min(_PATTERN, stride * count // tensor.dtype.bytes))
+                self.repeat(memory, values.astype(numpy_type(tensor.dtype)).view(np.int8))
+            return [self.carve(memory, stride * number, tensor.extents(shape), tensor.dtype) for number in range(count)]
+
+        inputs = [copies(tensor, filled=True) for tensor in signature.inputs]
+        outputs = [copies(tensor, filled=False) for tensor in signature.outputs]
+        return [Operands([c[number] for c in inputs], [c[number] for c in outputs]) for number in range(count)]
+
+    def measure(self, calls: Calls, effort: Effort, *, energy: bool = False) -> Measured:
+        sample = self.sampler(calls)
+        seconds: list[float] = []
+        deadline = time.perf_counter() + effort.seconds
+        while len(seconds) < effort.samples and (len(seconds) < MIN_SAMPLES or time.perf_counter() < deadline):
+            seconds.append(sample())
+        samples = {"latency": tuple(seconds)}
+        if energy:
+            watts, each = self.watts(calls)
+            samples["energy"] = tuple(power * each for power in watts)
+        metrics = {name: summarised(values, "s" if name == "latency" else "J") for name, values in samples.items()}
+        return Measured(metrics=metrics, samples=samples, method=f"{self.method}, {len(calls)} sets of inputs")
+
+
+def summarised(samples: Sequence[float], unit: str) -> Quantity:
+    """The median. Its uncertainty reaches the further of the 5th and 95th percentiles."""
+    low, median, high = map(float, np.percentile(samples, [5, 50, 95]))
+    return Quantity(value=median, unit=unit, evidence=Evidence.MEASURED, uncertainty=max(median - low, high - median))
+
+
+def _typical_values(tensor: Tensor, generator: np.random.Generator, count: int, *, scalar: bool = False) -> Array:
+    """Never all zero: hardware runs faster on zeros."""
+    if not tensor.dtype.is_float:
+        low, high = (
+            limit if end is None else int(end)
+            for end, limit in zip((tensor.min, tensor.max), tensor.dtype.limits, strict=True)
+        )
+        return generator.integers(low, high, count, endpoint=True)
+    if tensor.min is not None and tensor.max is not None:
+        return generator.uniform(tensor.min, tensor.max, count)
+    values = np.ones(count) if scalar else generator.standard_normal(count, np.float32)
+    return (
+        tensor.min + abs(values)
+        if tensor.min is not None
+        else values
+        if tensor.max is None
+        else tensor.max - abs(values)
+    )

@@ -1,0 +1,107 @@
+"""A contract, resolved, as plain values. Their JSON is what `inspect --json` prints."""
+
+from cotensor_world.analysis import compulsory_bytes, multiply_accumulates, warnings_for
+from cotensor_world.contract import Choice, Contract, Layer
+from cotensor_world.obligations import Obligation
+from cotensor_world.region import Tensor
+from cotensor_world.space import DesignSpace, Variable
+from cotensor_world.targets import TARGETS
+from cotensor_world.values import Value
+
+
+class TensorSummary(Value):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class RegionSummary(Value):
+    name: str
+    macs: int
+    bytes: int
+    inputs: dict[str, TensorSummary]
+    outputs: dict[str, TensorSummary]
+
+
+class VariableSummary(Value):
+    name: str
+    layer: str
+    stage: str
+    domain: tuple[Choice, ...]
+    meaning: str
+    exists_when: tuple[str, ...]
+
+
+class CouplingSummary(Value):
+    variables: tuple[str, ...]
+    kind: str
+    reason: str
+
+
+class GroupSummary(Value):
+    """A part of the design space that is searched on its own."""
+
+    variables: tuple[VariableSummary, ...]
+    constraints: tuple[str, ...]
+    couplings: tuple[CouplingSummary, ...]
+    cost_relations: tuple[str, ...]
+
+
+class Inspection(Value):
+    contract: Contract
+    regions: tuple[RegionSummary, ...]
+    unsupported: tuple[dict[str, str], ...]
+    """Layers that the target cannot run. The kernel targets run every region that the language can state."""
+    space: tuple[GroupSummary, ...]
+    obligations: tuple[Obligation, ...]
+    warnings: tuple[str, ...]
+
+
+def _region(layer: Layer) -> RegionSummary:
+    region, shape = layer.source.region, layer.shapes[0]
+
+    def described(tensors: tuple[Tensor, ...]) -> dict[str, TensorSummary]:
+        return {tensor.name: TensorSummary(dtype=tensor.dtype, shape=tensor.extents(shape)) for tensor in tensors}
+
+    return RegionSummary(
+        name=layer.name,
+        macs=multiply_accumulates(region, shape),
+        bytes=compulsory_bytes(region, shape),
+        inputs=described(region.signature.inputs),
+        outputs=described(region.signature.outputs),
+    )
+
+
+def _variable(variable: Variable) -> VariableSummary:
+    conditions = (f"{c.variable} is {' or '.join(str(v) for v in c.values if v is not None)}" for c in variable.under)
+    return VariableSummary(
+        name=variable.name,
+        layer=variable.layer,
+        stage=variable.stage,
+        domain=variable.domain,
+        meaning=variable.meaning,
+        exists_when=tuple(conditions),
+    )
+
+
+def inspection(contract: Contract, space: DesignSpace) -> Inspection:
+    groups = (
+        GroupSummary(
+            variables=tuple(map(_variable, group.variables)),
+            constraints=tuple(constraint.name for constraint in group.constraints),
+            couplings=tuple(
+                CouplingSummary(variables=c.variables, kind=c.kind, reason=c.reason) for c in group.couplings
+            ),
+            cost_relations=tuple(
+                f"{relation.objective}, valid for {relation.valid_for}" for relation in group.relations
+            ),
+        )
+        for group in space.groups()
+    )
+    return Inspection(
+        contract=contract,
+        regions=tuple(map(_region, contract.workload)),
+        unsupported=(),
+        space=tuple(groups),
+        obligations=TARGETS[contract.target].obligations(contract),
+        warnings=tuple(warnings_for(contract)),
+    )

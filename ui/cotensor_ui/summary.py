@@ -1,0 +1,172 @@
+"""A campaign's results as plain values. Their JSON is what `run --json` and `show --json` print."""
+
+from collections.abc import Mapping
+
+from cotensor_world.analysis import warnings_for
+from cotensor_world.contract import Choice, Objective
+from cotensor_world.history import History, changes
+from cotensor_world.quantities import Evidence, Quantity, total
+from cotensor_world.records import Failed, Judgement, KernelResources, Measured, Status
+from cotensor_world.values import Value
+
+
+class ObligationSummary(Value):
+    name: str
+    horizon: str
+    result: str
+    evidence: str
+    statement: str
+    detail: str
+
+
+class ShapeSummary(Value):
+    label: str
+    shape: dict[str, int]
+    config: dict[str, Choice]
+    serves: dict[str, str]
+    """The variant's envelope."""
+    metrics: dict[str, Quantity]
+    resources: KernelResources | None
+
+
+class DesignSummary(Value):
+    id: str
+    status: str
+    config: dict[str, Choice]
+    metrics: dict[str, Quantity]
+    obligations: tuple[ObligationSummary, ...]
+    shapes: tuple[ShapeSummary, ...]
+    sources: dict[str, str]
+    """The digest of each variant's generated source."""
+    bandwidth: Quantity | None
+    tested_shapes: tuple[dict[str, int], ...]
+    not_checked: tuple[str, ...]
+    stale: tuple[str, ...]
+    """Why this verdict no longer supports anything."""
+
+
+class CampaignSummary(Value):
+    campaign: str
+    name: str
+    target: str
+    device: str | None
+    search: str
+    status: str
+    reason: str
+    unavailable: bool
+    """It ended for want of a device or a tool."""
+    evaluations: int
+    """The most that any one tuning shape has spent, which is what the budget bounds."""
+    budget: int
+    reused: int
+    failed: int
+    baseline: str | None
+    warnings: tuple[str, ...]
+    designs: tuple[DesignSummary, ...]
+    """Admitted and current, the best first."""
+    not_admitted: tuple[DesignSummary, ...]
+    """Rejected, inconclusive or stale."""
+
+
+STALE = "stale"
+
+
+def _ratio(numerator: Quantity, denominator: Quantity) -> Quantity:
+    value = numerator.value / denominator.value
+    spread = sum(part.uncertainty / part.value for part in (numerator, denominator) if part.value)
+    return Quantity(value=value, unit="x", evidence=Evidence.MEASURED, uncertainty=value * spread)
+
+
+def _against(metrics: Mapping[str, Quantity], floor: Quantity, baseline: Mapping[str, Quantity]) -> dict[str, Quantity]:
+    time = metrics[Objective.LATENCY]
+    found = {**metrics, "floor": floor, "share_of_limit": _ratio(floor, time)}
+    if baseline:
+        found |= {f"baseline_{name}": value for name, value in baseline.items()} | {
+            "speedup": _ratio(baseline[Objective.LATENCY], time)
+        }
+    return found
+
+
+def _design(history: History, judgement: Judgement, stale: list[str]) -> DesignSummary:
+    proposal = history.earlier_proposals.get(judgement.candidate) or history.proposals[judgement.candidate]
+    shapes, baselines = [], []
+    for number, (task, result) in enumerate(zip(history.contract.tasks, judgement.tasks, strict=False)):
+        seen = None if stale else history.baseline(number)
+        baselines.append(seen.outcome.metrics if seen and isinstance(seen.outcome, Measured) else {})
+        variant = proposal.candidate.variants[number]
+        build = judgement.builds[variant.id]
+        shapes.append(
+            ShapeSummary(
+                label=task.label,
+                shape=dict(task.shape),
+                config=variant.config,
+                serves={name: str(known) for name, known in variant.envelope.items()},
+                metrics=_against(result.measured.metrics, result.floor, baselines[-1]),
+                resources=build.resources,
+            )
+        )
+    labelled = [*zip((task.label for task in history.contract.tasks), proposal.candidate.variants, strict=True)]
+    labelled += [("fallback", variant) for variant in proposal.candidate.fallbacks]
+    metrics = judgement.metrics
+    if shapes:
+        baseline = {name: total(part[name] for part in baselines) for name in baselines[0]} if all(baselines) else {}
+        metrics = _against(metrics, total(result.floor for result in judgement.tasks), baseline)
+    return DesignSummary(
+        id=judgement.design,
+        status=STALE if stale else judgement.status,
+        config=proposal.config,
+        metrics=metrics,
+        obligations=tuple(
+            ObligationSummary(**claim.obligation.model_dump(), result=claim.result, detail=claim.detail)
+            for claim in judgement.claims
+        ),
+        shapes=tuple(shapes),
+        sources={label: judgement.builds[v.id].source for label, v in labelled if v.id in judgement.builds},
+        bandwidth=judgement.tasks[0].bandwidth if judgement.tasks else None,
+        tested_shapes=judgement.tested_shapes,
+        not_checked=judgement.not_checked,
+        stale=tuple(stale),
+    )
+
+
+def summarise(history: History, versions: Mapping[str, str], *, running: bool) -> CampaignSummary:
+    """`versions` are the tools' as they are now; `running` says whether a process holds the campaign."""
+    contract, started = history.contract, history.started
+    designs, others = history.designs(versions), []
+    for judgement in {(j.candidate, str(j.versions), j.device): j for j in history.judgements}.values():
+        stale = changes(judgement.versions, versions)
+        stale += [f"it was judged on {judgement.device.name}"] * bool(started and judgement.device != started.device)
+        if stale or judgement.status is not Status.ADMITTED:
+            others.append(_design(history, judgement, stale))
+    status, reason = (
+        Status.RUNNING.value if running else Status.INTERRUPTED.value,
+        "" if running else "its process ended",
+    )
+    if history.stopped:
+        status, reason = history.stopped.status.value, history.stopped.reason
+    if status == Status.ADMITTED and not designs:
+        why = [cause for other in others for cause in other.stale]
+        status, reason = (
+            (STALE, why[-1]) if why else (Status.INCONCLUSIVE.value, "its verdict is not signed by a trusted key")
+        )
+    tasks = range(len(contract.tasks)) if started else range(0)
+    evaluations = [seen for task in tasks for seen in history.evaluations(task)]
+    baseline = history.baseline(0) if started else None
+    return CampaignSummary(
+        campaign=history.campaign,
+        name=contract.name,
+        target=contract.target,
+        device=started.device.name if started else None,
+        search=contract.search,
+        status=status,
+        reason=reason,
+        unavailable=bool(history.stopped and history.stopped.unavailable),
+        evaluations=max(map(history.spent, tasks), default=0),
+        budget=contract.budget.evaluations,
+        reused=sum(seen.key in history.reused for seen in evaluations),
+        failed=sum(isinstance(seen.outcome, Failed) for seen in evaluations),
+        baseline=baseline.subject if baseline else None,
+        warnings=tuple(warnings_for(contract)),
+        designs=tuple(_design(history, judgement, []) for judgement in designs),
+        not_admitted=tuple(others),
+    )

@@ -1,0 +1,164 @@
+"""Draws summaries as text. The console must have markup off: names and compiler output are shown as they are."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from cotensor_ui.inspection import Inspection
+from cotensor_ui.summary import CampaignSummary, DesignSummary, ShapeSummary
+from cotensor_world.contract import Choice, Objective
+from cotensor_world.history import History
+from cotensor_world.quantities import Evidence, format_amount
+from cotensor_world.records import Measured
+from cotensor_world.sizes import describe, describe_shape
+
+_COLOURS = {"pass": "green", "admitted": "green", "ok": "green", "fail": "red", "rejected": "red"}
+
+
+def marked(word: str) -> Text:
+    return Text(word, style=f"bold {_COLOURS.get(word, 'yellow')}")
+
+
+def table(console: Console, headings: Sequence[str], rows: Iterable[Sequence[str | Text]], indent: int = 2) -> None:
+    grid = Table(*headings, box=None, show_header=any(headings), header_style="dim", pad_edge=False)
+    for column in grid.columns:
+        column.overflow = "fold"
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
+    console.print(Padding(grid, (0, 0, 0, indent), expand=False))
+
+
+def _choice(value: Choice) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _settings(config: Mapping[str, Choice]) -> str:
+    return " ".join(f"{name}={_choice(value)}" for name, value in config.items())
+
+
+def progress(history: History) -> str:
+    """One line: how far each tuning shape has come."""
+    parts = []
+    for number, task in enumerate(history.contract.tasks):
+        outcomes = [seen.outcome for seen in history.evaluations(number)]
+        times = [outcome.metrics[Objective.LATENCY].value for outcome in outcomes if isinstance(outcome, Measured)]
+        best = f", best {format_amount(min(times), 's')}" if times else ""
+        parts.append(f"{task.label}: {history.spent(number)}/{history.contract.budget.evaluations}{best}")
+    return "   ".join(parts)
+
+
+def _shape_row(shape: ShapeSummary) -> list[str]:
+    metrics = shape.metrics
+    time, speedup = metrics["latency"], metrics.get("speedup")
+    row = [
+        shape.label,
+        f"{time} ± {time.uncertainty / time.value:.1%}",
+        f"{metrics['share_of_limit'].value:.0%} of {metrics['floor']}",
+    ]
+    row += (
+        [str(metrics["baseline_latency"]), f"{speedup.value:.2f}×{' (slower)' * (speedup.value < 1)}"]
+        if speedup
+        else ["", ""]
+    )
+    return row + (
+        [f"{metrics['energy']} (baseline {metrics.get('baseline_energy', 'unknown')})"] if "energy" in metrics else []
+    )
+
+
+def _design(console: Console, summary: CampaignSummary, design: DesignSummary) -> None:
+    console.print(Text.assemble("\nDesign ", (design.id, "bold"), ": ", marked(design.status)))
+    for cause in design.stale:
+        console.print(f"  {cause}")
+    if design.shapes and design.bandwidth:
+        headings = [
+            "shape",
+            "time",
+            "share of limit",
+            "baseline",
+            "speed-up",
+            *["energy"] * ("energy" in design.metrics),
+        ]
+        table(console, headings, map(_shape_row, design.shapes))
+        origin = "the device's peak" if design.bandwidth.evidence is Evidence.DECLARED else "the measured bandwidth"
+        console.print(
+            f"  Times are the verifier's own. The limit is the compulsory bytes at {origin}, {design.bandwidth}."
+        )
+        if "speedup" in design.metrics:
+            console.print(f"  The baseline is {summary.baseline}, one operation at a time.")
+        console.print("\nSchedule")
+        rows = []
+        for shape in design.shapes:
+            used = shape.resources
+            resources = f"; {used.registers} registers, {used.spill_bytes} bytes spilled" if used else ""
+            serves = "".join(f"; serves {name} {known}" for name, known in shape.serves.items())
+            rows.append([shape.label, _settings(shape.config) + resources + serves])
+        table(console, ["", ""], rows)
+    console.print("\nChecked")
+    table(console, [""] * 4, ([marked(o.result), o.name, o.evidence, o.detail] for o in design.obligations))
+    if design.not_checked:
+        console.print("\nNot checked")
+        table(console, [""], ([line] for line in design.not_checked))
+
+
+def show_campaign(console: Console, summary: CampaignSummary) -> None:
+    reason = f" ({summary.reason})" if summary.reason else ""
+    console.print(
+        Text.assemble((summary.name, "bold"), f", campaign {summary.campaign}: ", marked(summary.status), reason)
+    )
+    extras = "".join(
+        f", {count} {word}" for count, word in ((summary.reused, "reused"), (summary.failed, "failed")) if count
+    )
+    place = f"{summary.target} on {summary.device}" if summary.device else summary.target
+    console.print(
+        f"{place}; {summary.search} search, {summary.evaluations} of {summary.budget} evaluations a shape{extras}"
+    )
+    for warning in summary.warnings:
+        console.print(f"warning: {warning}", style="yellow")
+    for design in summary.designs or summary.not_admitted[-1:]:
+        _design(console, summary, design)
+    if summary.status in ("interrupted", "cancelled", "stale"):
+        console.print(f"\nTo carry on: cotensor resume {summary.campaign}")
+
+
+def show_inspection(console: Console, found: Inspection) -> None:
+    contract = found.contract
+    limits = [f"{name} <= {limit}" for name, limit in contract.limits.items()] + [
+        "deterministic"
+    ] * contract.deterministic
+    tolerances = [f"{name}: rtol {t.rtol:g}, atol {t.atol:g}" for name, t in contract.tolerance.items()]
+    console.print(Text(contract.name, style="bold"))
+    settings = [
+        ["target", contract.target],
+        ["objectives", ", ".join(contract.objectives)],
+        ["constraints", ", ".join(limits) or "none"],
+        [
+            "budget",
+            f"{contract.budget.evaluations} evaluations a shape, {contract.budget.seconds:g} s of {contract.search} search",
+        ],
+        [
+            "tolerance",
+            "; ".join([*tolerances, f"{'otherwise ' * bool(tolerances)}the error bound derived from the region"]),
+        ],
+        ["obligations", ", ".join(obligation.name for obligation in found.obligations)],
+    ]
+    table(console, ["", ""], settings)
+    for layer, region in zip(contract.workload, found.regions, strict=True):
+        console.print(
+            f"\nRegion {region.name}: {format_amount(region.bytes, 'B')} to move, {region.macs:,} matrix multiply-accumulates"
+        )
+        rows = [["dim", name, str(known)] for name, known in layer.source.dims.items()]
+        for role, tensors in (("input", region.inputs), ("output", region.outputs)):
+            rows += [[role, name, t.dtype + describe(t.shape) * bool(t.shape)] for name, t in tensors.items()]
+        table(console, [""] * 3, rows + [["tuned for", "", describe_shape(shape)] for shape in layer.shapes if shape])
+    for group in found.space:
+        console.print(f"\nVariables, under the constraints {', '.join(group.constraints)}")
+        rows = [
+            [v.name, v.layer, ", ".join(map(_choice, v.domain)), "; only if ".join([v.meaning, *v.exists_when])]
+            for v in group.variables
+        ]
+        table(console, ["name", "layer", "values", "meaning"], rows)
+    for warning in found.warnings:
+        console.print(f"warning: {warning}", style="yellow")

@@ -1,0 +1,16 @@
+"""The verifier: the only process that admits a design. Run as `python -m cotensor_verifiers`.
+
+- `reference` and `enclosure` evaluate a region in float64, with a bound on an honest kernel's error.
+- `draws` and `shapes` choose inputs; `arena` and `trial` run a kernel on them; `checkers` makes the claims.
+- `admission` judges a campaign's finalists, and `signing` holds the key.
+"""
+
+from functools import cache
+from pathlib import Path
+
+from cotensor_tools.targets import code_version
+
+
+@cache
+def verifier_version() -> str:
+    return code_version([Path(__file__).parent])

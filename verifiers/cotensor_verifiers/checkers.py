@@ -1,0 +1,99 @@
+"""The checks of one variant, each giving claims."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from cotensor_tools.runner.client import RunError, Runner
+from cotensor_verifiers.arena import Layout
+from cotensor_verifiers.draws import DISTRIBUTIONS, Distribution
+from cotensor_verifiers.shapes import Test, tests_for
+from cotensor_verifiers.targets import Workspace
+from cotensor_verifiers.trial import Examiner, Fault
+from cotensor_world.analysis import constant_outputs
+from cotensor_world.obligations import DETERMINISM, MEMORY, NUMERICS
+from cotensor_world.program import Executable
+from cotensor_world.records import Claim, Result
+from cotensor_world.region import Region
+from cotensor_world.sizes import Shape, describe_shape
+
+
+@dataclass
+class Examination:
+    """What the tests of one variant showed."""
+
+    failures: list[Claim] = field(default_factory=list)
+    """Claims that did not pass."""
+    complete: bool = False
+    shapes: list[Shape] = field(default_factory=list)
+    draws: int = 0
+    elements: int = 0
+    refusals: int = 0
+
+
+def failed_run(error: RunError, where: str) -> Claim:
+    """A crash is the kernel's fault. A timeout might not be, and proves nothing either way."""
+    result = Result.INCONCLUSIVE if error.transient else Result.FAIL
+    return Claim(obligation=MEMORY, result=result, detail=f"{where}: {error}")
+
+
+def planned_tests(workspace: Workspace, region: Region, executable: Executable) -> list[Test]:
+    program, free = executable.program, workspace.free_bytes()
+
+    def fits(shape: Shape) -> bool:
+        return Layout(region.signature, shape, program.scratch_bytes.at(shape)).size < free // 2
+
+    return tests_for(region, program.envelope, program.tuned_for, workspace.allowance, fits)
+
+
+def examine_variant(
+    workspace: Workspace, runner: Runner, examiner: Examiner, region: Region, executable: Executable
+) -> Examination:
+    report, program = Examination(), executable.program
+    outputs = {tensor.name for tensor in region.signature.outputs}
+    where, shown = "on loading", set[str]()
+    try:
+        runner.load([executable])
+        for test in planned_tests(workspace, region, executable):
+            where = at = f"at {describe_shape(test.shape) or 'its shape'}"
+            # An output that depends on no input has no scale for its bound to be judged against.
+            informed = set(constant_outputs(region, test.shape))
+            must_inform = test.shape == program.tuned_for
+            with examiner.arena(region, test.shape, program.scratch_bytes.at(test.shape)) as arena:
+                if not report.shapes:
+                    report.refusals = examiner.probe_guard(arena, region)
+                for number, distribution in enumerate(_in_order(test)):
+                    if number >= len(test.distributions) and (informed == outputs or not must_inform):
+                        break
+                    where = f"{at}, with {distribution.name} inputs"
+                    findings = examiner.examine(arena, region, test.shape, distribution)
+                    informed |= findings.evidence_for
+                    report.draws += 1
+                    report.elements += findings.elements
+                    if not findings.repeatable and not report.failures:
+                        detail = f"{where}: launches on equal inputs gave different bits"
+                        report.failures.append(Claim(obligation=DETERMINISM, result=Result.FAIL, detail=detail))
+            report.shapes.append(test.shape)
+            shown |= informed if must_inform or program.tuned_for is None else set()
+    except Fault as fault:
+        report.failures.append(Claim(obligation=fault.obligation, result=Result.FAIL, detail=f"{where}: {fault}"))
+    except RunError as error:
+        report.failures.append(failed_run(error, where))
+    except MemoryError:
+        report.failures.append(
+            Claim(obligation=NUMERICS, result=Result.INCONCLUSIVE, detail=f"{where}: the verifier ran out of memory")
+        )
+    else:
+        report.complete = True
+        if blind := sorted(outputs - shown):
+            detail = (
+                f"no draw is evidence for {', '.join(blind)}: the reference is mostly NaN, or its error bound is wider than its "
+                "values. Declare the inputs' min and max, or a tolerance"
+            )
+            report.failures.append(Claim(obligation=NUMERICS, result=Result.INCONCLUSIVE, detail=detail))
+    return report
+
+
+def _in_order(test: Test) -> Iterator[Distribution]:
+    """The planned distributions, then the others in case those show nothing."""
+    yield from test.distributions
+    yield from (distribution for distribution in DISTRIBUTIONS if distribution not in test.distributions)

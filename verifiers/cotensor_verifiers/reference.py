@@ -1,0 +1,246 @@
+"""Evaluates a region on demand, a box at a time. It reads the region's graph and nothing of the lowering."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from cotensor_verifiers.boxes import Box, flat_span, pieces, replaced, sides, tiling, volume
+from cotensor_verifiers.enclosure import Arithmetic, Array, Interval, either
+from cotensor_world.region import REDUCTIONS, Node, Op
+from cotensor_world.sizes import Shape
+
+Memo = dict[tuple[Node, Box], Interval]
+"""What is known within one piece of work."""
+_NOWHERE = 1 << 62
+
+
+class Reference:
+    def __init__(
+        self, xp: Any, shape: Shape, inputs: Mapping[str, Callable[[Box], Array]], piece: int, *, exact: bool = False
+    ) -> None:
+        """Each of `inputs` reads a box of that input, as float64 or int64. No array gets much over `piece` elements."""
+        self._xp, self._shape, self._inputs, self._piece = xp, shape, inputs, piece
+        self._arithmetic = Arithmetic(xp, exact=exact)
+        self._reductions: Memo = {}
+        self._extents: dict[Node, tuple[int, ...]] = {}
+
+    def _extent(self, node: Node) -> tuple[int, ...]:
+        if node not in self._extents:
+            self._extents[node] = node.extents(self._shape)
+        return self._extents[node]
+
+    def value(self, node: Node, box: Box, memo: Memo) -> Interval:
+        """Its arrays have the box's rank, and extent 1 along axes that they do not vary on."""
+        if (node, box) not in memo:
+            memo[node, box] = self._evaluate(node, box, memo).map(self._xp.asarray)
+        return memo[node, box]
+
+    def filled(self, node: Node, box: Box, memo: Memo) -> Interval:
+        return self.value(node, box, memo).map(lambda array: self._xp.broadcast_to(array, sides(box)))
+
+    def _evaluate(self, node: Node, box: Box, memo: Memo) -> Interval:
+        xp = self._xp
+        match node.op:
+            case Op.INPUT:
+                values = self._inputs[node.name](box)
+                return Interval(values, values, given=True)
+            case Op.CONSTANT | Op.SIZE:
+                return self._arithmetic.constant(
+                    node.size.at(self._shape) if node.op is Op.SIZE else node.value, node.dtype, 0
+                )
+            case Op.ARANGE:
+                values = xp.arange(box[0].start, box[0].stop, box[0].step, dtype=xp.int64)
+                return Interval(values, values)
+            case Op.BROADCAST:
+                extents = self._extent(node.args[0])
+                return self.value(
+                    node.args[0],
+                    tuple(range(1) if n == 1 else side for side, n in zip(box, extents, strict=True)),
+                    memo,
+                )
+            case Op.TRANSPOSE:
+                beneath = tuple(box[node.axes.index(axis)] for axis in range(len(box)))
+                return self.value(node.args[0], beneath, memo).map(lambda array: array.transpose(node.axes))
+            case Op.SLICE:
+                return self._slice(node, box, memo)
+            case Op.RESHAPE:
+                return self._reshape(node, box, memo)
+            case Op.CONCATENATE:
+                return self._concatenate(node, box, memo)
+            case Op.MATMUL:
+                return self._remembered(node, box, memo, self._matmul)
+        if node.op in REDUCTIONS:
+            return self._remembered(node, box, memo, self._argmax if node.op is Op.ARGMAX else self._reduce)
+        return self._arithmetic.apply(node, [self.value(arg, box, memo) for arg in node.args])
+
+    def _joined(self, parts: Sequence[Interval], axis: int) -> Interval:
+        xp = self._xp
+        if len(parts) == 1:
+            return parts[0]
+        wild = None
+        if any(part.wild is not None for part in parts):
+            wild = xp.concatenate([xp.zeros(p.low.shape, bool) if p.wild is None else p.wild for p in parts], axis)
+        return Interval(
+            xp.concatenate([p.low for p in parts], axis), xp.concatenate([p.high for p in parts], axis), wild
+        )
+
+    def _slice(self, node: Node, box: Box, memo: Memo) -> Interval:
+        beneath = []
+        for side, window in zip(box, node.windows, strict=True):
+            ends = [window.start.at(self._shape) + position * window.step for position in (side[0], side[-1])]
+            beneath.append(range(min(ends), max(ends) + 1, side.step * abs(window.step) if len(side) > 1 else 1))
+        directions = tuple(slice(None, None, -1 if window.step < 0 else 1) for window in node.windows)
+        return self.value(node.args[0], tuple(beneath), memo).map(lambda array: array[directions])
+
+    def _reshape(self, node: Node, box: Box, memo: Memo) -> Interval:
+        (source,) = node.args
+        old, new = self._extent(source), self._extent(node)
+        if [n for n in old if n != 1] == [n for n in new if n != 1]:
+            kept = iter(side for side, n in zip(box, new, strict=True) if n != 1)
+            beneath = tuple(range(1) if n == 1 else next(kept) for n in old)
+
+            def with_unit_axes(array: Array) -> Array:
+                lengths = iter(length for length, n in zip(array.shape, old, strict=True) if n != 1)
+                return array.reshape([1 if n == 1 else next(lengths) for n in new])
+
+            return self.value(source, beneath, memo).map(with_unit_axes)
+        # The box is cut from the smallest run of flat positions that is itself a box around it.
+        first = next((axis for axis, side in enumerate(box) if len(side) > 1), len(box) - 1)
+        hull = (*box[:first], range(box[first][0], box[first][-1] + 1), *(range(n) for n in new[first + 1 :]))
+        if volume(hull) > 4 * self._piece:
+            half = len(box[first]) // 2
+            halves = (replaced(box, first, side) for side in (box[first][:half], box[first][half:]))
+            return self._joined([self.filled(node, part, {}).map(self._xp.array) for part in halves], first)
+        runs = [
+            self.filled(source, part, memo).map(lambda a: a.reshape(-1)) for part in tiling(flat_span(hull, new), old)
+        ]
+        within = tuple(
+            slice(side[0] - outer[0], side[-1] - outer[0] + 1, side.step) for side, outer in zip(box, hull, strict=True)
+        )
+        return self._joined(runs, 0).map(lambda array: array.reshape(sides(hull))[within])
+
+    def _concatenate(self, node: Node, box: Box, memo: Memo) -> Interval:
+        (axis,) = node.axes
+        side, start, parts = box[axis], 0, []
+        for arg in node.args:
+            stop = start + self._extent(arg)[axis]
+            inside = side[len(range(side.start, start, side.step)) : len(range(side.start, stop, side.step))]
+            if inside:
+                moved = range(inside[0] - start, inside[-1] - start + 1, side.step)
+                parts.append(self.filled(arg, replaced(box, axis, moved), memo))
+            start = stop
+        return self._joined(parts, axis)
+
+    def _remembered(self, node: Node, box: Box, memo: Memo, compute: Callable[[Node, Box, Memo], Interval]) -> Interval:
+        """Reductions are small and slow, and neighbouring pieces often need the same one."""
+        if (node, box) not in self._reductions:
+            result = compute(node, box, memo)
+            while len(self._reductions) > 64 or sum(volume(kept) for _, kept in self._reductions) > 8 * self._piece:
+                del self._reductions[next(iter(self._reductions))]
+            self._reductions[node, box] = result
+        return self._reductions[node, box]
+
+    def _fold(
+        self,
+        node: Node,
+        box: Box,
+        memo: Memo,
+        folds: Sequence[str],
+        terms: Callable[[Interval, Box], Sequence[Array | None]],
+    ) -> list[Array | None]:
+        """Reduces each array that `terms` makes of the operand with the named method: sum, max or min."""
+        xp, (operand,) = self._xp, node.args
+        extents = self._extent(operand)
+        full = tuple(range(extents[axis]) if axis in node.axes else side for axis, side in enumerate(box))
+        combine = {"sum": xp.add, "max": xp.maximum, "min": xp.minimum}
+        totals: list[Array | None] = [None] * len(folds)
+        begun: set[Box] = set()
+        for piece in pieces(full, self._piece):
+            # Pieces of one axis all have the same cuts on the axes after it, so two targets are equal or apart.
+            target = tuple(
+                range(1) if axis in node.axes else range(box[axis].index(side[0]), box[axis].index(side[-1]) + 1)
+                for axis, side in enumerate(piece)
+            )
+            place = tuple(slice(side.start, side.stop) for side in target)
+            arrays = terms(self.filled(operand, piece, memo if piece == full else {}), piece)
+            for number, (fold, array) in enumerate(zip(folds, arrays, strict=True)):
+                if array is not None:
+                    part = getattr(array, fold)(axis=node.axes, keepdims=True)
+                    total = totals[number] = (
+                        xp.zeros(sides(box), part.dtype) if totals[number] is None else totals[number]
+                    )
+                    total[place] = combine[fold](total[place], part) if target in begun else part
+            begun.add(target)
+        return totals
+
+    def _reduce(self, node: Node, box: Box, memo: Memo, op: Op | None = None) -> Interval:
+        fold, arithmetic = (op or node.op).value, self._arithmetic
+        real = node.args[0].dtype.is_float
+
+        def terms(value: Interval, _: Box) -> Sequence[Array | None]:
+            return (
+                value.low,
+                value.high,
+                value.wild,
+                arithmetic.size(value.low, value.high) if real and fold == "sum" else None,
+            )
+
+        low, high, wild, sizes = self._fold(node, box, memo, (fold, fold, "max", "sum"), terms)
+        if sizes is not None:
+            return arithmetic.summed(
+                low, high, sizes, math.prod(self._extent(node.args[0])[a] for a in node.axes), wild
+            )
+        return arithmetic.settle(low, high, 0, wild) if real else Interval(low, high)
+
+    def _argmax(self, node: Node, box: Box, memo: Memo) -> Interval:
+        """From the first position that could hold the maximum to the last that could beat all before it."""
+        xp, extents = self._xp, self._extent(node.args[0])
+        (floor,) = self._fold(node, box, memo, ["max"], lambda value, _: [value.low])
+        assert floor is not None
+
+        def terms(value: Interval, piece: Box) -> Sequence[Array | None]:
+            position = xp.zeros((1,) * len(piece), xp.int64)
+            for axis in node.axes:
+                along = xp.arange(piece[axis].start, piece[axis].stop, dtype=xp.int64)
+                position = position * extents[axis] + along.reshape([-1 if a == axis else 1 for a in range(len(piece))])
+            rows = (
+                slice(None) if a in node.axes else slice(box[a].index(s[0]), box[a].index(s[-1]) + 1)
+                for a, s in enumerate(piece)
+            )
+            least, is_nan = floor[tuple(rows)], value.low != value.low
+            could_beat = either([value.high > least, value.wild])
+            return (
+                xp.where(either([value.high >= least, is_nan, value.wild]), position, _NOWHERE),
+                xp.where((value.low == least) | is_nan, position, _NOWHERE),
+                xp.where(could_beat, position, -1),
+            )
+
+        first, sure, last = self._fold(node, box, memo, ("min", "min", "max"), terms)
+        return Interval(first, xp.maximum(sure, last))
+
+    def _matmul(self, node: Node, box: Box, memo: Memo) -> Interval:
+        xp, (left, right) = self._xp, node.args
+        inner, real = self._extent(left)[-1], node.dtype.is_float
+        step = max(4 * self._piece // max(volume(box[:-1]), volume(box[:-2]) * len(box[-1])), 1)
+        in_floats = real or max(map(abs, node.limits)) < 1 << 52  # then the fast product is exact
+        centre = radius = sizes = 0
+        for start in range(0, inner, step):
+            span, scope = range(start, min(start + step, inner)), memo if step >= inner else {}
+            a, b = self.filled(left, (*box[:-1], span), scope), self.filled(right, (*box[:-2], span, box[-1]), scope)
+            a, b = (v.map(lambda x: xp.ascontiguousarray(x, xp.float64 if in_floats else xp.int64)) for v in (a, b))
+            a_middle, b_middle = (v.low / 2 + v.high / 2 if in_floats else v.low for v in (a, b))
+            centre = centre + a_middle @ b_middle
+            product = xp.abs(a_middle) @ xp.abs(b_middle)
+            reach = product
+            if a.low is not a.high or b.low is not b.high:
+                reach = (xp.abs(a_middle) + (a.high - a_middle)) @ (xp.abs(b_middle) + (b.high - b_middle))
+            radius, sizes = radius + (reach - product), sizes + reach
+        if not real:
+            return Interval(centre - radius, centre + radius).map(
+                lambda end: xp.rint(end).astype(xp.int64) if in_floats else end
+            )
+        unknown = ~xp.isfinite(sizes)
+        radius = radius + sizes * (2 * self._arithmetic.unit) + inner * 2.0**-126 * bool(self._arithmetic.unit)
+        return self._arithmetic.summed(
+            centre - radius, centre + radius, sizes, inner, unknown if bool(unknown.any()) else None
+        )

@@ -1,0 +1,84 @@
+"""The shapes that a variant is tested on, and how many draws each gets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cotensor_verifiers.draws import DISTRIBUTIONS, Distribution
+from cotensor_world.region import VIEWS, Op, Region
+from cotensor_world.sizes import Range, Ranges, Shape
+
+_RAGGED = (7, 33, 257, 1031)
+MAX_EDGES = 16
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """In elements of the region's largest tensor."""
+
+    small: int
+    """A shape up to this size gets every distribution."""
+    large: int
+    """No shape is larger unless it is a tuning shape, and a tuning shape gets about this much in all."""
+
+
+@dataclass(frozen=True)
+class Test:
+    shape: Shape
+    distributions: tuple[Distribution, ...]
+
+
+def work(region: Region, shape: Shape) -> int:
+    def cost(node_op: Op, elements: int, inner: int) -> int:
+        return elements * max(inner // 64, 1) if node_op is Op.MATMUL else elements
+
+    nodes = [node for node in region.nodes if node.op not in VIEWS or node in region.results]
+    return max(
+        cost(n.op, n.elements.at(shape), n.args[0].shape[-1].at(shape) if n.op is Op.MATMUL else 0) for n in nodes
+    )
+
+
+def _nearest(known: Range, value: int) -> int:
+    return min(max(value // known.multiple_of * known.multiple_of, known.min), known.max)
+
+
+def _shrunk(shape: Shape, envelope: Ranges, fits: Callable[[Shape], bool], keep: str = "") -> dict[str, int]:
+    """Cuts the largest dimensions, to odd multiples where it can, until the shape fits or cannot shrink."""
+    current = dict(shape)
+    while not fits(current) and (free := [n for n in current if n != keep and current[n] > envelope[n].min]):
+        name = max(free, key=lambda n: current[n])
+        step = envelope[name].multiple_of
+        halved = current[name] // step // 2
+        current[name] = _nearest(envelope[name], (halved | 1 if halved > 1 else halved) * step)
+    return current
+
+
+def tests_for(
+    region: Region, envelope: Ranges, tuned: Shape | None, allowance: Allowance, fits_memory: Callable[[Shape], bool]
+) -> list[Test]:
+    def within(limit: int) -> Callable[[Shape], bool]:
+        return lambda shape: work(region, shape) <= limit and fits_memory(shape)
+
+    def affordable(shape: Shape, least: int) -> tuple[Distribution, ...]:
+        return DISTRIBUTIONS[: max(allowance.large * 4 // work(region, shape), least)]
+
+    largest = {name: known.max for name, known in envelope.items()}
+    broad = _shrunk(tuned or largest, envelope, within(allowance.small))
+    tests = [Test(broad, DISTRIBUTIONS)]
+    if tuned is not None and tuned != broad:
+        tests.append(Test(tuned, affordable(tuned, 1)))
+
+    edges = [
+        {name: known.min for name, known in envelope.items()},
+        _shrunk(largest, envelope, within(allowance.large)),
+    ]
+    for turn in range(len(_RAGGED) + 3):
+        for name, known in envelope.items():
+            step = known.multiple_of
+            values = (known.max, broad[name] - step, known.min + step, *(count * step for count in _RAGGED))
+            edge = _shrunk(broad | {name: _nearest(known, values[turn])}, envelope, within(allowance.small), keep=name)
+            edges += [edge] * within(allowance.large)(edge)
+    for number, edge in enumerate(edges):
+        if len(tests) < MAX_EDGES and all(edge != test.shape for test in tests):
+            second = DISTRIBUTIONS[1 + number % (len(DISTRIBUTIONS) - 1)]
+            tests.append(Test(edge, (DISTRIBUTIONS[0], second)[: 1 + within(allowance.small)(edge)]))
+    return tests

@@ -1,0 +1,147 @@
+"""Runs one variant on fresh inputs in the runner process, and examines what it left behind."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from cotensor_tools.runner.client import Runner
+from cotensor_tools.runner.service import Placement
+from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, Arena, Layout
+from cotensor_verifiers.comparison import Comparison, compare
+from cotensor_verifiers.draws import DISTRIBUTIONS, NORMAL, Distribution, Source
+from cotensor_verifiers.targets import Workspace
+from cotensor_world.contract import Tolerance
+from cotensor_world.dtypes import DType
+from cotensor_world.obligations import GUARD, MEMORY, NUMERICS, REPEATS, Obligation
+from cotensor_world.region import Region
+from cotensor_world.sizes import Shape
+
+LAUNCHES = 3
+Arguments = list[Placement | float | int]
+
+
+class Fault(Exception):
+    """A kernel broke an obligation."""
+
+    def __init__(self, obligation: Obligation, detail: str) -> None:
+        super().__init__(detail)
+        self.obligation = obligation
+
+
+@dataclass
+class Findings:
+    evidence_for: set[str] = field(default_factory=set)
+    """The outputs that this draw says something about."""
+    elements: int = 0
+    repeatable: bool = True
+
+
+class Examiner:
+    def __init__(self, workspace: Workspace, runner: Runner, tolerances: Mapping[str, Tolerance], seed: int) -> None:
+        self._workspace, self._runner, self._tolerances = workspace, runner, tolerances
+        self._source = Source(workspace.xp, seed, workspace.piece)
+        self._keys = (self._source.uniform(workspace.piece) * 2.0**52).astype(workspace.xp.int64) * 2047 | 1
+
+    @contextmanager
+    def arena(self, region: Region, shape: Shape, scratch_bytes: int) -> Iterator[Arena]:
+        layout = Layout(region.signature, shape, scratch_bytes)
+        with self._workspace.shared(layout.size) as (memory, handle), self._runner.attached(handle, layout.size):
+            yield Arena(self._workspace.xp, memory, layout, self._keys)
+
+    def _draw(self, arena: Arena, region: Region, distribution: Distribution) -> Arguments:
+        arguments: Arguments = []
+        largest = max((math.prod(place.shape) for place in arena.layout.inputs.values()), default=0)
+        for tensor in region.signature.inputs:
+            if not (place := arena.layout.inputs.get(tensor.name)):
+                arguments.append(self._source.scalar(tensor, distribution))
+                continue
+            count, piece = math.prod(place.shape), self._workspace.piece
+            own = distribution if distribution.everywhere or 4 * count > largest else NORMAL
+            for start in range(0, count, piece):
+                span = range(start, min(start + piece, count))
+                arena.write(place, span, self._source.values(tensor, own, span, place.shape[-1]))
+            arguments.append(place)
+        return arguments
+
+    def _compare(self, arena: Arena, region: Region, shape: Shape, arguments: Arguments) -> Comparison:
+        xp, inputs = self._workspace.xp, {}
+        for tensor, argument in zip(region.signature.inputs, arguments, strict=True):
+            if isinstance(argument, Placement):
+                inputs[tensor.name] = arena.reader(argument)
+            else:
+                inputs[tensor.name] = {(): xp.asarray(np.array(argument))}.__getitem__  # type: ignore[assignment]
+        outputs = {name: arena.reader(place) for name, place in arena.layout.outputs.items()}
+        piece = max(self._workspace.piece // -(-len(region.nodes) // 64), 1 << 12)
+        return compare(xp, region, shape, inputs, outputs, self._tolerances, piece)
+
+    def _launch(self, arena: Arena, arguments: Arguments, poison: int) -> str | None:
+        arena.poison(poison)
+        self._workspace.finish()
+        return self._runner.launch(arguments, list(arena.layout.outputs.values()), arena.layout.scratch)
+
+    def examine(self, arena: Arena, region: Region, shape: Shape, distribution: Distribution) -> Findings:
+        """Draws inputs and launches the loaded kernel on them several times. Raises at the first fault."""
+        layout, findings = arena.layout, Findings()
+        with self._runner.exclusive():
+            arguments = self._draw(arena, region, distribution)
+            before = {name: arena.fingerprint(place) for name, place in layout.inputs.items()}
+            checked = set()
+            for launch in range(LAUNCHES):
+                if refusal := self._launch(arena, arguments, (NAN_POISON, NUMBER_POISON)[launch % 2]):
+                    raise Fault(GUARD, f"a call within the contract was refused: {refusal}")
+                if breach := arena.breach():
+                    raise Fault(MEMORY, breach)
+                for name, place in layout.inputs.items():
+                    if arena.fingerprint(place) != before[name]:
+                        raise Fault(MEMORY, f"it changed its input {name}")
+                # The same bits need no second comparison.
+                if (result := tuple(map(arena.fingerprint, layout.outputs.values()))) not in checked:
+                    comparison = self._compare(arena, region, shape, arguments)
+                    if comparison.mismatch:
+                        raise Fault(
+                            REPEATS if launch else NUMERICS,
+                            f"on launch {launch + 1}, " * bool(launch) + comparison.mismatch,
+                        )
+                    findings.evidence_for = {name for name, weight in comparison.weights.items() if weight.is_evidence}
+                    findings.elements = sum(weight.elements for weight in comparison.weights.values())
+                    checked.add(result)
+        findings.repeatable = len(checked) == 1
+        return findings
+
+    def probe_guard(self, arena: Arena, region: Region) -> int:
+        """Makes wrong calls, and returns how many. Raises if one is accepted or writes."""
+        arguments = self._draw(arena, region, NORMAL)
+        wrong: dict[str, Arguments] = {"an extra argument": [*arguments, 0]}
+        for position, (tensor, given) in enumerate(zip(region.signature.inputs, arguments, strict=True)):
+            changed: dict[str, Placement | float | int] = {}
+            if isinstance(given, Placement):
+                changed["type"] = replace(given, dtype=DType.BOOL if given.dtype is DType.I8 else DType.I8)
+                changed["rank"] = replace(given, shape=(*given.shape, 1))
+                changed["extent"] = replace(given, shape=(*given.shape[:-1], 0))
+            elif tensor.max is not None and tensor.dtype.is_float:
+                changed["range"] = math.inf
+            for what, value in changed.items():
+                wrong[f"{tensor.name} of the wrong {what}"] = [*arguments[:position], value, *arguments[position + 1 :]]
+        arena.poison(NUMBER_POISON)
+        untouched = list(map(arena.fingerprint, arena.layout.outputs.values()))
+        for description, call in wrong.items():
+            if self._launch(arena, call, NUMBER_POISON) is None:
+                raise Fault(GUARD, f"a call with {description} was accepted")
+            if list(map(arena.fingerprint, arena.layout.outputs.values())) != untouched:
+                raise Fault(GUARD, f"a call with {description} wrote before it was refused")
+        return len(wrong)
+
+    def rehearse(self, region: Region, shape: Shape) -> None:
+        """Does the verifier's own part of a trial, with no kernel, so that CuPy has compiled it before it is needed."""
+        layout = Layout(region.signature, shape, 0)
+        with self._workspace.shared(layout.size) as (memory, _), suppress(MemoryError):
+            arena = Arena(self._workspace.xp, memory, layout, self._keys)
+            arena.poison(0)
+            arena.breach()
+            for distribution in DISTRIBUTIONS:
+                self._compare(arena, region, shape, self._draw(arena, region, distribution))
+            for place in layout.outputs.values():
+                arena.fingerprint(place)

@@ -1,0 +1,95 @@
+"""Facts about a region that hold however it is compiled."""
+
+from collections import defaultdict
+from itertools import combinations
+
+from cotensor_world.contract import Contract
+from cotensor_world.device import Device
+from cotensor_world.quantities import Quantity, format_amount
+from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region
+from cotensor_world.sizes import Shape
+
+
+def multiply_accumulates(region: Region, shape: Shape) -> int:
+    return sum((node.elements * node.args[0].shape[-1]).at(shape) for node in region.nodes if node.op is Op.MATMUL)
+
+
+def compulsory_bytes(region: Region, shape: Shape, *, masked: bool = True) -> int:
+    """Each output once, and each input element that an output needs once.
+
+    With `masked` false, what is only read under a `where` is left out, since a kernel might skip it.
+    """
+    share: dict[Node, float] = defaultdict(float, dict.fromkeys(region.results, 1.0))
+    whole_slices: dict[Node, list[Node]] = defaultdict(list)
+    total = float(sum(tensor.bytes.at(shape) for tensor in region.signature.outputs))
+    for node in reversed(region.nodes):
+        count = node.elements.at(shape)
+        slices = whole_slices[node]
+        if not any(_overlap(a, b, shape) for a, b in combinations(slices, 2)):
+            share[node] = max(share[node], sum(part.elements.at(shape) for part in slices) / count)
+        needed = share[node] * count
+        if node.op is Op.INPUT and node.shape:
+            total += needed * node.dtype.bytes
+        if node.op is Op.SLICE and share[node] == 1:
+            whole_slices[node.args[0]].append(node)
+        for arg in node.args[:1] if node.op is Op.WHERE and not masked else node.args:
+            size = arg.elements.at(shape)
+            reached = {Op.SLICE: needed / size, Op.CONCATENATE: 1 - (count - needed) / size}.get(node.op, share[node])
+            share[arg] = max(share[arg], reached)
+    return round(total)
+
+
+def impossible(time: Quantity, region: Region, shape: Shape, device: Device) -> str | None:
+    """Why a time taken with cold caches cannot be true, if it cannot."""
+    least = compulsory_bytes(region, shape, masked=False) / device.peak_bandwidth
+    if time.value >= least:
+        return None
+    return f"faulty measurement: {time} is below the device's physical limit of {format_amount(least, 's')}"
+
+
+def _overlap(first: Node, second: Node, shape: Shape) -> bool:
+    def covered(node: Node, axis: int) -> range:
+        start, step = node.windows[axis].start.at(shape), node.windows[axis].step
+        return range(start, start + node.shape[axis].at(shape) * step, step)[:: 1 if step > 0 else -1]
+
+    def meet(a: range, b: range) -> bool:
+        return a[0] <= b[-1] and b[0] <= a[-1] and not (a.step == b.step and (a[0] - b[0]) % a.step)
+
+    return all(meet(covered(first, axis), covered(second, axis)) for axis in range(len(first.shape)))
+
+
+def warnings_for(contract: Contract) -> list[str]:
+    return [
+        f"output '{name}' does not depend on the input{f' at {task.label}' * bool(task.shape)}"
+        for task in contract.tasks
+        for name in constant_outputs(task.region, task.shape)
+    ]
+
+
+def constant_outputs(region: Region, shape: Shape) -> list[str]:
+    """The outputs that depend on no input at `shape`, such as `x - mean(x)` over an axis of extent 1."""
+    same: dict[Node, Node] = {}  # an earlier node with equal elements
+    number: dict[Node, float] = {}
+    live: set[Node] = set()
+    for node in region.nodes:
+        args = [same.get(arg, arg) for arg in node.args]
+        keeps_order = node.op in REDUCTIONS or node.op in (Op.RESHAPE, Op.BROADCAST)
+        trivial = keeps_order and node.elements.at(shape) == args[0].elements.at(shape)
+        if node.op in (Op.CONSTANT, Op.SIZE):
+            number[node] = node.value if node.op is Op.CONSTANT else node.size.at(shape)
+        elif (
+            (node.op in VIEWS or (node.op is Op.CAST and node.dtype.is_float)) and len(args) == 1 and args[0] in number
+        ):
+            number[node] = number[args[0]]
+        elif (
+            (trivial and node.op is Op.ARGMAX)
+            or (node.op is Op.SUB and args[0] is args[1])
+            or (node.op is Op.MUL and any(number.get(arg) == 0 for arg in args))
+        ):
+            number[node] = 0
+        elif trivial or (node.op in (Op.DIV, Op.MUL) and number.get(args[1]) == 1):
+            same[node] = args[0]
+        if node not in number and (node.op is Op.INPUT or live.intersection(node.args)):
+            live.add(node)
+    results = zip(region.signature.outputs, region.results, strict=True)
+    return [tensor.name for tensor, node in results if node not in live]

@@ -1,0 +1,130 @@
+"""From a campaign file to a contract."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from cotensor_world.campaign_file import workload
+from cotensor_world.campaign_file.document import Entry
+from cotensor_world.contract import Budget, Contract, Objective, Policy, Tolerance
+from cotensor_world.errors import InputError, excerpt, suggest
+from cotensor_world.quantities import Quantity, parse_amount
+from cotensor_world.targets import TARGETS
+
+KEYS = ("name", "workload", "target", "objectives", "constraints", "policy", "budget", "search", "space", "tolerance")
+DEFAULT_BUDGET = Budget(evaluations=40, seconds=120)
+MAX_EVALUATIONS, MAX_SEED = 100_000, 2**63 - 1
+_LIMIT_UNITS = {"scratch": "B", "latency": "s", "energy": "J"}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What a flag or an argument sets in place of the file."""
+
+    target: str | None = None
+    search: str | None = None
+    evaluations: int | None = None
+    seed: int = 0
+    dims: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the file leaves to the place where it is read."""
+
+    name: str
+    default_target: Callable[[], str]
+    searchers: Sequence[str]
+    """The first is the default."""
+    open_workload: Callable[[Entry], Entry]
+    """Reads the file that an entry names."""
+
+
+def read_campaign(root: Entry, overrides: Overrides, around: Surroundings) -> Contract:
+    """`root` is a campaign, or a bare workload."""
+    fields = {"workload": root} if _is_workload(root) else root.mapping(KEYS, required=("workload",))
+    body = fields["workload"]
+    if not body.is_mapping:
+        body = around.open_workload(body).find("workload")
+    name = workload.read_name(fields["name"]) if "name" in fields else around.name
+    layer = workload.read_workload(body, name, overrides.dims)
+
+    def picked(key: str, given: str | None, known: Sequence[str]) -> str | None:
+        if given is not None and given not in known:
+            raise InputError(f"unknown {key} {excerpt(given)}", suggest(given, known))
+        return given or (fields[key].word(known, key) if key in fields else None)
+
+    target = picked("target", overrides.target, list(TARGETS)) or around.default_target()
+    if not 0 <= overrides.seed <= MAX_SEED:
+        raise InputError(f"the seed is {overrides.seed}", f"Give a whole number from 0 to {MAX_SEED}")
+    constraints = _section(fields, "constraints", (*_LIMIT_UNITS, "area", "deterministic"))
+    deterministic = constraints.pop("deterministic", None)
+    outputs = [output.name for output in layer.source.outputs]
+    return Contract(
+        name=name if "name" in fields else layer.name,
+        workload=(layer,),
+        target=target,
+        objectives=_objectives(fields["objectives"], target) if "objectives" in fields else (Objective.LATENCY,),
+        limits={metric: _limit(metric, entry, target) for metric, entry in constraints.items()},
+        deterministic=deterministic.flag() if deterministic else False,
+        policy=_policy(_section(fields, "policy", ("mode", "foreign"))),
+        budget=_budget(_section(fields, "budget", ("evaluations", "time")), overrides.evaluations),
+        search=picked("search", overrides.search, around.searchers) or around.searchers[0],
+        seed=overrides.seed,
+        space={key: tuple(item.choice() for item in entry.items()) for key, entry in _section(fields, "space").items()},
+        tolerance={key: _tolerance(entry) for key, entry in _section(fields, "tolerance", outputs).items()},
+    )
+
+
+def _is_workload(root: Entry) -> bool:
+    keys = root.mapping().keys()
+    return "workload" not in keys and not keys.isdisjoint(workload.KEYS[1:])
+
+
+def _section(fields: Mapping[str, Entry], key: str, known: Sequence[str] | None = None) -> dict[str, Entry]:
+    return fields[key].mapping(known) if key in fields else {}
+
+
+def _objectives(entry: Entry, target: str) -> tuple[Objective, ...]:
+    found = tuple(dict.fromkeys(Objective(item.word(Objective, "objective")) for item in entry.items()))
+    for objective in found:
+        if objective not in (offered := TARGETS[target].objectives):
+            raise entry.error(f"the {target} target cannot measure {objective}", f"Use {' or '.join(offered)}")
+    return found
+
+
+def _amount(entry: Entry, unit: str) -> Quantity:
+    with entry.blamed():
+        return parse_amount(entry.text(), unit)
+
+
+def _limit(metric: str, entry: Entry, target: str) -> Quantity:
+    if metric not in (offered := TARGETS[target].limits):
+        raise entry.error(f"a {target} design has no {metric} to constrain", f"Constrain {' or '.join(offered)}")
+    return _amount(entry, _LIMIT_UNITS[metric])
+
+
+def _policy(fields: Mapping[str, Entry]) -> Policy:
+    if "mode" in fields and fields["mode"].word(("adaptive", "certified"), "mode") == "certified":
+        raise fields["mode"].error(
+            "certified mode needs proofs, and this version admits on tests", "Use mode: adaptive"
+        )
+    return Policy(foreign="foreign" in fields and fields["foreign"].flag())
+
+
+def _budget(fields: Mapping[str, Entry], evaluations: int | None) -> Budget:
+    written = (
+        fields["evaluations"].integer(1, MAX_EVALUATIONS) if "evaluations" in fields else DEFAULT_BUDGET.evaluations
+    )
+    if evaluations is not None and not 1 <= evaluations <= MAX_EVALUATIONS:
+        raise InputError(f"evaluations is {evaluations}", f"Give a whole number from 1 to {MAX_EVALUATIONS}")
+    seconds = _amount(fields["time"], "s").value if "time" in fields else DEFAULT_BUDGET.seconds
+    if not seconds:
+        raise fields["time"].error("the time budget is 0", "Allow some time, such as 2 min")
+    return Budget(evaluations=evaluations or written, seconds=seconds)
+
+
+def _tolerance(entry: Entry) -> Tolerance:
+    values = {key: value.number() for key, value in entry.mapping(("rtol", "atol")).items()}
+    if not values or min(values.values()) < 0:
+        raise entry.error("a tolerance needs rtol or atol, neither negative", "Write it as {rtol: 1e-3, atol: 1e-5}")
+    return Tolerance(**values)

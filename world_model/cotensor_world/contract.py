@@ -1,0 +1,175 @@
+"""The contract: what a campaign's owner asks for, with every default filled in."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from functools import cached_property, lru_cache
+
+from cotensor_world.dtypes import DType
+from cotensor_world.errors import InputError, suggest
+from cotensor_world.language.functions import operand
+from cotensor_world.language.parser import Scope
+from cotensor_world.quantities import Quantity
+from cotensor_world.region import Region, Signature, Tensor
+from cotensor_world.sizes import Range, Shape, describe, describe_shape
+from cotensor_world.values import Value
+
+Choice = bool | int | str
+"""The value of a design variable."""
+Locator = Callable[..., AbstractContextManager[object]]
+"""Given a path of keys, a context that puts the line of that key on any error raised inside."""
+
+
+class Declaration(Value):
+    """An input or an output, as written: `bf16[tokens, hidden]`."""
+
+    name: str
+    type: str
+    min: int | float | None = None
+    max: int | float | None = None
+
+
+class RegionSource(Value):
+    """A region in the region language. This text is what is stored; the graph is always read from it."""
+
+    dims: dict[str, Range]
+    inputs: tuple[Declaration, ...]
+    compute: str
+    outputs: tuple[Declaration, ...]
+
+    @cached_property
+    def id(self) -> str:
+        return self.content_hash()
+
+    @cached_property
+    def region(self) -> Region:
+        return _cached_region(self.model_dump_json())
+
+    def parse(self, at: Locator) -> Region:
+        scope, inputs, outputs, results = Scope(self.dims), [], [], []
+        for declared in self.inputs:
+            with at("inputs", declared.name):
+                dtype, shape = scope.tensor_type(declared.type)
+                _check_range(declared, dtype)
+                inputs.append(Tensor(declared.name, dtype, shape or (), declared.min, declared.max))
+                scope.names[declared.name] = scope.builder.input(inputs[-1])
+        with at("compute"):
+            scope.run(self.compute)
+        for declared in self.outputs:
+            with at("outputs", declared.name):
+                dtype, shape = scope.tensor_type(declared.type)
+                if declared.name not in scope.names:
+                    known = (name for name in scope.names if name not in self.dims)
+                    raise InputError(f"compute never assigns output '{declared.name}'", suggest(declared.name, known))
+                node = scope.builder.cast(operand(scope.names[declared.name]), dtype)
+                if shape not in (None, node.shape):
+                    raise InputError(
+                        f"mismatched shapes: '{declared.name}' is computed as {describe(node.shape)}",
+                        f"Declare that shape, or only its type: {dtype}",
+                    )
+                outputs.append(Tensor(declared.name, dtype, node.shape))
+                results.append(node)
+        variable = {name: known for name, known in self.dims.items() if known.min < known.max}
+        signature = Signature(variable, tuple(inputs), tuple(outputs))
+        least = {name: known.min for name, known in variable.items()}
+        revealed = signature.bind((size, size.at(least)) for tensor in inputs for size in tensor.shape)
+        for name in sorted(variable.keys() - revealed.keys()):
+            with at("dims", name):
+                raise InputError(
+                    f"no input's shape gives the value of dimension '{name}'",
+                    "Use it as an extent of some input, give it one fixed value, or remove it",
+                )
+        return Region(signature, tuple(results), scope.labels)
+
+
+def _check_range(declared: Declaration, dtype: DType) -> None:
+    low, high = (-dtype.largest, dtype.largest) if dtype.is_float else dtype.limits
+    ends = [end for end in (declared.min, declared.max) if end is not None]
+    if ends != sorted(ends) or any(not low <= end <= high or not (dtype.is_float or end == int(end)) for end in ends):
+        raise InputError(
+            f"the range of '{declared.name}' is empty or does not fit {dtype}",
+            "Give min <= max, both values of that type",
+        )
+
+
+@lru_cache(maxsize=64)
+def _cached_region(source: str) -> Region:
+    return RegionSource.model_validate_json(source).parse(lambda *_: nullcontext())
+
+
+class Layer(Value):
+    """One region of a workload, and the shapes to tune it for."""
+
+    name: str
+    source: RegionSource
+    shapes: tuple[dict[str, int], ...]
+
+
+class Objective(StrEnum):
+    LATENCY = auto()
+    ENERGY = auto()
+    AREA = auto()
+    COST = auto()
+
+
+class Tolerance(Value):
+    """Replaces the propagated bound for one output: |actual - exact| <= atol + rtol * |exact|."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+
+
+class Policy(Value):
+    mode: str = "adaptive"
+    foreign: bool = False
+
+
+class Budget(Value):
+    evaluations: int
+    """Timings for each tuning shape. A failed candidate costs one; a reused observation costs none."""
+    seconds: float
+    """For the search. Verification comes on top."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One region at one tuning shape: what a variant is measured on."""
+
+    label: str
+    source: RegionSource
+    shape: Shape
+
+    @property
+    def region(self) -> Region:
+        return self.source.region
+
+
+class Contract(Value):
+    name: str
+    workload: tuple[Layer, ...]
+    target: str
+    objectives: tuple[Objective, ...]
+    limits: dict[str, Quantity]
+    """Upper bounds, by the name of a metric."""
+    deterministic: bool
+    policy: Policy
+    budget: Budget
+    search: str
+    seed: int
+    space: dict[str, tuple[Choice, ...]]
+    tolerance: dict[str, Tolerance]
+
+    @cached_property
+    def tasks(self) -> tuple[Task, ...]:
+        named = len(self.workload) > 1
+        return tuple(
+            Task(":".join(filter(None, [layer.name * named, describe_shape(shape)])) or layer.name, layer.source, shape)
+            for layer in self.workload
+            for shape in layer.shapes
+        )
+
+    @property
+    def measured(self) -> tuple[Objective, ...]:
+        """What each evaluation must find out: the objectives, and whatever else has a limit."""
+        return tuple(item for item in Objective if item in (Objective.LATENCY, *self.objectives, *self.limits))

@@ -1,0 +1,46 @@
+"""Element types."""
+
+from enum import StrEnum
+
+
+class DType(StrEnum):
+    F32 = "f32"
+    F16 = "f16"
+    BF16 = "bf16"
+    I64 = "i64"
+    I32 = "i32"
+    I8 = "i8"
+    BOOL = "bool"
+
+    @property
+    def bytes(self) -> int:
+        return _BYTES[self]
+
+    @property
+    def is_float(self) -> bool:
+        return self in _LARGEST
+
+    @property
+    def array_name(self) -> str:
+        """What NumPy, CuPy and PyTorch call this type."""
+        return self.value.replace("f", "float").replace("i", "int")
+
+    @property
+    def largest(self) -> float:
+        """The largest finite value of a floating type."""
+        return _LARGEST[self]
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest value of an integer or boolean type."""
+        half = 1 << (8 * self.bytes - 1)
+        return (0, 1) if self is DType.BOOL else (-half, half - 1)
+
+    @property
+    def arithmetic(self) -> "DType":
+        """The type in which a stored value is held while it is worked on."""
+        return DType.F32 if self.is_float else DType.I32 if self is DType.I8 else self
+
+
+_BYTES = {DType.F32: 4, DType.F16: 2, DType.BF16: 2, DType.I64: 8, DType.I32: 4, DType.I8: 1, DType.BOOL: 1}
+_LARGEST = {DType.F32: (2 - 2.0**-23) * 2.0**127, DType.F16: 65504.0, DType.BF16: (2 - 2.0**-7) * 2.0**127}

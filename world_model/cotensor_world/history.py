@@ -1,0 +1,146 @@
+"""One campaign's state, folded from its events. Nothing else is remembered, so a campaign resumes from this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cotensor_world.contract import Contract, Objective
+from cotensor_world.records import (
+    CancelRequested,
+    Context,
+    Event,
+    Failed,
+    Judgement,
+    Measured,
+    Observation,
+    Proposal,
+    Started,
+    Status,
+    Stopped,
+    Tool,
+    Variant,
+    observation_key,
+)
+
+
+def changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Why evidence made under the versions `then` is stale."""
+    return [f"the {name} changed from {old} to {now[name]}" for name, old in then.items() if now.get(name, old) != old]
+
+
+@dataclass
+class History:
+    campaign: str
+    contract: Contract
+    opened: float
+    position: int
+    """The last event that has been folded in."""
+    started: Started | None = None
+    stopped: Stopped | None = None
+    cancel_requested: bool = False
+    contexts: tuple[Context, ...] = ()
+    """One for each task, as of the last start."""
+    proposals: dict[str, Proposal] = field(default_factory=dict)
+    """By candidate id. Only those made for the present device and versions."""
+    earlier_proposals: dict[str, Proposal] = field(default_factory=dict)
+    observations: dict[str, Observation] = field(default_factory=dict)
+    """By key, stale ones included: these are never looked up, as their contexts differ."""
+    reused: set[str] = field(default_factory=set)
+    judgements: list[Judgement] = field(default_factory=list)
+    """Only those whose signature verified."""
+    search_seconds: float = 0.0
+    _clock: float = 0.0
+
+    def apply(self, event: Event) -> None:
+        self.position = event.sequence
+        match event.record:
+            case Started() as started:
+                self._start(started)
+            case Proposal() as proposal:
+                self.proposals.setdefault(proposal.candidate.id, proposal)
+            case Observation() as observation:
+                self.observe(observation, reused=False)
+            case CancelRequested():
+                self.cancel_requested = True
+            case Stopped() as stopped:
+                self.stopped = stopped
+        if isinstance(event.record, Proposal | Observation):
+            self.search_seconds += event.time - self._clock
+        self._clock = event.time
+
+    def _start(self, started: Started) -> None:
+        if started != self.started:
+            self.earlier_proposals |= self.proposals
+            self.proposals.clear()
+            self.search_seconds = 0.0
+        self.started, self.stopped, self.cancel_requested = started, None, False
+        self.contexts = tuple(
+            Context(
+                region=task.source.id,
+                shape=dict(task.shape),
+                device=started.device,
+                versions=started.versions,
+                measured=self.contract.measured,
+            )
+            for task in self.contract.tasks
+        )
+
+    def observe(self, observation: Observation, *, reused: bool) -> None:
+        self.observations[observation.key] = observation
+        if reused:
+            self.reused.add(observation.key)
+
+    def judge(self, judgement: Judgement) -> None:
+        proposed = judgement.candidate in self.proposals or judgement.candidate in self.earlier_proposals
+        if proposed and (judgement.campaign, judgement.contract) == (self.campaign, self.contract.content_hash()):
+            self.judgements.append(judgement)
+
+    def seen(self, tool: Tool, task: int, variant: Variant) -> Observation | None:
+        return self.observations.get(observation_key(tool, variant.id, self.contexts[task]))
+
+    def evaluation(self, task: int, variant: Variant) -> Observation | None:
+        """What settled a variant: its timing, or the compilation after which there can be none."""
+        compiled = self.seen(Tool.COMPILE, task, variant)
+        if compiled and (isinstance(compiled.outcome, Failed) or (self.started and self.started.unavailable)):
+            return compiled
+        return self.seen(Tool.MEASURE, task, variant)
+
+    def metrics(self, task: int, variant: Variant) -> dict[Objective, float] | None:
+        seen = self.seen(Tool.MEASURE, task, variant)
+        if seen is None or not isinstance(seen.outcome, Measured):
+            return None
+        return {Objective(name): quantity.value for name, quantity in seen.outcome.metrics.items()}
+
+    def evaluations(self, task: int) -> list[Observation]:
+        variants = {p.candidate.variants[task].id: p.candidate.variants[task] for p in self.proposals.values()}
+        return [seen for variant in variants.values() if (seen := self.evaluation(task, variant))]
+
+    def spent(self, task: int) -> int:
+        return sum(seen.key not in self.reused for seen in self.evaluations(task))
+
+    def unsettled(self) -> list[tuple[int, Variant]]:
+        """Proposed, but not yet evaluated."""
+        proposed = {
+            (task, v.id): (task, v) for p in self.proposals.values() for task, v in enumerate(p.candidate.variants)
+        }
+        return [item for _, item in sorted(proposed.items(), key=lambda pair: pair[0][0]) if not self.evaluation(*item)]
+
+    def baseline(self, task: int) -> Observation | None:
+        found = (seen for seen in reversed(self.observations.values()) if seen.tool is Tool.BASELINE)
+        return next((seen for seen in found if seen.context.id == self.contexts[task].id), None)
+
+    def fresh_judgements(self, versions: Mapping[str, str]) -> list[Judgement]:
+        """The latest on each candidate that was made on the present device, under `versions`."""
+        device = self.started.device if self.started else None
+        fresh = (j for j in self.judgements if j.device == device and not changes(j.versions, versions))
+        return list({judgement.candidate: judgement for judgement in fresh}.values())
+
+    def designs(self, versions: Mapping[str, str]) -> list[Judgement]:
+        """Admitted and not dominated, the best on the first objective first."""
+        admitted = [j for j in self.fresh_judgements(versions) if j.status is Status.ADMITTED]
+        scores = {j.candidate: [j.metrics[name].value for name in self.contract.objectives] for j in admitted}
+        front = [j for j in admitted if not any(dominates(other, scores[j.candidate]) for other in scores.values())]
+        return sorted(front, key=lambda judgement: scores[judgement.candidate])
+
+
+def dominates(first: list[float], second: list[float]) -> bool:
+    return first != second and all(a <= b for a, b in zip(first, second, strict=True))

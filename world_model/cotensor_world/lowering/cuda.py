@@ -1,0 +1,280 @@
+"""The schedule of a stage on a GPU, and its cost.
+
+A block holds `rows` teams of threads. A team takes one row, or one vector of rows where the stage works across
+them, and its members share out the columns. A row can be shared further among the blocks of a cluster, or among
+`split` blocks that meet through scratch memory between launches.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from cotensor_world.device import Cpu, Gpu
+from cotensor_world.lowering.kernel import (
+    SAFE_CHAIN,
+    Estimate,
+    Keep,
+    Kernel,
+    choice,
+    operations,
+    powers_of_two,
+    shared_variables,
+    slowest,
+)
+from cotensor_world.lowering.lanes import Pieces, SizedStage
+from cotensor_world.lowering.scalars import COL, Access, Scalar
+from cotensor_world.lowering.stage import Reduction
+from cotensor_world.program import ALIGNMENT, Launch
+from cotensor_world.sizes import ONE, Size
+from cotensor_world.space import Condition, Config, Coupling, CouplingKind, DesignLayer, Variable
+
+WARP, MAX_BLOCKS, REGISTER_FILE, MAX_REGISTERS, MAX_HELD_VECTORS = 32, 2**31 - 1, 65536, 255, 32
+_LAUNCH, _MEMORY_LATENCY, _CACHE_LATENCY, _BARRIER, _CLUSTER_BARRIER = 1.3e-6, 0.8e-6, 0.35e-6, 0.12e-6, 0.5e-6
+_COLUMN = Size.symbol(COL)
+
+
+class CudaKernel(Kernel):
+    RULES = ("geometry", "registers", "shared_memory", "splitting", "accuracy")
+    COUPLINGS = (
+        Coupling(("threads", "rows"), CouplingKind.STRUCTURAL, "their ratio is the number of threads on a row"),
+        Coupling(("threads", "cluster", "keep"), CouplingKind.STRUCTURAL, "they set what each thread holds"),
+        Coupling(("vector", "unroll"), CouplingKind.ASSUMED, "together they set the bytes in flight"),
+        Coupling(("rows", "split"), CouplingKind.ASSUMED, "together they set how many blocks there are"),
+        Coupling(("threads", "resident"), CouplingKind.STRUCTURAL, "they share one register file"),
+        Coupling(("fusion", "keep", "one_pass"), CouplingKind.UNRESOLVED, "each changes how often a row is read"),
+    )
+    PLAIN = {  # noqa: RUF012
+        "threads": 256,
+        "rows": 1,
+        "vector": 1,
+        "keep": Keep.REREAD.value,
+        "unroll": 1,
+        "one_pass": False,
+        "split": 1,
+        "cluster": 1,
+        "resident": 1,
+        "prefetch": False,
+        "streaming": False,
+    }
+    PORTABLE = {"cluster": 1}  # noqa: RUF012
+
+    def __init__(self, device: Gpu, sized: SizedStage, config: Config) -> None:
+        super().__init__(sized, config)
+        self.device = device
+        self.teams, self.cluster = int(self.config["rows"]), int(self.config["cluster"])
+        self.members = max(self.threads // self.teams, 1)
+        self.resident = int(self.config["resident"])
+        if self.stage.tallies:
+            self.keep = Keep.REGISTERS
+        lanes, across = self.vector, self.stage.across
+        self.row_lanes, self.col_lanes = (lanes, 1) if across else (1, lanes)
+        self.anchor = self._anchor()
+        """An access whose misalignment each row's vectors are shifted by, so that they fall on aligned memory."""
+        self.ragged = self.ragged or self.anchor is not None
+        self.padding = lanes - 1 if self.anchor else 0
+        self.chunks = -(-(sized.cols + self.padding) // self.col_lanes)
+        """Vectors in a row, at most."""
+        sharing = self.members * self.split * self.cluster
+        self.batch = -(-self.chunks // sharing) if self.keep is Keep.REGISTERS else int(self.config["unroll"])
+        """Vectors that a thread loads before it uses the first."""
+        self.steps = -(-self.chunks // (sharing * self.batch)) if self.stage.reduces else 1
+
+    @classmethod
+    def on(cls, device: Gpu | Cpu, sized: SizedStage, config: Config) -> CudaKernel:
+        assert isinstance(device, Gpu)
+        return cls(device, sized, config)
+
+    def variables(self) -> list[Variable]:
+        stage, layer = self.stage, DesignLayer.KERNEL
+        found = [
+            choice("threads", layer, powers_of_two(WARP, 1024), "threads in a block"),
+            choice("vector", layer, powers_of_two(1, 16), "elements that a thread moves at once"),
+            *shared_variables(self, splits=1024),
+        ]
+        if stage.rows != ONE:
+            found.append(choice("rows", layer, powers_of_two(1, 256), "rows, or vectors of rows, in a block"))
+        unroll = choice("unroll", layer, powers_of_two(1, 8), "vectors that a thread loads before using one")
+        if stage.tallies:
+            found.append(choice("resident", layer, (1, 2, 3, 4, 6, 8), "persistent blocks on each multiprocessor"))
+            return [*found, choice("prefetch", layer, (False, True), "fetch the next row while working on this one")]
+        if not stage.reduces:
+            return [*found, unroll]
+        if self.device.capability >= 90 and not stage.across:
+            found.append(choice("cluster", layer, powers_of_two(1, 8), "blocks that share a row within one launch"))
+        if len(stage.body(False).passes) == 1:
+            return [*found, unroll]
+        places = (Keep.REREAD.value, Keep.SHARED.value, Keep.REGISTERS.value)
+        early = choice("prefetch", layer, (False, True), "load the weights with the row, not when they are needed")
+        return [
+            *found,
+            choice("keep", layer, places, "where a row waits between passes"),
+            replace(unroll, under=(Condition("keep", (None, *places[:2])),)),
+            *[replace(early, under=(Condition("keep", (None, places[2])),))] * bool(self._weights),
+        ]
+
+    def _anchor(self) -> Access | None:
+        if self.stage.across or self.stage.tallies or self.vector == 1:
+            return None
+        access = self.sized.main_access
+        alignment = access and self.sized.alignment(access.offset, _COLUMN)
+        return access if alignment and alignment % self.vector else None
+
+    def pieces(self, access: Access) -> Pieces | None:
+        """How to move a full vector of `access`; None if each lane needs its own address."""
+        lanes, sized = self.vector, self.sized
+        if self.ragged:
+            alignment = sized.alignment(
+                access.offset, self.anchor.offset if self.anchor else Size.symbol(sized.variable)
+            )
+            return Pieces(lanes, 0, tuple(range(lanes))) if alignment is not None and alignment % lanes == 0 else None
+        pattern = sized.pattern(access, lanes)
+        return pattern.pieces if pattern else None
+
+    @cached_property
+    def _weights(self) -> list[Scalar]:
+        return [value for value in self.body.uses if value.load and not self.sized.streams(value.load)]
+
+    @cached_property
+    def held(self) -> list[Scalar]:
+        """The loads that are made once, before the first pass."""
+        streamed = [value for value in self.body.uses if value.load and self.sized.streams(value.load)]
+        if self.keep is Keep.SHARED:
+            return [value for value in streamed if self.body.uses[value] > 1]
+        early = self._weights if self.prefetch and not self.stage.tallies else []
+        return streamed + early if self.keep is Keep.REGISTERS else []
+
+    def vector_bytes(self, value: Scalar) -> int:
+        return max(self.vector * value.dtype.bytes, 4)
+
+    @property
+    def warps_in_team(self) -> int:
+        return self.members // (max(WARP // self.teams, 1) if self.stage.across else min(self.members, WARP))
+
+    @cached_property
+    def shared(self) -> dict[Scalar | Reduction, int]:
+        """Bytes of shared memory for each held load, and for each reduction's exchange between warps."""
+        sizes: dict[Scalar | Reduction, int] = {}
+        if self.keep is Keep.SHARED:
+            sizes |= {value: self.steps * self.batch * self.threads * self.vector_bytes(value) for value in self.held}
+        if (slots := self.warps_in_team * self.cluster) > 1:
+            slots *= self.teams * self.row_lanes * (2 if self.persistent else 1)
+            sizes |= {reduction: slots * reduction.state_bytes for reduction in self.body.reductions}
+        return {key: -(-size // ALIGNMENT) * ALIGNMENT for key, size in sizes.items()}
+
+    @cached_property
+    def registers(self) -> int:
+        """An estimate; the compiler's report has the truth."""
+        loads = self.held if self.keep is Keep.REGISTERS else max((sweep.loads for sweep in self.body.passes), key=len)
+        words = self.batch * (
+            sum(self.vector_bytes(value) for value in loads) // 4 + len(self.stage.tallies) * self.vector
+        )
+        states = sum(reduction.state_bytes for reduction in self.body.reductions) // 4
+        return 16 + self.vector + words + states * self.row_lanes
+
+    @cached_property
+    def row_groups(self) -> Size:
+        return self.stage.rows.ceil_div(self.teams * self.row_lanes)
+
+    @cached_property
+    def parts(self) -> Size:
+        """Blocks that share a row."""
+        if self.stage.reduces:
+            return Size.of(self.split * self.cluster)
+        return (self.stage.cols + self.padding).ceil_div(self.vector * self.members * self.batch)
+
+    @property
+    def _blocks(self) -> int:
+        tiles = self.split * self.cluster if self.stage.reduces else -(-self.chunks // (self.members * self.batch))
+        return -(-self.sized.rows // (self.teams * self.row_lanes)) * tiles
+
+    @property
+    def persistent(self) -> bool:
+        """Whether a block loops over its share of the work."""
+        return bool(self.stage.tallies) or self._blocks > MAX_BLOCKS
+
+    @property
+    def partials(self) -> int:
+        return self.device.multiprocessors * self.resident * self.teams
+
+    def phase_parts(self, phase: int) -> Size:
+        return ONE if phase == len(self.body.passes) else self.parts
+
+    def launches(self, name: str) -> list[Launch]:
+        found = []
+        for phase in self.phases:
+            blocks = (
+                Size.of(self.partials // self.teams)
+                if self.stage.tallies
+                else self.row_groups * self.phase_parts(phase)
+            )
+            entry = f"{name}_phase{phase}" if self.split > 1 else name
+            found.append(Launch(entry, blocks, MAX_BLOCKS // 8 * 8, self.threads, sum(self.shared.values())))
+        return found
+
+    def violations(self) -> Iterator[tuple[str, str]]:
+        if self.teams > self.threads:
+            yield "geometry", f"{self.threads} threads cannot take {self.teams} rows"
+        if self.threads * self.resident > self.device.threads_per_multiprocessor:
+            yield "geometry", f"{self.resident} blocks of {self.threads} threads do not fit a multiprocessor"
+        if self.split > 1 and (self.cluster > 1 or self.keep is not Keep.REREAD):
+            yield "splitting", "a reduction split across launches can neither keep its row nor use a cluster"
+        if self.cluster > 1 and self.persistent:
+            yield "splitting", "there are too many rows to give each a cluster"
+        available = min(MAX_REGISTERS, REGISTER_FILE // (self.threads * self.resident))
+        if self.batch > MAX_HELD_VECTORS or self.registers > available + 8:
+            yield (
+                "registers",
+                f"{self.batch} vectors take about {self.registers} registers, and a thread has {available}",
+            )
+        if (shared := sum(self.shared.values())) > self.device.shared_per_block:
+            yield "shared_memory", f"it takes {shared} bytes, and a block has {self.device.shared_per_block}"
+        if max(self.batch * self.col_lanes, self.split // self.members) > SAFE_CHAIN:
+            yield "accuracy", f"a thread would add over {SAFE_CHAIN} terms in a row"
+        yield from self.tally_violations()
+
+    def character(self) -> Hashable:
+        held = self.batch * self.steps if self.keep is not Keep.REREAD else 0
+        return held, self.ragged, self.anchor, self.persistent, tuple(map(self.pieces, self.stage.accesses))
+
+    def estimate(self) -> Estimate:
+        device, sized, passes = self.device, self.sized, self.body.passes
+        kept_values = self.batch * self.vector // 2 if self.keep is Keep.REGISTERS and len(passes) > 1 else 0
+        fitting = min(
+            device.threads_per_multiprocessor // self.threads,
+            REGISTER_FILE // (self.threads * (self.registers + kept_values)),
+            device.shared_per_multiprocessor // (sum(self.shared.values()) + 1024),
+            self.resident if self.stage.tallies else 32,
+        )
+        blocks = self._blocks
+        active = min(blocks, max(fitting, 1) * device.multiprocessors)
+        busy = blocks / math.ceil(blocks / device.multiprocessors)
+
+        row_bytes = sized.cols * self.row_lanes * sized.main_bytes
+        cached = self.split == 1 and active * self.teams * row_bytes / self.cluster < device.cache_bytes / 3
+        reread = sum((n - 1) * v.dtype.bytes for v, n in self.body.uses.items() if v.load and sized.streams(v.load))
+        again = reread * sized.rows * sized.cols if self.keep is Keep.REREAD else 0
+        run = sized.main_bytes * self.vector * (self.teams if self.stage.across else self.members)
+        moved = sized.traffic * (1 + 8 / run) + again * (0.15 if cached else 1)
+        moved += 2 * sum(self.split * sized.rows * r.state_bytes for r in self.body.reductions if self.split > 1)
+        bandwidth = min(0.92 * device.peak_bandwidth, busy * device.clock_hz * 40)
+
+        exchange = _CLUSTER_BARRIER if self.cluster > 1 else _BARRIER * (1 + (self.warps_in_team > 1))
+        later = 0 if self.keep is not Keep.REREAD else _CACHE_LATENCY if cached else _MEMORY_LATENCY
+        first = _MEMORY_LATENCY * (1 if self.keep is Keep.SHARED else self.steps) * (0.6 if self.prefetch else 1)
+        wait = first + later * self.steps * (len(passes) - 1) + exchange * self.body.levels
+        gathering = -(-self.split // self.members) * _CACHE_LATENCY * (self.split > 1) / 2
+
+        plans = (self.pieces(access) for access in self.stage.accesses if COL in access.offset.symbols)
+        moves = sum(plan.count if plan else 2 * self.vector for plan in plans)
+        work = sum(map(operations, passes)) * self.vector + 3 * moves + 6 * len(passes)
+        shuffles = 4 * math.log2(2 * self.members) * len(self.body.reductions) * self.row_lanes
+        instructions = blocks * self.threads * (self.steps * self.batch * work + shuffles + 20)
+        times = {
+            "memory": moved / bandwidth,
+            "latency": math.ceil(blocks / active) * wait + gathering,
+            "instructions": instructions / (busy * 128 * device.clock_hz) + blocks / busy * 3e-8,
+        }
+        return slowest(times, _LAUNCH * len(self.phases))

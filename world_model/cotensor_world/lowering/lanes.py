@@ -1,0 +1,141 @@
+"""How the lanes of one vector fall in memory, given what is known of the dimensions."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from cotensor_world.lowering.scalars import COL, PARTIALS, ROW, Access
+from cotensor_world.lowering.stage import Stage
+from cotensor_world.lowering.tracing import loop_ranges
+from cotensor_world.sizes import ONE, Range, Ranges, Size
+
+MAX_LISTED_LANES = 64
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A vector that is made of aligned pieces of `width` elements. Lane `l` is element `places[l]` from `start`."""
+
+    width: int
+    start: int
+    """Relative to lane 0."""
+    places: tuple[int, ...]
+
+    @property
+    def whole(self) -> bool:
+        return self.places == tuple(range(self.width))
+
+    @cached_property
+    def count(self) -> int:
+        return len({place // self.width for place in self.places})
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Lane `l` lies `steps[l]` elements past lane 0, which lies `lead` past a multiple of `alignment`."""
+
+    steps: tuple[int, ...] | range
+    alignment: int
+    lead: int
+
+    @cached_property
+    def stride(self) -> int | None:
+        """The distance between neighbouring lanes, if it is one distance."""
+        stride = self.steps[1] if len(self.steps) > 1 else 1
+        return stride if all(step == lane * stride for lane, step in enumerate(self.steps)) else None
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        """The fewest aligned loads that fetch every lane."""
+        options = []
+        for width in (1 << bit for bit in range(self.alignment.bit_length())):
+            start = (self.lead + min(self.steps)) // width * width - self.lead
+            options.append(Pieces(width, start, tuple(step - start for step in self.steps)))
+        return min(options, key=lambda option: option.count)
+
+
+class SizedStage:
+    """A stage, with ranges for the dimensions: one shape while it is tuned, an envelope when it is printed."""
+
+    def __init__(self, stage: Stage, dims: Ranges) -> None:
+        self.stage, self.dims = stage, dims
+        self.rows, self.cols = stage.rows.bounds(dims)[1], stage.cols.bounds(dims)[1]
+        self.ranges = loop_ranges(dims, stage.rows, stage.cols)
+        if stage.tallies:  # ROW also numbers the partial results
+            self.ranges[ROW] = Range(min=0, max=max(self.rows, dims[PARTIALS].max) - 1)
+        self.variable = ROW if stage.across else COL
+        """The loop variable that vectors run along."""
+        self.extent = stage.rows if stage.across else stage.cols
+        self._patterns: dict[tuple[Access, int], Pattern | None] = {}
+        self._alignments: dict[tuple[Size, Size], int | None] = {}
+
+    @cached_property
+    def largest(self) -> dict[str, int]:
+        return {name: known.max for name, known in self.dims.items()}
+
+    @cached_property
+    def traffic(self) -> int:
+        return self.stage.traffic(self.largest)
+
+    @cached_property
+    def _extent_multiple(self) -> int:
+        return self.extent.multiple(self.dims)
+
+    def ragged(self, lanes: int) -> bool:
+        """Whether the last vector can be partly empty."""
+        return self._extent_multiple % lanes != 0
+
+    def streams(self, access: Access) -> bool:
+        """Whether each row reads or writes its own run of columns here."""
+        symbols = access.offset.symbols
+        return COL in symbols and (ROW in symbols or self.stage.rows == ONE)
+
+    @cached_property
+    def main_access(self) -> Access | None:
+        """The widest access that streams; stores first, since a scattered store costs more than a scattered load."""
+        return max(
+            filter(self.streams, reversed(self.stage.accesses)), key=lambda a: a.buffer.dtype.bytes, default=None
+        )
+
+    @property
+    def main_bytes(self) -> int:
+        return self.main_access.buffer.dtype.bytes if self.main_access else 4
+
+    def alignment(self, offset: Size, origin: Size) -> int | None:
+        """A number that always divides `offset - origin`; None if that distance changes along a vector."""
+        if (offset, origin) not in self._alignments:
+            gap = offset - origin
+            self._alignments[offset, origin] = None if self.variable in gap.symbols else gap.multiple(self.ranges)
+        return self._alignments[offset, origin]
+
+    def pattern(self, access: Access, lanes: int) -> Pattern | None:
+        """For vectors that start at multiples of `lanes`. None if the steps differ from one vector to the next."""
+        if (access, lanes) not in self._patterns:
+            self._patterns[access, lanes] = self._pattern(access, lanes)
+        return self._patterns[access, lanes]
+
+    def _pattern(self, access: Access, lanes: int) -> Pattern | None:
+        offset, ranges = access.offset, dict(self.ranges)
+        for name in offset.symbols & self.dims.keys():
+            known = self.dims[name]
+            multiple = math.lcm(known.multiple_of, math.gcd(known.min, 64) if known.min == known.max else 1)
+            offset = offset.substitute(name, Size.symbol(name, multiple))
+            ranges[name] = Range(min=0, max=known.max, multiple_of=multiple)
+        ranges[self.variable] = Range(min=0, max=lanes, multiple_of=lanes)
+
+        def lane(number: int) -> Size:
+            return offset.substitute(self.variable, Size.symbol(self.variable, lanes) + number)
+
+        first = lane(0)
+        stride = (offset.substitute(self.variable, Size.symbol(self.variable) + 1) - offset).constant
+        steps: tuple[int, ...] | range
+        if stride is not None:
+            steps = range(0, stride * lanes, stride) if stride else (0,) * lanes
+        else:
+            listed = [(lane(number) - first).constant for number in range(min(lanes, MAX_LISTED_LANES))]
+            steps = tuple(step for step in listed if step is not None)
+            if len(steps) < lanes:
+                return None
+        # A whole aligned piece is read for any element of it, so the tensor too must end on a piece.
+        alignment = math.gcd((first - first.offset).multiple(ranges), access.buffer.elements.multiple(self.dims), lanes)
+        return Pattern(steps, alignment, first.offset % alignment)

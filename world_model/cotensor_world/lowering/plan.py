@@ -1,0 +1,208 @@
+"""Applies a variant's choices to its region, and finds the shapes that those choices are good for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import combinations, product
+
+from cotensor_world.contract import Choice
+from cotensor_world.device import Cpu, Gpu
+from cotensor_world.lowering.fusion import Fusion, fusions
+from cotensor_world.lowering.kernel import Kernel
+from cotensor_world.lowering.lanes import SizedStage
+from cotensor_world.lowering.scalars import PARTIALS, Buffer
+from cotensor_world.lowering.stage import Reduction, Stage
+from cotensor_world.program import Program
+from cotensor_world.records import Variant
+from cotensor_world.region import Region
+from cotensor_world.sizes import ZERO, Range, Ranges, Shape, Size
+from cotensor_world.space import Config
+
+SCRATCH_ALIGNMENT = 256
+MINOR_SHARE = 0.05
+"""A stage with less of the traffic than this is scheduled by the cost model, not by search."""
+_TYPICAL_PARTIALS = 64
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A region's kernels, in order: what the printers consume."""
+
+    region: Region
+    fusion: Fusion
+    kernels: tuple[Kernel, ...]
+    envelope: Ranges
+    tuned_for: Shape | None
+
+    @cached_property
+    def partials(self) -> int:
+        return next((kernel.partials for kernel in self.kernels if kernel.stage.tallies), 1)
+
+    def fixed(self, size: Size) -> Size:
+        """`size`, in the region's dimensions alone."""
+        return size.substitute(PARTIALS, Size.of(self.partials))
+
+    @cached_property
+    def scratch(self) -> dict[Buffer | Reduction | None, Size]:
+        """Where each buffer and each split reduction's states start, in bytes. Under None is the end."""
+        sizes: list[tuple[Buffer | Reduction, Size]] = [(b, b.elements * b.dtype.bytes) for b in self.fusion.scratch]
+        sizes += [(r, k.state_bytes(r)) for k in self.kernels if k.split > 1 for r in k.body.reductions]
+        offsets: dict[Buffer | Reduction | None, Size] = {}
+        end = ZERO
+        for key, size in sizes:
+            offsets[key], end = end, end + self.fixed(size).ceil_div(SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+        return offsets | {None: end}
+
+    @property
+    def most_scratch(self) -> int:
+        return self.scratch[None].bounds(self.envelope)[1]
+
+    def name(self, kernel: Kernel) -> str:
+        return f"stage{self.kernels.index(kernel)}"
+
+    @cached_property
+    def program(self) -> Program:
+        launches = tuple(launch for kernel in self.kernels for launch in kernel.launches(self.name(kernel)))
+        return Program(self.region.signature, self.envelope, self.tuned_for, self.scratch[None], launches)
+
+    def violations(self) -> Iterator[tuple[str, str]]:
+        for kernel in self.kernels:
+            yield from kernel.violations()
+
+
+@lru_cache(maxsize=2048)
+def _sized(stage: Stage, dims: tuple[tuple[str, Range], ...], partials: int) -> SizedStage:
+    return SizedStage(stage, {**dict(dims), PARTIALS: Range(min=partials, max=partials)})
+
+
+@dataclass
+class Planner:
+    """Plans one region for one device, tuned for one shape or, as a fallback, for none."""
+
+    region: Region
+    kind: type[Kernel]
+    device: Gpu | Cpu
+    tuned_for: Shape | None
+    scratch_limit: float = math.inf
+    _modelled: dict[SizedStage, Config] = field(default_factory=dict)
+
+    @cached_property
+    def fusions(self) -> dict[str, Fusion]:
+        return {fusion.name: fusion for fusion in fusions(self.region)}
+
+    @cached_property
+    def home(self) -> Ranges:
+        """The ranges that schedules are chosen for."""
+        dims, tuned = self.region.signature.dims, self.tuned_for
+        return (
+            dims
+            if tuned is None
+            else {n: r.model_copy(update={"min": tuned[n], "max": tuned[n]}) for n, r in dims.items()}
+        )
+
+    def sized(self, stage: Stage, partials: int = _TYPICAL_PARTIALS) -> SizedStage:
+        return _sized(stage, tuple(self.home.items()), partials)
+
+    @cached_property
+    def prefixes(self) -> dict[Stage, str]:
+        """What each stage's variables start with: nothing for a fusion's heaviest stage, then `k2.`, `k3.`."""
+        ranked = (sorted(fusion.stages, key=lambda s: -self.sized(s).traffic) for fusion in self.fusions.values())
+        return {stage: f"k{rank}." * (rank > 1) for stages in ranked for rank, stage in enumerate(stages, 1)}
+
+    @cached_property
+    def searched(self) -> set[Stage]:
+        found = set()
+        for fusion in self.fusions.values():
+            traffic = {stage: self.sized(stage).traffic for stage in fusion.stages}
+            least = min(MINOR_SHARE * sum(traffic.values()), max(traffic.values()))
+            found |= {s for s in fusion.stages if traffic[s] >= least and PARTIALS not in s.cols.symbols}
+        return found
+
+    @cached_property
+    def _names(self) -> dict[Stage, list[tuple[str, str]]]:
+        return {
+            stage: [(v.name, prefix + v.name) for v in self.kind.on(self.device, self.sized(stage), {}).variables()]
+            for stage, prefix in self.prefixes.items()
+        }
+
+    def modelled(self, sized: SizedStage) -> Config:
+        """The schedule that the cost model likes best, found by changing one variable, or else two, at a time."""
+        if sized not in self._modelled:
+            variables = self.kind.on(self.device, sized, {}).variables()
+            pinned = dict(self.kind.PORTABLE) if self.tuned_for is None else {}
+            pinned |= {"split": 1} if self.scratch_limit < math.inf else {}
+            singles = [[{v.name: value} for value in v.domain] for v in variables if v.name not in pinned]
+            pairs = [a | b for first, second in combinations(singles, 2) for a, b in product(first, second)]
+
+            def cost(config: Config) -> tuple[int, float]:
+                kernel = self.kind.on(self.device, sized, config)
+                return (0, kernel.estimate().seconds) if kernel.legal else (1, kernel.threads)
+
+            best = {variable.name: self.kind.PLAIN[variable.name] for variable in variables}
+            for moves in ([move for moves in singles for move in moves], pairs):
+                while cost(better := min((best | move for move in moves), key=cost, default=best)) < cost(best):
+                    best = better
+            self._modelled[sized] = best
+        return self._modelled[sized]
+
+    def plan(self, config: Config, envelope: Ranges | None = None) -> Plan:
+        """A stage for which `config` has no values gets the cost model's."""
+        envelope = self.home if envelope is None else envelope
+        fusion, dims = self.fusions[str(config["fusion"])], tuple(envelope.items())
+        kernels, partials = [], _TYPICAL_PARTIALS
+        for stage in fusion.stages:
+            own: Config = {local: config[name] for local, name in self._names[stage] if name in config}
+            own = own or self.modelled(self.sized(stage, partials))
+            kernels.append(self.kind.on(self.device, _sized(stage, dims, partials), own))
+            if stage.tallies:
+                partials = kernels[-1].partials
+                kernels[-1] = self.kind.on(self.device, _sized(stage, dims, partials), own)
+        return Plan(self.region, fusion, tuple(kernels), envelope, self.tuned_for)
+
+    def completed(self, config: Config) -> dict[str, Choice]:
+        """`config` with the schedule of every stage spelled out, which is how a variant records it."""
+        chosen = {name: k.config[local] for k in self.plan(config).kernels for local, name in self._names[k.stage]}
+        return {"fusion": config["fusion"], **chosen}
+
+    def envelope(self, config: Config) -> dict[str, Range]:
+        """The widest ranges, one dimension at a time, over which the kernels stay legal and keep their character."""
+        tuned = self.plan(config)
+        character = [kernel.character() for kernel in tuned.kernels]
+        envelope = dict(self.home)
+        for name, declared in self.region.signature.dims.items():
+            for wider in _widenings(declared, envelope[name].max):
+                plan = self.plan(config, envelope | {name: wider})
+                fits = all(kernel.legal for kernel in plan.kernels) and plan.most_scratch <= self.scratch_limit
+                if fits and [kernel.character() for kernel in plan.kernels] == character:
+                    envelope[name] = wider
+                    break
+        return envelope
+
+    def fallback(self) -> dict[str, Choice]:
+        """The most fused legal choice, or the one with the least scratch if none is within the limit."""
+        plans = {name: self.plan({"fusion": name}) for name in self.fusions}
+        ranks: Mapping[str, tuple[bool, float]] = {
+            name: (any(plan.violations()), max(plan.most_scratch, self.scratch_limit)) for name, plan in plans.items()
+        }
+        return self.completed({"fusion": min(ranks, key=lambda name: ranks[name])})
+
+
+def _widenings(declared: Range, tuned: int) -> Iterator[Range]:
+    multiples = dict.fromkeys(math.lcm(declared.multiple_of, math.gcd(tuned, step)) for step in (1, 4, 8, 16, 64))
+    for most, multiple in product(dict.fromkeys((declared.max, tuned)), multiples):
+        yield Range(min=-(-declared.min // multiple) * multiple, max=most // multiple * multiple, multiple_of=multiple)
+
+
+@lru_cache(maxsize=64)
+def _planner(
+    region: Region, kind: type[Kernel], device: Gpu | Cpu, tuned: tuple[tuple[str, int], ...] | None
+) -> Planner:
+    return Planner(region, kind, device, None if tuned is None else dict(tuned))
+
+
+def lower(kind: type[Kernel], region: Region, variant: Variant, device: Gpu | Cpu) -> Plan:
+    tuned = None if variant.tuned_for is None else tuple(variant.tuned_for.items())
+    return _planner(region, kind, device, tuned).plan(variant.config, variant.envelope)

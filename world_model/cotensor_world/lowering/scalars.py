@@ -1,0 +1,108 @@
+"""Scalar expressions over the two loop variables of a stage, `ROW` and `COL`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from functools import cached_property
+
+from cotensor_world.dtypes import DType
+from cotensor_world.region import REDUCTIONS, Op
+from cotensor_world.sizes import ZERO, Size, product
+
+# No name of the user's starts with a percent sign.
+ROW, COL = "%row", "%col"
+PARTIALS = "%partials"
+"""How many rows of partial results a stage's tallies leave. The schedule fixes it."""
+Index = tuple[Size, ...]
+
+
+def flatten(index: Iterable[Size], shape: Iterable[Size]) -> Size:
+    flat = ZERO
+    for position, extent in zip(index, shape, strict=True):
+        flat = flat * extent + position
+    return flat
+
+
+class Home(StrEnum):
+    INPUT = auto()
+    OUTPUT = auto()
+    SCRATCH = auto()
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    home: Home
+    dtype: DType
+    shape: tuple[Size, ...]
+
+    @cached_property
+    def elements(self) -> Size:
+        return product(self.shape)
+
+
+@dataclass(frozen=True)
+class Access:
+    buffer: Buffer
+    index: Index
+
+    @cached_property
+    def offset(self) -> Size:
+        return flatten(self.index, self.buffer.shape)
+
+    def __hash__(self) -> int:
+        return hash(self.offset)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scalar:
+    """One value. Its op is elementwise, a reduction over `COL`, or one of three leaves.
+
+    INPUT loads `access` (or is a scalar argument), CONSTANT is `value`, and SIZE is the integer `size`.
+    """
+
+    op: Op
+    args: tuple[Scalar, ...]
+    dtype: DType
+    """The type it has been rounded to. It is held in that type's arithmetic type."""
+    access: Access | None = None
+    value: float = 0
+    size: Size = ZERO
+    label: str = ""
+
+    def _uses(self, variable: str) -> bool:
+        return variable in (self.access.offset if self.access else self.size).symbols
+
+    @cached_property
+    def on_col(self) -> bool:
+        return self.op not in REDUCTIONS and (self._uses(COL) or any(arg.on_col for arg in self.args))
+
+    @cached_property
+    def on_row(self) -> bool:
+        return self.op in REDUCTIONS or self._uses(ROW) or any(arg.on_row for arg in self.args)
+
+    @property
+    def load(self) -> Access | None:
+        """Its access, if it reads memory."""
+        return (
+            self.access
+            if self.access and (self.access.buffer.shape or self.access.buffer.home is not Home.INPUT)
+            else None
+        )
+
+
+@dataclass(frozen=True)
+class Store:
+    access: Access
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A reduction down the rows, carried by a stage that works along them. It leaves `[PARTIALS, cols]` in `buffer`."""
+
+    op: Op
+    value: Scalar
+    buffer: Buffer

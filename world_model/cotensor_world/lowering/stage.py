@@ -1,0 +1,192 @@
+"""A stage is what one kernel does: for each row, a few passes over its columns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from functools import cached_property
+
+from cotensor_world.dtypes import DType
+from cotensor_world.lowering.scalars import COL, ROW, Access, Scalar, Store, Tally
+from cotensor_world.region import REDUCTIONS, Op, ordered
+from cotensor_world.sizes import ONE, Shape, Size
+
+
+class Reducer(StrEnum):
+    SUM = auto()
+    MAX = auto()
+    MIN = auto()
+    ARGMAX = auto()
+    SUMEXP = auto()  # sum(exp(x - max(x))), without knowing the maximum first
+    SQUARES = auto()  # sum((x - mean(x)) ** 2), without knowing the mean first
+
+
+@dataclass(frozen=True)
+class Reduction:
+    reducer: Reducer
+    term: Scalar
+    result: Scalar
+
+    @property
+    def dtype(self) -> DType:
+        """The type that terms are combined in."""
+        return (self.term if self.reducer is Reducer.ARGMAX else self.result).dtype.arithmetic
+
+    @property
+    def state_bytes(self) -> int:
+        return {Reducer.ARGMAX: 16, Reducer.SUMEXP: 8, Reducer.SQUARES: 12}.get(self.reducer, self.dtype.bytes)
+
+    @property
+    def rounds(self) -> bool:
+        """Whether its error grows with the length of a chain of additions."""
+        return self.dtype.is_float and self.reducer in (Reducer.SUM, Reducer.SUMEXP, Reducer.SQUARES)
+
+
+@dataclass(frozen=True)
+class Pass:
+    before: tuple[Scalar, ...]
+    """Per-row values that are computed first."""
+    values: tuple[Scalar, ...]
+    """Per-element values, each after its operands."""
+    reductions: tuple[Reduction, ...]
+    stores: tuple[Store, ...]
+    tallies: tuple[Tally, ...]
+
+    @cached_property
+    def loads(self) -> tuple[Scalar, ...]:
+        return tuple(value for value in self.values if value.load)
+
+
+@dataclass(frozen=True)
+class Body:
+    passes: tuple[Pass, ...]
+    """Each has reductions, except perhaps the last."""
+    after: tuple[Scalar, ...]
+    """Per-row values that only the row stores need."""
+
+    @cached_property
+    def reductions(self) -> tuple[Reduction, ...]:
+        return tuple(reduction for sweep in self.passes for reduction in sweep.reductions)
+
+    @cached_property
+    def levels(self) -> int:
+        """How many passes reduce."""
+        return sum(bool(sweep.reductions) for sweep in self.passes)
+
+    @cached_property
+    def uses(self) -> Counter[Scalar]:
+        """In how many passes each per-element value is needed."""
+        return Counter(value for sweep in self.passes for value in sweep.values)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    rows: Size
+    cols: Size
+    stores: tuple[Store, ...]
+    row_stores: tuple[Store, ...]
+    tallies: tuple[Tally, ...]
+
+    @cached_property
+    def scalars(self) -> tuple[Scalar, ...]:
+        sinks: tuple[Store | Tally, ...] = (*self.stores, *self.row_stores, *self.tallies)
+        return ordered([sink.value for sink in sinks], lambda scalar: scalar.args)
+
+    @cached_property
+    def loads(self) -> tuple[Access, ...]:
+        return tuple(scalar.load for scalar in self.scalars if scalar.load)
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        return self.loads + tuple(store.access for store in self.stores + self.row_stores)
+
+    @cached_property
+    def reduces(self) -> bool:
+        return bool(self.tallies) or any(scalar.op in REDUCTIONS for scalar in self.scalars)
+
+    @cached_property
+    def across(self) -> bool:
+        """Whether neighbours in memory lie in different rows, so that a vector should span rows, not columns."""
+        if self.tallies or not self.reduces or self.rows == ONE:
+            return False
+
+        def scattered(variable: str) -> int:
+            start = {name: 1024 for access in self.accesses for name in access.offset.symbols} | {ROW: 0, COL: 0}
+            offsets = (access.offset for access in self.accesses if COL in access.offset.symbols)
+            return sum(abs(offset.at(start | {variable: 1}) - offset.at(start)) > 1 for offset in offsets)
+
+        return scattered(ROW) < scattered(COL)
+
+    def traffic(self, shape: Shape) -> int:
+        """The bytes that it must move."""
+        touched: Counter[object] = Counter()
+        for access in self.accesses:
+            extents = ((ROW, self.rows), (COL, self.cols))
+            reach = [extent.at(shape) if name in access.offset.symbols else 1 for name, extent in extents]
+            touched[access.buffer] += reach[0] * reach[1]
+        buffers = {access.buffer for access in self.accesses}
+        moved = sum(min(touched[buffer], buffer.elements.at(shape)) * buffer.dtype.bytes for buffer in buffers)
+        return moved + sum(tally.buffer.elements.at(shape) * tally.buffer.dtype.bytes for tally in self.tallies)
+
+    @cached_property
+    def _bodies(self) -> dict[bool, Body]:
+        return {one_pass: self._body(one_pass) for one_pass in (False, True)}
+
+    def body(self, one_pass: bool) -> Body:
+        return self._bodies[one_pass]
+
+    @property
+    def has_one_pass_form(self) -> bool:
+        return self.body(True).reductions != self.body(False).reductions
+
+    def _reduction(self, result: Scalar, one_pass: bool) -> Reduction:
+        (term,) = result.args
+        if one_pass and result.op is Op.SUM and result.dtype.is_float:
+            squared = term.op is Op.MUL and term.args[0] is term.args[1]
+            if (squared or term.op is Op.EXP) and term.args[0].op is Op.SUB:
+                x, centre = term.args[0].args
+                if not squared and centre.op is Op.MAX and centre.args[0] is x:
+                    return Reduction(Reducer.SUMEXP, x, result)
+                if squared and self._is_mean(centre, x):
+                    return Reduction(Reducer.SQUARES, x, result)
+        return Reduction(Reducer(result.op.value), term, result)
+
+    def _is_mean(self, centre: Scalar, x: Scalar) -> bool:
+        if centre.op is not Op.DIV:
+            return False
+        total, count = centre.args
+        count = count.args[0] if count.op is Op.CAST and count.dtype is DType.F32 else count
+        counts = (
+            count.size == self.cols
+            if count.op is Op.SIZE
+            else count.op is Op.CONSTANT and count.value == self.cols.constant
+        )
+        return counts and total.op is Op.SUM and total.args[0] is x
+
+    def _body(self, one_pass: bool) -> Body:
+        """Puts each piece of work in the first pass that has everything it needs."""
+        reductions = {s: self._reduction(s, one_pass) for s in self.scalars if s.op in REDUCTIONS}
+        level: dict[Scalar, int] = {}
+        for scalar in self.scalars:
+            if scalar in reductions:
+                level[scalar] = level[reductions[scalar].term] + 1
+            else:
+                level[scalar] = max((level[arg] for arg in scalar.args), default=0)
+        known = set(reductions)
+
+        def needed(roots: Iterable[Scalar]) -> tuple[tuple[Scalar, ...], tuple[Scalar, ...]]:
+            found = [s for s in ordered(roots, lambda s: () if s in known else s.args) if s not in known]
+            per_row = tuple(scalar for scalar in found if not scalar.on_col)
+            known.update(per_row)
+            return per_row, tuple(scalar for scalar in found if scalar.on_col)
+
+        passes = []
+        for depth in range(max(level.values()) + 1):
+            here = tuple(reduction for reduction in reductions.values() if level[reduction.term] == depth)
+            stores = tuple(store for store in self.stores if level[store.value] == depth)
+            tallies = tuple(tally for tally in self.tallies if level[tally.value] == depth)
+            if roots := [r.term for r in here] + [s.value for s in stores] + [t.value for t in tallies]:
+                passes.append(Pass(*needed(roots), here, stores, tallies))
+        return Body(tuple(passes), needed(store.value for store in self.row_stores)[0])

@@ -1,0 +1,70 @@
+"""Numbers with a unit, an uncertainty and a kind of evidence."""
+
+import math
+import re
+from collections.abc import Iterable
+from enum import StrEnum, auto
+
+from cotensor_world.errors import InputError, excerpt
+from cotensor_world.values import Value
+
+
+class Evidence(StrEnum):
+    DECLARED = auto()
+    PREDICTED = auto()
+    SIMULATED = auto()
+    MEASURED = auto()
+
+
+class Quantity(Value):
+    value: float
+    unit: str
+    evidence: Evidence
+    uncertainty: float = 0.0
+    """Half the width of the likely range, in the same unit."""
+
+    def __str__(self) -> str:
+        return format_amount(self.value, self.unit)
+
+
+def total(parts: Iterable[Quantity]) -> Quantity:
+    """The sum of independent quantities of one unit and one kind of evidence."""
+    quantities = list(parts)
+    kinds = {(part.unit, part.evidence) for part in quantities}
+    if len(kinds) != 1:
+        raise ValueError(f"only quantities of one unit and kind of evidence add up, not {sorted(kinds)}")
+    ((unit, evidence),) = kinds
+    spread = math.hypot(*(part.uncertainty for part in quantities))
+    return Quantity(value=sum(part.value for part in quantities), unit=unit, evidence=evidence, uncertainty=spread)
+
+
+_SHOWN: dict[str, dict[str, float]] = {
+    "s": {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1},
+    "B": {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30},
+    "J": {"nJ": 1e-9, "µJ": 1e-6, "mJ": 1e-3, "J": 1},
+    "B/s": {"MB/s": 1e6, "GB/s": 1e9, "TB/s": 1e12},
+}
+_ALSO_READ: dict[str, dict[str, float]] = {
+    "s": {"us": 1e-6, "sec": 1, "second": 1, "seconds": 1, "min": 60, "minute": 60, "minutes": 60, "h": 3600},
+    "B": {"bytes": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9},
+    "J": {"uJ": 1e-6},
+}
+_AMOUNT = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)\s*")
+
+
+def format_amount(value: float, unit: str) -> str:
+    scales = list(_SHOWN.get(unit, {unit: 1}).items())
+    name, scale = next((item for item in reversed(scales) if abs(value) >= item[1]), scales[0])
+    return f"{value / scale:.{4 if abs(value / scale) >= 100 else 3}g} {name}".rstrip()
+
+
+def parse_amount(text: str, unit: str) -> Quantity:
+    """Read `64 MiB` or `2 min` as a declared quantity in `unit`."""
+    scales = {"": 0.0} | _SHOWN[unit] | _ALSO_READ[unit]
+    found = _AMOUNT.fullmatch(text.replace("\N{GREEK SMALL LETTER MU}", "µ"))
+    if not found or found[2] not in scales or not math.isfinite(number := float(found[1])) or (number and not found[2]):
+        raise InputError(
+            f"{excerpt(text)} is not an amount with a known unit",
+            f"Write a number and one of {', '.join(filter(None, scales))}",
+        )
+    return Quantity(value=number * scales[found[2]], unit=unit, evidence=Evidence.DECLARED)

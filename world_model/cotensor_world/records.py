@@ -1,0 +1,267 @@
+"""Everything that the ledger stores. Changing a field here changes the ledger's format."""
+
+from enum import StrEnum, auto
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cotensor_world.contract import Choice, Contract, Objective
+from cotensor_world.device import Device
+from cotensor_world.obligations import Obligation
+from cotensor_world.quantities import Quantity
+from cotensor_world.sizes import Range
+from cotensor_world.values import Value, digest
+
+SCHEMA_VERSION = 1
+
+
+class Identified(Value):
+    """A value that is referred to by the hash of its content."""
+
+    @cached_property
+    def id(self) -> str:
+        return self.content_hash()
+
+
+class Variant(Identified):
+    """One region's schedule over a shape envelope."""
+
+    region: str
+    target: str
+    config: dict[str, Choice]
+    envelope: dict[str, Range]
+    tuned_for: dict[str, int] | None
+    """None for the portable fallback."""
+
+
+class Candidate(Identified):
+    shared: dict[str, Choice]
+    """Design-time values, common to all variants."""
+    variants: tuple[Variant, ...]
+    """One for each task of the contract, in order."""
+    fallbacks: tuple[Variant, ...]
+    """One for each region, covering all of its dims."""
+
+
+class Context(Identified):
+    """Everything that a result depends on, besides the variant."""
+
+    region: str
+    shape: dict[str, int]
+    device: Device
+    versions: dict[str, str]
+    measured: tuple[Objective, ...]
+
+
+class Tool(StrEnum):
+    COMPILE = auto()
+    MEASURE = auto()
+    BASELINE = auto()
+
+
+class KernelResources(Value):
+    registers: int
+    spill_bytes: int
+
+
+class Built(Value):
+    kind: Literal["built"] = "built"
+    source: str
+    binary: str
+    """Both are digests of blobs."""
+    resources: KernelResources | None = None
+
+
+class Measured(Value):
+    kind: Literal["measured"] = "measured"
+    metrics: dict[str, Quantity]
+    samples: dict[str, tuple[float, ...]]
+    method: str
+
+
+class Failed(Value):
+    """A failed run holds no timing."""
+
+    kind: Literal["failed"] = "failed"
+    reason: str
+    transient: bool = False
+    """It may not happen again (a timeout, no memory), so no other campaign reuses it."""
+
+
+Outcome = Annotated[Built | Measured | Failed, Field(discriminator="kind")]
+
+
+def observation_key(tool: Tool, subject: str, context: Context) -> str:
+    """Equal for two observations of the same thing under the same conditions."""
+    return f"{tool}:{subject[:32]}:{context.id[:32]}"
+
+
+class Observation(Value):
+    kind: Literal["observation"] = "observation"
+    tool: Tool
+    subject: str
+    """A variant's id, or the name of a baseline."""
+    context: Context
+    outcome: Outcome
+    seconds: float
+    """How long the tool ran."""
+
+    @property
+    def key(self) -> str:
+        return observation_key(self.tool, self.subject, self.context)
+
+
+class Reuse(Value):
+    """This campaign relies on another's observation, and did not pay for it."""
+
+    kind: Literal["reuse"] = "reuse"
+    event: int
+
+
+class Opened(Value):
+    kind: Literal["opened"] = "opened"
+    contract: Contract
+
+
+class Started(Value):
+    """A process began or resumed the campaign, on this device with these tools."""
+
+    kind: Literal["started"] = "started"
+    device: Device
+    versions: dict[str, str]
+    unavailable: str | None = None
+    """Why nothing can run here. The device is then one assumed for compiling."""
+
+
+class Proposal(Value):
+    kind: Literal["proposal"] = "proposal"
+    config: dict[str, Choice]
+    candidate: Candidate
+    author: str
+    rationale: str
+    parent: str | None = None
+
+
+class CancelRequested(Value):
+    kind: Literal["cancel_requested"] = "cancel_requested"
+
+
+class Status(StrEnum):
+    RUNNING = auto()
+    INTERRUPTED = auto()
+    CANCELLED = auto()
+    ADMITTED = auto()
+    REJECTED = auto()
+    INCONCLUSIVE = auto()
+
+
+class Stopped(Value):
+    kind: Literal["stopped"] = "stopped"
+    status: Status
+    reason: str
+    unavailable: bool = False
+    """A missing device or tool is why."""
+
+
+class Result(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Claim(Value):
+    obligation: Obligation
+    result: Result
+    detail: str
+    variant: str | None = None
+    """The variant at fault, where there is one."""
+
+
+class TaskResult(Value):
+    """The verifier's own measurement of one variant at its tuning shape."""
+
+    measured: Measured
+    floor: Quantity
+    """The least time that the task's compulsory bytes take."""
+    bandwidth: Quantity
+    """The rate behind the floor."""
+
+
+class Judgement(Value):
+    campaign: str
+    contract: str
+    candidate: str
+    device: Device
+    versions: dict[str, str]
+    claims: tuple[Claim, ...]
+    builds: dict[str, Built]
+    """By variant id."""
+    metrics: dict[str, Quantity]
+    tasks: tuple[TaskResult, ...]
+    seed: int
+    """Of the inputs, drawn after the build."""
+    tested_shapes: tuple[dict[str, int], ...]
+    not_checked: tuple[str, ...]
+
+    @property
+    def design(self) -> str:
+        """The id of this candidate under this campaign's contract."""
+        return digest(f"{self.campaign}:{self.contract}:{self.candidate}")[:16]
+
+    @property
+    def status(self) -> Status:
+        results = {claim.result for claim in self.claims}
+        if Result.FAIL in results:
+            return Status.REJECTED
+        return Status.ADMITTED if results == {Result.PASS} else Status.INCONCLUSIVE
+
+
+class Signed(Value):
+    """JSON text and an Ed25519 signature over exactly those bytes."""
+
+    payload: str
+    key: str
+    signature: str
+
+
+class Verdict(Value):
+    """A signed `Judgement`. It counts only if the signature verifies against a trusted key."""
+
+    kind: Literal["verdict"] = "verdict"
+    signed: Signed
+
+
+Record = Annotated[
+    Opened | Started | Proposal | Observation | Reuse | Verdict | CancelRequested | Stopped, Field(discriminator="kind")
+]
+
+
+class Role(StrEnum):
+    OWNER = auto()
+    AGENT = auto()
+    WORKER = auto()
+    VERIFIER = auto()
+
+
+AUTHORITY: dict[str, Role] = {
+    "opened": Role.OWNER,
+    "started": Role.OWNER,
+    "cancel_requested": Role.OWNER,
+    "stopped": Role.OWNER,
+    "proposal": Role.AGENT,
+    "observation": Role.WORKER,
+    "reuse": Role.WORKER,
+    "verdict": Role.VERIFIER,
+}
+"""Who may write each kind of record."""
+
+
+class Event(Value):
+    version: int
+    sequence: int
+    time: float
+    campaign: str
+    key: str
+    """Appending with a key that the ledger already has adds nothing."""
+    record: Record

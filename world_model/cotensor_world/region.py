@@ -1,0 +1,188 @@
+"""The region graph: what a computation means, with nothing about how it is carried out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from functools import cached_property
+from typing import TypeVar
+
+from cotensor_world.dtypes import DType
+from cotensor_world.sizes import ZERO, Range, Shape, Size, product
+
+
+class Op(StrEnum):
+    # Leaves.
+    INPUT = auto()
+    CONSTANT = auto()
+    SIZE = auto()  # a dimension used as a number
+    ARANGE = auto()
+    # Views. BROADCAST and SLICE keep the rank.
+    BROADCAST = auto()
+    RESHAPE = auto()
+    TRANSPOSE = auto()
+    SLICE = auto()
+    CONCATENATE = auto()
+    # Elementwise. Operands have the result's shape, and are all floating or all not (WHERE's first aside).
+    CAST = auto()
+    NEG = auto()
+    ABS = auto()
+    EXP = auto()
+    LOG = auto()
+    SQRT = auto()
+    RSQRT = auto()
+    TANH = auto()
+    ERF = auto()
+    SIGMOID = auto()
+    SIN = auto()
+    COS = auto()
+    ROUND = auto()
+    NOT = auto()
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()
+    FLOORDIV = auto()
+    POW = auto()
+    SHIFT = auto()
+    AND = auto()
+    OR = auto()
+    MAXIMUM = auto()
+    MINIMUM = auto()
+    LT = auto()
+    LE = auto()
+    EQ = auto()
+    WHERE = auto()
+    # Reductions keep their axes, with extent 1.
+    SUM = auto()
+    MAX = auto()
+    MIN = auto()
+    ARGMAX = auto()
+    # [..., M, K] by [..., K, N], with equal leading axes.
+    MATMUL = auto()
+
+
+VIEWS = frozenset({Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.SLICE, Op.CONCATENATE})
+REDUCTIONS = frozenset({Op.SUM, Op.MAX, Op.MIN, Op.ARGMAX})
+COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ})
+TRANSCENDENTALS = frozenset({Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIGMOID, Op.SIN, Op.COS, Op.POW})
+
+
+@dataclass(frozen=True)
+class Window:
+    """Along one axis of a slice, element `i` is the operand's element `start + i * step`."""
+
+    start: Size
+    step: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """One tensor. The builder makes equal expressions one node, so identity is equality."""
+
+    op: Op
+    args: tuple[Node, ...]
+    shape: tuple[Size, ...]
+    dtype: DType
+    name: str = ""  # INPUT
+    value: float = 0  # CONSTANT; an int where the type is not floating
+    size: Size = ZERO  # SIZE
+    axes: tuple[int, ...] = ()  # reductions, TRANSPOSE, CONCATENATE
+    windows: tuple[Window, ...] = ()  # SLICE
+    limits: tuple[int, int] = (0, 0)  # every value of a type that is not floating lies within
+
+    @cached_property
+    def elements(self) -> Size:
+        return product(self.shape)
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((arg.depth for arg in self.args), default=0)
+
+    def extents(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(size.at(shape) for size in self.shape)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or output. An input with no axes is a scalar argument, passed by value."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Size, ...]
+    min: float | None = None
+    max: float | None = None
+
+    def extents(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(size.at(shape) for size in self.shape)
+
+    @cached_property
+    def bytes(self) -> Size:
+        return product(self.shape) * self.dtype.bytes
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a caller sees of a region."""
+
+    dims: Mapping[str, Range]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    def bytes(self, shape: Shape) -> int:
+        return sum(tensor.bytes.at(shape) for tensor in self.inputs + self.outputs)
+
+    def bind(self, extents: Iterable[tuple[Size, int]]) -> dict[str, int]:
+        """Solve for the dimensions from extents as seen. One that no extent reveals is left out."""
+        known: dict[str, int] = {}
+        pending = list(extents)
+        while solvable := next(((s, e) for s, e in pending if self._reveals(s, known)), None):
+            size, extent = solvable
+            (name,) = size.symbols - known.keys()
+            unit = self.dims[name].multiple_of
+            if size == Size.symbol(name, unit):
+                known[name] = extent
+            else:
+                base = size.at({**known, name: 0})
+                known[name] = unit * ((extent - base) // (size.at({**known, name: unit}) - base or 1))
+        return known
+
+    def _reveals(self, size: Size, known: Shape) -> bool:
+        """Whether `size` is linear in its only unknown dimension."""
+        unknown = size.symbols - known.keys()
+        if len(unknown) != 1:
+            return False
+        (name,) = unknown
+        ((bare,), _), *_ = Size.symbol(name, self.dims[name].multiple_of).terms
+        return all([atom for atom in m if name in atom.symbols] in ([], [bare]) for m, _ in size.terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    signature: Signature
+    results: tuple[Node, ...]
+    """One node for each output, already cast to its type."""
+    labels: Mapping[Node, str]
+    """The names that the user gave to nodes."""
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return ordered(self.results, lambda node: node.args)
+
+
+T = TypeVar("T")
+
+
+def ordered(roots: Iterable[T], operands: Callable[[T], Iterable[T]]) -> tuple[T, ...]:
+    """Everything that `roots` need, each after its operands."""
+    done: dict[T, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        item, expanded = stack.pop()
+        if expanded:
+            done.setdefault(item)
+        elif item not in done:
+            stack.append((item, True))
+            stack.extend((operand, False) for operand in reversed(list(operands(item))))
+    return tuple(done)

@@ -1,0 +1,183 @@
+"""Design spaces: layered variables, and the constraints, couplings and cost relations between them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+from functools import cached_property
+
+from cotensor_world.contract import Choice, Objective
+from cotensor_world.errors import InputError, excerpt, suggest
+from cotensor_world.quantities import Quantity
+
+Config = Mapping[str, Choice]
+
+
+class DesignLayer(StrEnum):
+    WORKLOAD = auto()
+    COMPILER = auto()
+    KERNEL = auto()
+    RUNTIME = auto()
+    ARCHITECTURE = auto()
+    PHYSICAL = auto()
+    TECHNOLOGY = auto()
+
+
+class Horizon(StrEnum):
+    """When a variable is committed, or an obligation is discharged."""
+
+    DESIGN = auto()
+    COMPILE = auto()
+    RUNTIME = auto()
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Holds while `variable` has one of `values`, where None stands for its not existing."""
+
+    variable: str
+    values: tuple[Choice | None, ...]
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    layer: DesignLayer
+    domain: tuple[Choice, ...]
+    meaning: str
+    stage: Horizon = Horizon.COMPILE
+    under: tuple[Condition, ...] = ()
+    """It exists only while all of these hold. They name earlier variables."""
+    task: int | None = None
+    """The task whose variant it shapes; None if all share it."""
+
+    @property
+    def local_name(self) -> str:
+        """Its name within a variant."""
+        return self.name.rpartition("/")[2]
+
+    def exists(self, config: Config) -> bool:
+        return all(config.get(condition.variable) in condition.values for condition in self.under)
+
+
+@dataclass(frozen=True)
+class Constraint:
+    name: str
+    variables: tuple[str, ...]
+    violation: Callable[[Config], str | None]
+    """Why a configuration is illegal, or None."""
+
+
+class CouplingKind(StrEnum):
+    STRUCTURAL = auto()
+    ASSUMED = auto()
+    MEASURED = auto()
+    UNRESOLVED = auto()
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """The best value of one of these variables may depend on the others."""
+
+    variables: tuple[str, ...]
+    kind: CouplingKind
+    reason: str
+
+
+@dataclass(frozen=True)
+class Prediction:
+    quantity: Quantity
+    limited_by: str
+
+
+@dataclass(frozen=True)
+class CostRelation:
+    objective: Objective
+    variables: tuple[str, ...]
+    predict: Callable[[Config], Prediction]
+    valid_for: str
+
+
+@dataclass(frozen=True)
+class DesignSpace:
+    variables: tuple[Variable, ...]
+    constraints: tuple[Constraint, ...]
+    couplings: tuple[Coupling, ...]
+    relations: tuple[CostRelation, ...]
+    start: Config
+    """A sensible value for each variable; together they are legal unless the space was narrowed."""
+
+    @cached_property
+    def tasks(self) -> tuple[int, ...]:
+        return tuple(sorted({variable.task for variable in self.variables if variable.task is not None}))
+
+    @property
+    def points(self) -> int:
+        """An upper bound on the number of configurations."""
+        return math.prod(len(variable.domain) for variable in self.variables)
+
+    def resolve(self, values: Config) -> dict[str, Choice]:
+        """The variables that exist under `values`. Those that it omits take their starting value."""
+        config: dict[str, Choice] = {}
+        for variable in self.variables:
+            if not variable.under or variable.exists(config):
+                config[variable.name] = values.get(variable.name, self.start[variable.name])
+        return config
+
+    def violation(self, config: Config) -> str | None:
+        for variable in self.variables:
+            if variable.name in config and config[variable.name] not in variable.domain:
+                return f"domain: {variable.name} cannot be {config[variable.name]}"
+        for constraint in self.constraints:
+            if reason := constraint.violation(config):
+                return f"{constraint.name}: {reason}"
+        return None
+
+    def groups(self) -> tuple[DesignSpace, ...]:
+        """The parts that can be searched apart, because no condition, constraint, coupling or relation joins them."""
+        links = [(v.name, *(condition.variable for condition in v.under)) for v in self.variables]
+        links += [item.variables for items in (self.constraints, self.couplings, self.relations) for item in items]
+        parts: list[set[str]] = []
+        for link in links:
+            joined = set(link).union(*(part for part in parts if not part.isdisjoint(link)))
+            parts = [part for part in parts if part.isdisjoint(link)] + [joined]
+        order = [variable.name for variable in self.variables]
+        return tuple(self._part(names) for names in sorted(parts, key=lambda part: min(map(order.index, part))))
+
+    def _part(self, names: set[str]) -> DesignSpace:
+        return DesignSpace(
+            tuple(variable for variable in self.variables if variable.name in names),
+            tuple(item for item in self.constraints if names.issuperset(item.variables)),
+            tuple(item for item in self.couplings if names.issuperset(item.variables)),
+            tuple(item for item in self.relations if names.issuperset(item.variables)),
+            {name: value for name, value in self.start.items() if name in names},
+        )
+
+    def narrowed(self, name: str, values: Sequence[Choice]) -> DesignSpace:
+        """Keep only `values` of the variable `name`; a local name narrows it for every task."""
+        matched = [variable for variable in self.variables if name in (variable.name, variable.local_name)]
+        if not matched:
+            known = dict.fromkeys(variable.local_name for variable in self.variables)
+            raise InputError(f"this design space has no variable {excerpt(name)}", suggest(name, known))
+        variables, start = {variable.name: variable for variable in self.variables}, dict(self.start)
+        for variable in matched:
+            allowed = [(type(choice), choice) for choice in variable.domain]
+            if wrong := [value for value in values if (type(value), value) not in allowed]:
+                choices = ", ".join(str(c).lower() if isinstance(c, bool) else str(c) for c in variable.domain)
+                raise InputError(f"{name} cannot be {excerpt(wrong[0])}", f"Choose from {choices}")
+            domain = tuple(choice for choice in variable.domain if choice in values)
+            variables[variable.name] = replace(variable, domain=domain)
+            start[variable.name] = start[variable.name] if start[variable.name] in domain else domain[0]
+        return replace(self, variables=tuple(variables.values()), start=start)
+
+    @staticmethod
+    def join(spaces: Sequence[DesignSpace]) -> DesignSpace:
+        return DesignSpace(
+            tuple(item for space in spaces for item in space.variables),
+            tuple(item for space in spaces for item in space.constraints),
+            tuple(item for space in spaces for item in space.couplings),
+            tuple(item for space in spaces for item in space.relations),
+            {name: value for space in spaces for name, value in space.start.items()},
+        )
