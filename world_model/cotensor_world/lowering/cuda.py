@@ -259,6 +259,8 @@ class CudaKernel(Kernel):
         run = sized.main_bytes * self.vector * (self.teams if self.stage.across else self.members)
         moved = sized.traffic * (1 + 8 / run) + again * (0.15 if cached else 1)
         moved += 2 * sum(self.split * sized.rows * r.state_bytes for r in self.body.reductions if self.split > 1)
+        # A vector of over 16 bytes takes several strided accesses, and a lone block idles memory at its barriers.
+        moved *= 1 + 0.04 * max(self.vector * sized.main_bytes / 16 - 1, 0) + 0.2 * (blocks > active) / max(fitting, 1)
         bandwidth = min(0.92 * device.peak_bandwidth, busy * device.clock_hz * 40)
 
         exchange = _CLUSTER_BARRIER if self.cluster > 1 else _BARRIER * (1 + (self.warps_in_team > 1))

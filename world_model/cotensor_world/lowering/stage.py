@@ -32,7 +32,8 @@ class Reduction:
     @property
     def dtype(self) -> DType:
         """The type that terms are combined in."""
-        return (self.term if self.reducer is Reducer.ARGMAX else self.result).dtype.arithmetic
+        dtype = (self.term if self.reducer is Reducer.ARGMAX else self.result).dtype
+        return DType.I32 if dtype is DType.BOOL else dtype.arithmetic
 
     @property
     def state_bytes(self) -> int:

@@ -1,0 +1,10 @@
+dims: {tokens: {min: 1, max: 65536}, hidden: 4096}
+inputs:
+  x: bf16[tokens, hidden]
+  residual: bf16[tokens, hidden]
+  weight: bf16[hidden]
+compute: |
+  h = bf16(x + residual)
+  y = h * rsqrt(mean(h * h, axis=-1, keepdims=True) + 1e-5) * weight
+outputs: {y: bf16, h: bf16}
+shapes: [{tokens: 16384}]

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from cotensor_tools.targets import TOOLCHAINS
+from cotensor_world.errors import UnavailableError
+from support.executors import EXECUTORS
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            TOOLCHAINS["cuda"].require_hardware()
+        except UnavailableError as error:
+            pytest.skip(error.cause)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test touches the user's own ledger."""
+    monkeypatch.setenv("COTENSOR_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(params=["cpu", "emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def executor(request):
+    return EXECUTORS[request.param]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def target(request):
+    return request.param
+
+
+def pytest_generate_tests(metafunc):
+    """COTENSOR_TEST_SEEDS=100:600 runs the property tests on other seeds."""
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(*map(int, os.environ.get("COTENSOR_TEST_SEEDS", "0:30").split(":"))))

@@ -1,0 +1,125 @@
+// Stands in for intrinsics.cuh, so that generated CUDA can run without a GPU. Each thread of a cluster is a fiber.
+// It checks what a GPU would let pass or punish only sometimes: every global access must be aligned and inside a
+// tensor, and shared memory starts as NaN. Fibers run until they must wait, so a missing barrier gives a wrong result.
+
+#include <ucontext.h>
+
+#include <cmath>
+#include <cstring>
+#include <functional>
+#include <vector>
+
+#define CT_FN static inline
+#define CT_METHOD inline
+#define CT_INF INFINITY
+#define CT_NAN NAN
+#define __global__
+#define __launch_bounds__(...)
+#define __cluster_dims__(...)
+
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct alignas(8) uint2 { unsigned x, y; };
+struct Coordinate { unsigned x; };
+static Coordinate threadIdx, blockIdx, gridDim;
+
+namespace host {
+
+struct Barrier { unsigned waiting = 0, generation = 0; };
+constexpr size_t stack_bytes = 32 << 10;
+static ucontext_t scheduler;
+static std::vector<ucontext_t> fibers;
+static std::vector<Barrier> warp_barriers, block_barriers;
+static Barrier cluster_barrier;
+static std::vector<unsigned> mailboxes;
+static std::vector<std::vector<uint4>> shared;
+static std::vector<char> finished;
+static std::function<void()> kernel;
+static unsigned current, block_size;
+static const long long *spans;
+static int faults;
+
+static void wait(Barrier &barrier, unsigned parties) {
+    const unsigned generation = barrier.generation;
+    if (++barrier.waiting == parties) barrier.waiting = 0, ++barrier.generation;
+    while (barrier.generation == generation) swapcontext(&fibers[current], &scheduler);
+}
+
+static bool allowed(const void *address, long long bytes) {
+    const long long at = (long long)address;
+    for (const long long *span = spans; *span; span += 2)
+        if (span[0] <= at && at + bytes <= span[1] && at % bytes == 0) return true;
+    return ++faults, false;
+}
+
+static int launch(unsigned blocks, unsigned threads, unsigned cluster, size_t shared_bytes, std::function<void()> body) {
+    const unsigned count = threads * cluster;
+    static std::vector<char> stacks;
+    if (stacks.size() < count * stack_bytes) stacks.resize(count * stack_bytes);
+    kernel = body, block_size = threads, gridDim.x = blocks, faults = blocks % cluster;
+    fibers.resize(count), mailboxes.resize(count), warp_barriers.assign(count / 32, {}), block_barriers.assign(cluster, {});
+    for (unsigned first = 0; first < blocks; first += cluster) {
+        shared.assign(cluster, std::vector<uint4>(shared_bytes / 16 + 4, uint4{~0u, ~0u, ~0u, ~0u}));
+        finished.assign(count, 0);
+        for (ucontext_t &fiber : fibers) {
+            getcontext(&fiber);
+            fiber.uc_stack = {&stacks[(&fiber - &fibers[0]) * stack_bytes], 0, stack_bytes};
+            fiber.uc_link = &scheduler;
+            makecontext(&fiber, [] { kernel(), finished[current] = 1; }, 0);
+        }
+        for (unsigned left = count; left;)
+            for (current = left = 0; current < count; ++current) {
+                threadIdx.x = current % threads, blockIdx.x = first + current / threads;
+                if (!finished[current]) swapcontext(&scheduler, &fibers[current]), left += !finished[current];
+            }
+        for (auto &memory : shared) faults += memory[shared_bytes / 16].x != ~0u;
+    }
+    return faults;
+}
+
+}  // namespace host
+
+#define ct_shared ((char *)host::shared[host::current / host::block_size].data())
+
+template <class To, class From> static To bits_as(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
+static float __uint_as_float(unsigned bits) { return bits_as<float>(bits); }
+static unsigned __float_as_uint(float x) { return bits_as<unsigned>(x); }
+static float rsqrtf(float x) { return 1 / sqrtf(x); }
+static int __float2int_rn(float x) { return x != x ? 0 : (int)fmin(fmax(rint(x), -0x1p31), 0x1p31 - 1); }
+static long long __float2ll_rn(float x) { return x >= 0x1p63f ? ~0ULL >> 1 : (long long)fmax(rint(x), -0x1p63); }
+template <class T> static T __ldg(const T *from) { return host::allowed(from, sizeof(T)) ? *from : T{}; }
+template <class T> static T __ldcs(const T *from) { return __ldg(from); }
+template <class T> static void __stwb(T *to, T value) { if (host::allowed(to, sizeof(T))) *to = value; }
+template <class T> static void __stcs(T *to, T value) { __stwb(to, value); }
+static void __syncthreads() { host::wait(host::block_barriers[host::current / host::block_size], host::block_size); }
+
+static unsigned __shfl_xor_sync(unsigned, unsigned word, int distance) {
+    host::mailboxes[host::current] = word;
+    host::wait(host::warp_barriers[host::current / 32], 32);
+    word = host::mailboxes[host::current ^ distance];
+    host::wait(host::warp_barriers[host::current / 32], 32);
+    return word;
+}
+
+namespace ct {
+
+static float flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
+static float exp2(float x) { return flushed(exp2f(x)); }
+static float reciprocal(float x) { return flushed(1 / flushed(x)); }
+static float unpack_f16(unsigned short bits) { return bits_as<_Float16>(bits); }
+static int saturate_i8(float x) { return x != x ? 0 : (int)fmin(fmax(rint(x), -128), 127); }
+static float maximum(float a, float b) { return a > b || a != a ? a : b; }
+static float minimum(float a, float b) { return a < b || a != a ? a : b; }
+static unsigned to_bf16(float x) { const unsigned b = __float_as_uint(x); return x != x ? 0x7fff : (b + 0x7fff + (b >> 16 & 1)) >> 16; }
+static unsigned pack_bf16(float low, float high) { return to_bf16(low) | to_bf16(high) << 16; }
+static unsigned pack_f16(float low, float high) { return bits_as<unsigned short>((_Float16)low) | (unsigned)bits_as<unsigned short>((_Float16)high) << 16; }
+static void copy_async(void *to, const void *from) { *(uint4 *)to = __ldg((const uint4 *)from); }
+static void wait_for_copies() {}
+static void prefetch(const void *address) { host::allowed(address, 1); }
+static void cluster_arrive() {}
+static void cluster_wait() {}
+static void cluster_sync() { host::wait(host::cluster_barrier, host::fibers.size()); }
+static void store_in_peer(unsigned *local, int rank, unsigned word) {
+    *(unsigned *)((char *)host::shared[rank].data() + ((char *)local - ct_shared)) = word;
+}
+
+}  // namespace ct

@@ -1,0 +1,103 @@
+"""Three ways to run a plan on NumPy arrays: as C, as CUDA on a GPU, and as CUDA emulated on the host."""
+
+import ctypes
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from cotensor_tools.printing.source import header, parameters
+from cotensor_tools.runtime.arrays import HOST, NUMPY
+from cotensor_tools.runtime.backend import Pointer
+from cotensor_tools.runtime.host import HostBackend
+from cotensor_tools.runtime.kernel import Kernel
+from cotensor_tools.targets import TOOLCHAINS
+from cotensor_tools.timing.cpu import describe_cpu
+from cotensor_world.dtypes import DType
+from cotensor_world.program import Executable
+from cotensor_world.targets import TARGETS
+
+
+class Compiled:
+    def __init__(self, target):
+        self.target, self.toolchain = target, TOOLCHAINS[target]
+
+    @property
+    def device(self):
+        return real_device(self.target)
+
+    def function(self, plan):
+        kernel = Kernel(self.toolchain.backend, [self.toolchain.build(plan, self.device).executable])
+        return lambda *arguments: as_tuple(kernel(*arguments))
+
+
+@cache
+def real_device(target):
+    if target == "cpu":
+        return describe_cpu()
+    from cotensor_tools.timing.gpu import GpuRig
+
+    return GpuRig().describe()
+
+
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+class Emulated:
+    target, toolchain = "cuda", TOOLCHAINS["cuda"]
+    device = TARGETS["cuda"].assumed_device.model_copy(update={"multiprocessors": 2})
+
+    def function(self, plan, edit=lambda source: source):
+        source = edit(self.toolchain.print(plan))
+        source = source.replace(header("intrinsics.cuh"), Path(__file__).with_name("cuda_on_host.h").read_text())
+        declared = parameters(plan, "")
+        for kernel in plan.kernels:
+            for launch in kernel.launches(plan.name(kernel)):
+                source += (
+                    f'extern "C" int run_{launch.entry}(long long blocks, const long long *spans, '
+                    f"{', '.join(' '.join(pair) for pair in declared)}) {{ host::spans = spans; return host::launch("
+                    f"blocks, {launch.threads}, {kernel.cluster}, {launch.shared_bytes}, "
+                    f"[=] {{ {launch.entry}({', '.join(name for _, name in declared)}); }}); }}\n"
+                )
+        with tempfile.TemporaryDirectory() as folder:
+            command = ["c++", "-x", "c++", "-std=c++17", "-w", "-shared", "-fPIC", "-fno-strict-aliasing", "-", "-o", f"{folder}/k.so"]
+            subprocess.run(command, input=source, text=True, check=True)
+            backend = _EmulatedBackend(ctypes.CDLL(f"{folder}/k.so"))
+        kernel, signature = Kernel(backend, [Executable(plan.program, b"")]), plan.region.signature
+
+        def run(*arguments):
+            tensors = [(t, a) for t, a in zip(signature.inputs, arguments, strict=True) if t.shape]
+            shape = signature.bind(pair for t, a in tensors for pair in zip(t.shape, a.shape, strict=True))
+            outputs = [NUMPY.empty(tensor.extents(shape), tensor.dtype, HOST) for tensor in signature.outputs]
+            scratch = NUMPY.empty((plan.program.scratch_bytes.at(shape),), DType.I8, HOST)
+            for array in (*outputs, scratch):
+                array.reshape(-1).view(np.int8).fill(-1)
+            backend.arrays = [array for _, array in tensors] + [*outputs, scratch]
+            kernel.bind(arguments, outputs, scratch)()
+            return tuple(outputs)
+
+        return run
+
+
+class _EmulatedBackend(HostBackend):
+    def __init__(self, library):
+        self._library, self.arrays = library, []
+
+    def load(self, executable):
+        return [self._entry(self._library[f"run_{launch.entry}"]) for launch in executable.program.launches]
+
+    def _entry(self, function):
+        def launch(blocks, arguments, stream):
+            ends = [end for array in self.arrays for end in (array.ctypes.data, array.ctypes.data + array.nbytes)]
+            kinds = {Pointer: lambda a: ctypes.c_void_p(a.address), float: ctypes.c_float, int: ctypes.c_longlong}
+            spans = (ctypes.c_longlong * (len(ends) + 1))(*ends)
+            faults = function(ctypes.c_longlong(blocks), spans, *(kinds[type(a)](a) for a in arguments))
+            assert faults == 0, f"{faults} accesses were unaligned or out of bounds"
+
+        return launch
+
+
+EXECUTORS = {"cpu": Compiled("cpu"), "emulated": Emulated(), "gpu": Compiled("cuda")}
