@@ -93,7 +93,8 @@ class EmbeddedWorkshop:
         self._baseline_runner.close()
 
     def measure(self) -> None:
-        self._measure_baselines()
+        if TOOLCHAINS[self._history.contract.target].shares_host or not self._import.is_alive():
+            self._measure_baselines()
         for task, variant in self._unobserved(Tool.MEASURE):
             compiled = self.history().seen(Tool.COMPILE, task, variant)
             if self._history.cancel_requested:

@@ -51,6 +51,8 @@ class Toolchain:
     """A quick look, which starts no device."""
     device_at_a_glance: Callable[[], Device | None]
     """The device, if it can be described without starting it."""
+    shares_host: bool
+    """Whether other work on this machine's cores disturbs a timing."""
 
     def versions(self) -> dict[str, str]:
         """Evidence made under other versions is stale."""
@@ -100,24 +102,26 @@ def _require_gpu() -> None:
 
 TOOLCHAINS: dict[str, Toolchain] = {
     "cuda": Toolchain(
-        CudaKernel,
-        print_cuda,
-        nvrtc.compile_cuda,
-        nvrtc.version,
-        GpuBackend(),
-        "cotensor_tools.timing.gpu:GpuRig",
-        _require_gpu,
-        lambda: None,
+        kernel=CudaKernel,
+        print=print_cuda,
+        compile=nvrtc.compile_cuda,
+        compiler_version=nvrtc.version,
+        backend=GpuBackend(),
+        rig="cotensor_tools.timing.gpu:GpuRig",
+        require_hardware=_require_gpu,
+        device_at_a_glance=lambda: None,
+        shares_host=False,
     ),
     "cpu": Toolchain(
-        CpuKernel,
-        print_c,
-        cc.compile_c,
-        cc.version,
-        HostBackend(),
-        "cotensor_tools.timing.cpu:CpuRig",
-        lambda: None,
-        describe_cpu,
+        kernel=CpuKernel,
+        print=print_c,
+        compile=cc.compile_c,
+        compiler_version=cc.version,
+        backend=HostBackend(),
+        rig="cotensor_tools.timing.cpu:CpuRig",
+        require_hardware=lambda: None,
+        device_at_a_glance=describe_cpu,
+        shares_host=True,
     ),
 }
 """In order of preference: the default target is the first whose hardware is present."""

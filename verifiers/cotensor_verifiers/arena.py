@@ -8,7 +8,7 @@ import numpy as np
 
 from cotensor_tools.runner.service import Placement
 from cotensor_verifiers.boxes import Box, as_slices
-from cotensor_verifiers.enclosure import Array
+from cotensor_verifiers.enclosure import Array, somewhere
 from cotensor_world.dtypes import DType
 from cotensor_world.region import Signature
 from cotensor_world.sizes import Shape
@@ -98,7 +98,7 @@ class Arena:
             (
                 f"it wrote {where}"
                 for where, band in self.layout.bands()
-                if bool((self._memory[band] != NAN_POISON).any())
+                if somewhere(self._memory[band] != NAN_POISON)
             ),
             None,
         )

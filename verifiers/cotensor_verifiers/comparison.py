@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cotensor_verifiers.boxes import Box, pieces, sides, whole
-from cotensor_verifiers.enclosure import Array, Interval, rounded
+from cotensor_verifiers.enclosure import Array, Interval, rounded, somewhere
 from cotensor_verifiers.reference import Memo, Reference
 from cotensor_world.contract import Tolerance
 from cotensor_world.dtypes import DType
@@ -49,6 +49,8 @@ def compare(
     tolerances: Mapping[str, Tolerance],
     piece: int,
 ) -> Comparison:
+    """Reports the first mismatch, if there is one."""
+    mismatch = None
     bounded, exact = (Reference(xp, shape, inputs, piece, exact=flag) for flag in (False, True))
     results = list(zip(region.signature.outputs, region.results, strict=True))
     weights = {tensor.name: Weight() for tensor, _ in results}
@@ -68,10 +70,11 @@ def compare(
                             allowed = Interval(
                                 *(rounded(xp, end, DType.F32) for end in (allowed.low, allowed.high)), allowed.wild
                             )
-                    if mismatch := _mismatch(xp, tensor, box, allowed, outputs[tensor.name](box)):
-                        return Comparison(mismatch, weights)
+                    mismatch = mismatch or _mismatch(xp, tensor, box, allowed, outputs[tensor.name](box))
                     _weigh(xp, weights[tensor.name], box, allowed)
-    return Comparison(None, weights)
+                if mismatch:
+                    break
+    return Comparison(mismatch, weights)
 
 
 def _within(xp: Any, value: Interval, tolerance: Tolerance) -> Interval:
@@ -81,11 +84,11 @@ def _within(xp: Any, value: Interval, tolerance: Tolerance) -> Interval:
 
 def _mismatch(xp: Any, tensor: Tensor, box: Box, allowed: Interval, actual: Array) -> str | None:
     right = (allowed.low <= actual) & (actual <= allowed.high)  # false for a NaN
-    if bool(right.all()):
+    if not somewhere(~right):
         return None
     right = right | ((allowed.low != allowed.low) & (actual != actual))
     right = xp.asarray(right if allowed.wild is None else right | allowed.wild)
-    if bool(right.all()):
+    if not somewhere(~right):
         return None
     at = np.unravel_index(int(right.argmin()), sides(box))
     low, high, found = (xp.broadcast_to(array, sides(box))[at].item() for array in (allowed.low, allowed.high, actual))

@@ -58,6 +58,11 @@ def rounded(xp: Any, values: Array, dtype: DType) -> Array:
     return result
 
 
+def somewhere(mask: Array) -> bool:
+    """`any`, by way of `max`, for which CuPy has a kernel ready and need not compile one."""
+    return bool(mask.view("uint8").max())
+
+
 def either(masks: Sequence[Array | None]) -> Array | None:
     present = [mask for mask in masks if mask is not None]
     return reduce(lambda a, b: a | b, present) if present else None
@@ -87,7 +92,7 @@ class Arithmetic:
         if not self.exact:
             low, high = xp.where(low < -_LARGEST, -_INF, low), xp.where(high > _LARGEST, _INF, high)
         unknown = either([wild, xp.isnan(low) != xp.isnan(high), (low == -_INF) & (high == _INF)])
-        if unknown is None or not bool(unknown.any()):
+        if unknown is None or not somewhere(unknown):
             return Interval(low, high)
         return Interval(xp.where(unknown, -_INF, low), xp.where(unknown, _INF, high), unknown)
 
@@ -228,7 +233,7 @@ class Arithmetic:
         return functions.get(op)
 
     def _where_any(self, mask: Array) -> Array | None:
-        return mask if bool(mask.any()) else None
+        return mask if somewhere(mask) else None
 
     def _power(self, a: Interval, b: Interval) -> tuple[Array, Array, int, Array | None]:
         xp = self.xp

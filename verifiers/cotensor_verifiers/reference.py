@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cotensor_verifiers.boxes import Box, flat_span, pieces, replaced, sides, tiling, volume
-from cotensor_verifiers.enclosure import Arithmetic, Array, Interval, either
+from cotensor_verifiers.enclosure import Arithmetic, Array, Interval, either, somewhere
 from cotensor_world.region import REDUCTIONS, Node, Op
 from cotensor_world.sizes import Shape
 
@@ -242,5 +242,5 @@ class Reference:
         unknown = ~xp.isfinite(sizes)
         radius = radius + sizes * (2 * self._arithmetic.unit) + inner * 2.0**-126 * bool(self._arithmetic.unit)
         return self._arithmetic.summed(
-            centre - radius, centre + radius, sizes, inner, unknown if bool(unknown.any()) else None
+            centre - radius, centre + radius, sizes, inner, unknown if somewhere(unknown) else None
         )

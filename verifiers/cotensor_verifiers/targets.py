@@ -12,6 +12,7 @@ import numpy as np
 from cotensor_tools.bandwidth import measured_bandwidth
 from cotensor_tools.runner.client import Runner
 from cotensor_tools.runtime.gpu import import_cupy
+from cotensor_tools.timing.cpu import keep_freed_memory
 from cotensor_verifiers.enclosure import Array
 from cotensor_verifiers.shapes import Allowance
 from cotensor_world.device import Device
@@ -46,7 +47,10 @@ class Workspace(ABC):
 
 
 class HostWorkspace(Workspace):
-    xp, piece, allowance, compiles_on_first_use = np, 1 << 15, Allowance(small=1 << 18, large=1 << 23), False
+    xp, piece, allowance, compiles_on_first_use = np, 1 << 15, Allowance(small=1 << 18, large=1 << 22), False
+
+    def __init__(self) -> None:
+        keep_freed_memory()
 
     def free_bytes(self) -> int:
         with open("/proc/meminfo") as lines:

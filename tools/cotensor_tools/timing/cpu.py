@@ -1,5 +1,6 @@
 """The processor: what it is, and a wall clock."""
 
+import ctypes
 import mmap
 import os
 import platform
@@ -20,6 +21,7 @@ from cotensor_world.dtypes import DType
 from cotensor_world.values import digest
 
 _MAX_ROTATION = 192 << 20
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 
 
 def _text(path: Path) -> str:
@@ -33,6 +35,14 @@ def usable_cores() -> int:
     """The cores that this process may run on, within its container's quota."""
     cores, quota = len(os.sched_getaffinity(0)), _text(Path("/sys/fs/cgroup/cpu.max")).split()
     return min(cores, max(int(quota[0]) // int(quota[1]), 1)) if quota and quota[0].isdigit() else cores
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse freed arrays of up to 32 MiB. Otherwise each new one is faulted in again, page by page."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_TOP_PAD, 16 << 20)
 
 
 @cache
@@ -55,6 +65,9 @@ def describe_cpu() -> Cpu:
 class CpuRig(Rig):
     backend = HostBackend()
     method = "wall clock over rounds of calls"
+
+    def __init__(self) -> None:
+        keep_freed_memory()  # for a baseline, which allocates as it goes
 
     def describe(self) -> Cpu:
         return describe_cpu()

@@ -1,4 +1,4 @@
-"""The schedule of a stage on a GPU, and its cost.
+"""The schedule of a stage on a GPU.
 
 A block holds `rows` teams of threads. A team takes one row, or one vector of rows where the stage works across
 them, and its members share out the columns. A row can be shared further among the blocks of a cluster, or among
@@ -7,22 +7,20 @@ them, and its members share out the columns. A row can be shared further among t
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from cotensor_world.device import Cpu, Gpu
+from cotensor_world.lowering.cuda_cost import estimate
 from cotensor_world.lowering.kernel import (
     SAFE_CHAIN,
     Estimate,
     Keep,
     Kernel,
     choice,
-    operations,
     powers_of_two,
     shared_variables,
-    slowest,
 )
 from cotensor_world.lowering.lanes import Pieces, SizedStage
 from cotensor_world.lowering.scalars import COL, Access, Scalar
@@ -31,12 +29,12 @@ from cotensor_world.program import ALIGNMENT, Launch
 from cotensor_world.sizes import ONE, Size
 from cotensor_world.space import Condition, Config, Coupling, CouplingKind, DesignLayer, Variable
 
-WARP, MAX_BLOCKS, REGISTER_FILE, MAX_REGISTERS, MAX_HELD_VECTORS = 32, 2**31 - 1, 65536, 255, 32
-_LAUNCH, _MEMORY_LATENCY, _CACHE_LATENCY, _BARRIER, _CLUSTER_BARRIER = 1.3e-6, 0.8e-6, 0.35e-6, 0.12e-6, 0.5e-6
+WARP, MAX_BLOCKS, MAX_REGISTERS, MAX_HELD_VECTORS = 32, 2**31 - 1, 255, 32
 _COLUMN = Size.symbol(COL)
 
 
 class CudaKernel(Kernel):
+    REGISTER_FILE = 65536
     RULES = ("geometry", "registers", "shared_memory", "splitting", "accuracy")
     COUPLINGS = (
         Coupling(("threads", "rows"), CouplingKind.STRUCTURAL, "their ratio is the number of threads on a row"),
@@ -174,6 +172,10 @@ class CudaKernel(Kernel):
         states = sum(reduction.state_bytes for reduction in self.body.reductions) // 4
         return 16 + self.vector + words + states * self.row_lanes
 
+    @property
+    def available_registers(self) -> int:
+        return min(MAX_REGISTERS, self.REGISTER_FILE // (self.threads * self.resident))
+
     @cached_property
     def row_groups(self) -> Size:
         return self.stage.rows.ceil_div(self.teams * self.row_lanes)
@@ -186,14 +188,14 @@ class CudaKernel(Kernel):
         return (self.stage.cols + self.padding).ceil_div(self.vector * self.members * self.batch)
 
     @property
-    def _blocks(self) -> int:
+    def blocks(self) -> int:
         tiles = self.split * self.cluster if self.stage.reduces else -(-self.chunks // (self.members * self.batch))
         return -(-self.sized.rows // (self.teams * self.row_lanes)) * tiles
 
     @property
     def persistent(self) -> bool:
         """Whether a block loops over its share of the work."""
-        return bool(self.stage.tallies) or self._blocks > MAX_BLOCKS
+        return bool(self.stage.tallies) or self.blocks > MAX_BLOCKS
 
     @property
     def partials(self) -> int:
@@ -223,7 +225,7 @@ class CudaKernel(Kernel):
             yield "splitting", "a reduction split across launches can neither keep its row nor use a cluster"
         if self.cluster > 1 and self.persistent:
             yield "splitting", "there are too many rows to give each a cluster"
-        available = min(MAX_REGISTERS, REGISTER_FILE // (self.threads * self.resident))
+        available = self.available_registers
         if self.batch > MAX_HELD_VECTORS or self.registers > available + 8:
             yield (
                 "registers",
@@ -240,43 +242,4 @@ class CudaKernel(Kernel):
         return held, self.ragged, self.anchor, self.persistent, tuple(map(self.pieces, self.stage.accesses))
 
     def estimate(self) -> Estimate:
-        device, sized, passes = self.device, self.sized, self.body.passes
-        kept_values = self.batch * self.vector // 2 if self.keep is Keep.REGISTERS and len(passes) > 1 else 0
-        fitting = min(
-            device.threads_per_multiprocessor // self.threads,
-            REGISTER_FILE // (self.threads * (self.registers + kept_values)),
-            device.shared_per_multiprocessor // (sum(self.shared.values()) + 1024),
-            self.resident if self.stage.tallies else 32,
-        )
-        blocks = self._blocks
-        active = min(blocks, max(fitting, 1) * device.multiprocessors)
-        busy = blocks / math.ceil(blocks / device.multiprocessors)
-
-        row_bytes = sized.cols * self.row_lanes * sized.main_bytes
-        cached = self.split == 1 and active * self.teams * row_bytes / self.cluster < device.cache_bytes / 3
-        reread = sum((n - 1) * v.dtype.bytes for v, n in self.body.uses.items() if v.load and sized.streams(v.load))
-        again = reread * sized.rows * sized.cols if self.keep is Keep.REREAD else 0
-        run = sized.main_bytes * self.vector * (self.teams if self.stage.across else self.members)
-        moved = sized.traffic * (1 + 8 / run) + again * (0.15 if cached else 1)
-        moved += 2 * sum(self.split * sized.rows * r.state_bytes for r in self.body.reductions if self.split > 1)
-        # A vector of over 16 bytes takes several strided accesses, and a lone block idles memory at its barriers.
-        moved *= 1 + 0.04 * max(self.vector * sized.main_bytes / 16 - 1, 0) + 0.2 * (blocks > active) / max(fitting, 1)
-        bandwidth = min(0.92 * device.peak_bandwidth, busy * device.clock_hz * 40)
-
-        exchange = _CLUSTER_BARRIER if self.cluster > 1 else _BARRIER * (1 + (self.warps_in_team > 1))
-        later = 0 if self.keep is not Keep.REREAD else _CACHE_LATENCY if cached else _MEMORY_LATENCY
-        first = _MEMORY_LATENCY * (1 if self.keep is Keep.SHARED else self.steps) * (0.6 if self.prefetch else 1)
-        wait = first + later * self.steps * (len(passes) - 1) + exchange * self.body.levels
-        gathering = -(-self.split // self.members) * _CACHE_LATENCY * (self.split > 1) / 2
-
-        plans = (self.pieces(access) for access in self.stage.accesses if COL in access.offset.symbols)
-        moves = sum(plan.count if plan else 2 * self.vector for plan in plans)
-        work = sum(map(operations, passes)) * self.vector + 3 * moves + 6 * len(passes)
-        shuffles = 4 * math.log2(2 * self.members) * len(self.body.reductions) * self.row_lanes
-        instructions = blocks * self.threads * (self.steps * self.batch * work + shuffles + 20)
-        times = {
-            "memory": moved / bandwidth,
-            "latency": math.ceil(blocks / active) * wait + gathering,
-            "instructions": instructions / (busy * 128 * device.clock_hz) + blocks / busy * 3e-8,
-        }
-        return slowest(times, _LAUNCH * len(self.phases))
+        return estimate(self)

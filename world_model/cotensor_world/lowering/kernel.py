@@ -120,6 +120,12 @@ class Kernel(ABC):
     def legal(self) -> bool:
         return next(self.violations(), None) is None
 
+    @property
+    def reread_bytes(self) -> int:
+        """What the passes after the first load again, if nothing is kept."""
+        streamed = ((n - 1) * v.dtype.bytes for v, n in self.body.uses.items() if v.load and self.sized.streams(v.load))
+        return sum(streamed) * self.sized.rows * self.sized.cols
+
     def state_bytes(self, reduction: Reduction) -> Size:
         """The scratch in which the parts of a split reduction meet."""
         return self.stage.rows * self.split * reduction.state_bytes if self.split > 1 else ZERO

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import combinations, product
 
 from cotensor_world.contract import Choice
@@ -129,22 +129,31 @@ class Planner:
         }
 
     def modelled(self, sized: SizedStage) -> Config:
-        """The schedule that the cost model likes best, found by changing one variable, or else two, at a time."""
+        """The schedule that the cost model likes best, found by changing one variable, or two coupled ones, at a time."""
         if sized not in self._modelled:
             variables = self.kind.on(self.device, sized, {}).variables()
             pinned = dict(self.kind.PORTABLE) if self.tuned_for is None else {}
             pinned |= {"split": 1} if self.scratch_limit < math.inf else {}
-            singles = [[{v.name: value} for value in v.domain] for v in variables if v.name not in pinned]
-            pairs = [a | b for first, second in combinations(singles, 2) for a, b in product(first, second)]
+            domains = {variable.name: variable.domain for variable in variables if variable.name not in pinned}
+            coupled = [pair for c in self.kind.COUPLINGS for pair in combinations([n for n in c.variables if n in domains], 2)]
 
-            def cost(config: Config) -> tuple[int, float]:
-                kernel = self.kind.on(self.device, sized, config)
+            @cache
+            def cost(choices: tuple[tuple[str, Choice], ...]) -> tuple[int, float]:
+                kernel = self.kind.on(self.device, sized, dict(choices))
                 return (0, kernel.estimate().seconds) if kernel.legal else (1, kernel.threads)
 
-            best = {variable.name: self.kind.PLAIN[variable.name] for variable in variables}
-            for moves in ([move for moves in singles for move in moves], pairs):
-                while cost(better := min((best | move for move in moves), key=cost, default=best)) < cost(best):
-                    best = better
+            def adjacent(name: str) -> Sequence[Choice]:
+                at = domains[name].index(best[name])
+                return domains[name][max(at - 1, 0) : at + 2]
+
+            best, previous = {variable.name: self.kind.PLAIN[variable.name] for variable in variables}, None
+            while best != previous:
+                previous = best
+                for name, domain in domains.items():
+                    best = min([best, *(best | {name: value} for value in domain)], key=lambda c: cost(tuple(c.items())))
+                for pair in coupled:
+                    moves = (dict(zip(pair, values, strict=True)) for values in product(*map(adjacent, pair)))
+                    best = min([best, *(best | move for move in moves)], key=lambda c: cost(tuple(c.items())))
             self._modelled[sized] = best
         return self._modelled[sized]
 
