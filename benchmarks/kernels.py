@@ -72,7 +72,10 @@ def tune(names, target, folder):
         record_of(folder, target, name).write_text(json.dumps({"campaign": result["campaign"], "seconds": seconds}))
         design = result["designs"][0]
         schedule = " ".join(f"{key}={value}" for key, value in design["config"].items())
-        print(f"{name:22} {seconds:5.1f} s  {design['metrics']['latency']['value'] * 1e6:8.1f} µs  {result['reused']} reused  {schedule}", flush=True)
+        print(
+            f"{name:22} {seconds:5.1f} s  {design['metrics']['latency']['value'] * 1e6:8.1f} µs  {result['reused']} reused  {schedule}",
+            flush=True,
+        )
     return failed
 
 
@@ -114,17 +117,27 @@ def compare(names, target, folder):
     rig, rows = Rig(), {}
     with Campaigns() as campaigns, rig.shared_with_torch(), torch.no_grad():
         bandwidth = copy_bandwidth(torch, rig, target)
-        print(f"{rig.describe().name}, PyTorch {torch.__version__}; a copy moves {bandwidth / 1e9:.0f} GB/s. Times in µs.\n")
-        print("| Region | Floor | Eager | Compiled | Cotensor | Speed-up | Over floor | To admitted |\n|---|--:|--:|--:|--:|--:|--:|--:|")
+        print(
+            f"{rig.describe().name}, PyTorch {torch.__version__}; a copy moves {bandwidth / 1e9:.0f} GB/s. Times in µs.\n"
+        )
+        print(
+            "| Region | Floor | Eager | Compiled | Cotensor | Speed-up | Over floor | To admitted |\n|---|--:|--:|--:|--:|--:|--:|--:|"
+        )
         for name in names:
             if not (path := record_of(folder, target, name)).exists():
                 sys.exit(f"{name} has not been tuned for {target}: run the tune step first")
             record, peer = json.loads(path.read_text()), PEERS[CASES[name].region]
-            kernel, (task,) = campaigns.kernel(record["campaign"]), campaigns.reader.history(record["campaign"]).contract.tasks
+            kernel, (task,) = (
+                campaigns.kernel(record["campaign"]),
+                campaigns.reader.history(record["campaign"]).contract.tasks,
+            )
             signature = task.region.signature
             count = min(MAX_SETS, math.ceil(rig.rotation_bytes() / signature.bytes(task.shape)))
             sets = [
-                [torch.randn(t.extents(task.shape), dtype=getattr(torch, t.dtype.array_name), device=target) for t in signature.inputs]
+                [
+                    torch.randn(t.extents(task.shape), dtype=getattr(torch, t.dtype.array_name), device=target)
+                    for t in signature.inputs
+                ]
                 for _ in range(count)
             ]
             torch.compiler.reset()
@@ -132,15 +145,27 @@ def compare(names, target, folder):
             if not (distance := disagreement(torch, kernel(*sets[0]), compiled(*sets[0]))) < 0.01:
                 sys.exit(f"{name}: the kernel and its peer differ by {distance:.3g}")
             functions = {"eager": peer.eager, "compiled": compiled, "ours": kernel}
-            times = in_turns(rig, {key: [partial(function, *inputs) for inputs in sets] for key, function in functions.items()})
+            times = in_turns(
+                rig, {key: [partial(function, *inputs) for inputs in sets] for key, function in functions.items()}
+            )
             floor = compulsory_bytes(task.region, task.shape) / bandwidth
             rows[name] = min(times["eager"], times["compiled"]) / times["ours"]
-            cells = " | ".join(f"{seconds * 1e6:.{1 if seconds > 2e-5 else 2}f}" for seconds in (floor, *times.values()))
-            print(f"| {name} | {cells} | {rows[name]:.2f}× | {times['ours'] / floor:.2f}× | {record['seconds']:.0f} s |", flush=True)
+            cells = " | ".join(
+                f"{seconds * 1e6:.{1 if seconds > 2e-5 else 2}f}" for seconds in (floor, *times.values())
+            )
+            print(
+                f"| {name} | {cells} | {rows[name]:.2f}× | {times['ours'] / floor:.2f}× | {record['seconds']:.0f} s |",
+                flush=True,
+            )
     print()
-    for label, chosen in (("large regions", [rows[name] for name in rows if CASES[name].large]), ("regions", list(rows.values()))):
+    for label, chosen in (
+        ("large regions", [rows[name] for name in rows if CASES[name].large]),
+        ("regions", list(rows.values())),
+    ):
         if chosen:
-            print(f"Geometric mean speed-up over the better peer, {len(chosen)} {label}: {statistics.geometric_mean(chosen):.2f}×")
+            print(
+                f"Geometric mean speed-up over the better peer, {len(chosen)} {label}: {statistics.geometric_mean(chosen):.2f}×"
+            )
     return False
 
 

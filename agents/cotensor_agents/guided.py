@@ -49,13 +49,19 @@ class Guided:
         if space.points <= _LISTABLE:
             self._consider(moves.everything(space))
             return
-        start = self._consider([space.resolve({})])
-        sampled = self._consider(moves.anywhere(space, random) for _ in range(_SAMPLES))
-        for point in start + sorted(sampled, key=self._cost)[:_CLIMBS]:
-            while self._cost(
-                best := min(self._consider(moves.neighbours(space, dict(point))), key=self._cost, default=point)
-            ) < self._cost(point):
-                point = best
+        sampled = sorted(self._consider(moves.anywhere(space, random) for _ in range(_SAMPLES)), key=self._cost)
+        # The best sample of each kind, since kinds of schedule have optima of their own.
+        kinds = [v.name for v in space.variables if not moves.is_ordered(v) and len(v.domain) > 2]
+        best_of_kind = {tuple(dict(point).get(name) for name in kinds): point for point in reversed(sampled)}
+        for point in self._consider([space.resolve({})]) + sorted(best_of_kind.values(), key=self._cost)[:_CLIMBS]:
+            self._climb(point)
+
+    def _climb(self, point: Point) -> None:
+        while True:
+            best = min([point, *self._consider(moves.neighbours(self._space, dict(point)))], key=self._cost)
+            if best == point:
+                return
+            point = best
 
     def _scores(self, tried: Sequence[Trial], random: Random) -> list[float]:
         """Throughput as a share of the best. Several objectives are weighed afresh for each batch."""

@@ -63,7 +63,19 @@ class Emulated:
                     f"[=] {{ {launch.entry}({', '.join(name for _, name in declared)}); }}); }}\n"
                 )
         with tempfile.TemporaryDirectory() as folder:
-            command = ["c++", "-x", "c++", "-std=c++17", "-w", "-shared", "-fPIC", "-fno-strict-aliasing", "-", "-o", f"{folder}/k.so"]
+            command = [
+                "c++",
+                "-x",
+                "c++",
+                "-std=c++17",
+                "-w",
+                "-shared",
+                "-fPIC",
+                "-fno-strict-aliasing",
+                "-",
+                "-o",
+                f"{folder}/k.so",
+            ]
             subprocess.run(command, input=source, text=True, check=True)
             backend = _EmulatedBackend(ctypes.CDLL(f"{folder}/k.so"))
         kernel, signature = Kernel(backend, [Executable(plan.program, b"")]), plan.region.signature

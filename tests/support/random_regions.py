@@ -6,22 +6,74 @@ from cotensor_world.errors import InputError
 from support.regions import campaign, read
 
 _UNARY = [
-    *(f"{name}({{}})" for name in ("tanh", "erf", "sigmoid", "sin", "cos", "abs", "relu", "gelu", "silu", "round", "bf16", "f16", "i8", "i32")),
+    *(
+        f"{name}({{}})"
+        for name in (
+            "tanh",
+            "erf",
+            "sigmoid",
+            "sin",
+            "cos",
+            "abs",
+            "relu",
+            "gelu",
+            "silu",
+            "round",
+            "bf16",
+            "f16",
+            "i8",
+            "i32",
+        )
+    ),
     *("-{}", "exp(-abs({}))", "log(abs({}) + 1)", "sqrt(abs({}))", "rsqrt({0} * {0} + 1)", "{} ** 2", "abs({}) ** 1.5"),
     *("clip({}, -1, 2)", "{} * 3", "{} // 2", "({} > 0)", "{} * alpha", "i32({}) >> 1", "i8({}) & 21", "~i8({}) | 2"),
 ]
-_BINARY = ["{} + {}", "{} - {}", "{} * {}", "{} / (abs({}) + 1)", "maximum({}, {})", "minimum({}, {})", "where({0} <= {1}, {0}, 0.5)"]
+_BINARY = [
+    "{} + {}",
+    "{} - {}",
+    "{} * {}",
+    "{} / (abs({}) + 1)",
+    "maximum({}, {})",
+    "minimum({}, {})",
+    "where({0} <= {1}, {0}, 0.5)",
+]
 _ALONG = [
     "softmax({0}, {1})",
     "{0} - mean({0}, axis={1}, keepdims=True)",
     "mean(({0} - mean({0}, axis={1}, keepdims=True)) ** 2, axis={1}, keepdims=True)",
     "{0} / (max(abs({0}), axis={1}, keepdims=True) + 1)",
-    *(f"{name}({{0}}, axis={{1}}, keepdims={keep})" for name in ("sum", "mean", "max", "min", "argmax") for keep in (True, False)),
+    *(
+        f"{name}({{0}}, axis={{1}}, keepdims={keep})"
+        for name in ("sum", "mean", "max", "min", "argmax")
+        for keep in (True, False)
+    ),
 ]
 _VIEWS = [
-    *("{}[..., ::2]", "{}[::-1]", "{}[..., ::-1]", "{}[..., 1:]", "{}[:-1]", "{}[0]", "{}[..., -1]", "{}[..., None]", "{}[..., 2:7:3]"),
-    *("{}.T", "{}.mT", "transpose({}, (1, 0, 2))", "reshape({}, -1)", "reshape({}, (-1, 4))", "reshape({0}, ({0}.shape[0], -1))"),
-    *("concatenate([{0}, {1}], axis=-1)", "concatenate([{0}, -{0}])", "stack([{0}, {1}], axis=-1)", "stack([{0}, {1}])"),
+    *(
+        "{}[..., ::2]",
+        "{}[::-1]",
+        "{}[..., ::-1]",
+        "{}[..., 1:]",
+        "{}[:-1]",
+        "{}[0]",
+        "{}[..., -1]",
+        "{}[..., None]",
+        "{}[..., 2:7:3]",
+    ),
+    *(
+        "{}.T",
+        "{}.mT",
+        "transpose({}, (1, 0, 2))",
+        "reshape({}, -1)",
+        "reshape({}, (-1, 4))",
+        "reshape({0}, ({0}.shape[0], -1))",
+    ),
+    *(
+        "concatenate([{0}, {1}], axis=-1)",
+        "concatenate([{0}, -{0}])",
+        "stack([{0}, {1}], axis=-1)",
+        "stack([{0}, {1}])",
+    ),
     *("{0} + arange({0}.shape[-1])", "{0} @ {1}.mT", "{0} * {0}.shape[0]"),
 ]
 

@@ -24,7 +24,13 @@ def read(text, **overrides):
 
 def campaign(inputs, compute, outputs=None, dims=None, shapes=None, **rest):
     """As JSON text. By default the output is `y`, in f32."""
-    workload = {"dims": dims, "inputs": inputs, "compute": compute, "outputs": outputs or {"y": "f32"}, "shapes": shapes}
+    workload = {
+        "dims": dims,
+        "inputs": inputs,
+        "compute": compute,
+        "outputs": outputs or {"y": "f32"},
+        "shapes": shapes,
+    }
     return json.dumps({"workload": workload, **rest}, indent=1)
 
 
@@ -41,7 +47,9 @@ def plans(contract, executor, *, count=0, seed=0, pins=(), fallback=False):
         assert space.violation(config) is None and pinned.items() <= config.items(), (pinned, space.violation(config))
     while len(configs) < len(pins) + count:
         config = moves.anywhere(space, generator) | ({"fusion": "full"} if generator.random() < 0.6 else {})
-        config = space.resolve({name: min(value, 16) if name.endswith("split") else value for name, value in config.items()})
+        config = space.resolve(
+            {name: min(value, 16) if name.endswith("split") else value for name, value in config.items()}
+        )
         configs += [config] * (space.violation(config) is None)
     variants = [designs.candidate(config).variants[0] for config in configs]
     variants += designs.candidate(space.resolve({})).fallbacks if fallback else ()
@@ -63,9 +71,23 @@ def draw(region, shape, distribution=NORMAL, seed=0):
 def judge(region, shape, arguments, outputs, piece=1 << 15, tolerances=None):
     def readers(tensors, values):
         with np.errstate(invalid="ignore"):
-            wide = [np.asarray(v).astype(np.float64 if t.dtype.is_float else np.int64) for t, v in zip(tensors, values, strict=True)]
+            wide = [
+                np.asarray(v).astype(np.float64 if t.dtype.is_float else np.int64)
+                for t, v in zip(tensors, values, strict=True)
+            ]
         assert [array.shape for array in wide] == [tensor.extents(shape) for tensor in tensors]
-        return {t.name: lambda box, array=array: array[(*as_slices(box), ...)] for t, array in zip(tensors, wide, strict=True)}
+        return {
+            t.name: lambda box, array=array: array[(*as_slices(box), ...)]
+            for t, array in zip(tensors, wide, strict=True)
+        }
 
     signature = region.signature
-    return compare(np, region, shape, readers(signature.inputs, arguments), readers(signature.outputs, outputs), tolerances or {}, piece)
+    return compare(
+        np,
+        region,
+        shape,
+        readers(signature.inputs, arguments),
+        readers(signature.outputs, outputs),
+        tolerances or {},
+        piece,
+    )

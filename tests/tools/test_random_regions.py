@@ -17,7 +17,11 @@ def shapes_within(envelope, tuned, generator):
     def anywhere(known):
         return generator.randint(known.min // known.multiple_of, known.max // known.multiple_of) * known.multiple_of
 
-    return [tuned, {name: known.min for name, known in envelope.items()}, {name: anywhere(known) for name, known in envelope.items()}]
+    return [
+        tuned,
+        {name: known.min for name, known in envelope.items()},
+        {name: anywhere(known) for name, known in envelope.items()},
+    ]
 
 
 def test_every_schedule_computes_the_region(executor, seed):
@@ -54,7 +58,9 @@ def test_the_baseline_computes_the_region(library, seed):
     adopted = [eager.adopt(value) if isinstance(value, np.ndarray) else value for value in arguments]
     results = Interpreter(task.region, task.shape, eager, arguments)(adopted)
     outputs = [
-        np.broadcast_to(np.asarray(r.double() if library == "torch" and r.is_floating_point() else r), t.extents(task.shape)).astype(numpy_type(t.dtype))
+        np.broadcast_to(
+            np.asarray(r.double() if library == "torch" and r.is_floating_point() else r), t.extents(task.shape)
+        ).astype(numpy_type(t.dtype))
         for r, t in zip(results, task.region.signature.outputs, strict=True)
     ]
     assert judge(task.region, task.shape, arguments, outputs).mismatch is None, text

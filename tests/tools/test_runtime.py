@@ -24,7 +24,9 @@ REGION = read(TEXT).tasks[0].region
 def kernel_for(target):
     executor = Compiled(target)
     planned = plans(read(TEXT, target=target), executor, pins=[{}], fallback=True)
-    return Kernel(executor.toolchain.backend, [executor.toolchain.build(plan, executor.device).executable for _, plan in planned])
+    return Kernel(
+        executor.toolchain.backend, [executor.toolchain.build(plan, executor.device).executable for _, plan in planned]
+    )
 
 
 def normal(*shape, dtype=ml_dtypes.bfloat16):

@@ -14,6 +14,7 @@ from cotensor_world.history import History
 from cotensor_world.quantities import Evidence, format_amount
 from cotensor_world.records import Measured
 from cotensor_world.sizes import describe, describe_shape
+from cotensor_world.space import spelled
 
 _COLOURS = {"pass": "green", "admitted": "green", "ok": "green", "fail": "red", "rejected": "red"}
 
@@ -31,12 +32,8 @@ def table(console: Console, headings: Sequence[str], rows: Iterable[Sequence[str
     console.print(Padding(grid, (0, 0, 0, indent), expand=False))
 
 
-def _choice(value: Choice) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _settings(config: Mapping[str, Choice]) -> str:
-    return " ".join(f"{name}={_choice(value)}" for name, value in config.items())
+    return " ".join(f"{name}={spelled(value)}" for name, value in config.items())
 
 
 def progress(history: History) -> str:
@@ -156,7 +153,7 @@ def show_inspection(console: Console, found: Inspection) -> None:
     for group in found.space:
         console.print(f"\nVariables, under the constraints {', '.join(group.constraints)}")
         rows = [
-            [v.name, v.layer, ", ".join(map(_choice, v.domain)), "; only if ".join([v.meaning, *v.exists_when])]
+            [v.name, v.layer, ", ".join(map(spelled, v.domain)), "; only if ".join([v.meaning, *v.exists_when])]
             for v in group.variables
         ]
         table(console, ["name", "layer", "values", "meaning"], rows)

@@ -95,10 +95,6 @@ class Arena:
     def breach(self) -> str | None:
         """Where something wrote outside its tensors."""
         return next(
-            (
-                f"it wrote {where}"
-                for where, band in self.layout.bands()
-                if somewhere(self._memory[band] != NAN_POISON)
-            ),
+            (f"it wrote {where}" for where, band in self.layout.bands() if somewhere(self._memory[band] != NAN_POISON)),
             None,
         )

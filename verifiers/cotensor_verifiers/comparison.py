@@ -90,7 +90,7 @@ def _mismatch(xp: Any, tensor: Tensor, box: Box, allowed: Interval, actual: Arra
     right = xp.asarray(right if allowed.wild is None else right | allowed.wild)
     if not somewhere(~right):
         return None
-    at = np.unravel_index(int(right.argmin()), sides(box))
+    at = np.unravel_index(np.frombuffer(right.tobytes(), bool).argmin(), sides(box))
     low, high, found = (xp.broadcast_to(array, sides(box))[at].item() for array in (allowed.low, allowed.high, actual))
     expected = f"{low:.9g}" if not low < high else f"{low:.9g} to {high:.9g}"
     index = describe(side[position] for side, position in zip(box, at, strict=True))

@@ -15,6 +15,11 @@ from cotensor_world.quantities import Quantity
 Config = Mapping[str, Choice]
 
 
+def spelled(value: Choice) -> str:
+    """As a campaign file would have it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)[:60]
+
+
 class DesignLayer(StrEnum):
     WORKLOAD = auto()
     COMPILER = auto()
@@ -161,16 +166,29 @@ class DesignSpace:
         if not matched:
             known = dict.fromkeys(variable.local_name for variable in self.variables)
             raise InputError(f"this design space has no variable {excerpt(name)}", suggest(name, known))
-        variables, start = {variable.name: variable for variable in self.variables}, dict(self.start)
+        space = self
         for variable in matched:
             allowed = [(type(choice), choice) for choice in variable.domain]
             if wrong := [value for value in values if (type(value), value) not in allowed]:
-                choices = ", ".join(str(c).lower() if isinstance(c, bool) else str(c) for c in variable.domain)
-                raise InputError(f"{name} cannot be {excerpt(wrong[0])}", f"Choose from {choices}")
-            domain = tuple(choice for choice in variable.domain if choice in values)
-            variables[variable.name] = replace(variable, domain=domain)
-            start[variable.name] = start[variable.name] if start[variable.name] in domain else domain[0]
-        return replace(self, variables=tuple(variables.values()), start=start)
+                raise InputError(
+                    f"{name} cannot be {spelled(wrong[0])}", f"Choose from {', '.join(map(spelled, variable.domain))}"
+                )
+            space = space._keeping(variable.name, values)
+            # Where a variable does not exist, it is as if it had its first value. Any other needs it to exist.
+            for condition in variable.under if variable.domain[0] not in values else ():
+                space = space._keeping(condition.variable, condition.values)
+        return space
+
+    def _keeping(self, name: str, values: Sequence[Choice | None]) -> DesignSpace:
+        (variable,) = (variable for variable in self.variables if variable.name == name)
+        if not (domain := tuple(choice for choice in variable.domain if choice in values)):
+            raise InputError(f"these pins leave no value for {variable.local_name}", "Remove or widen one of them")
+        variables = tuple(replace(v, domain=domain) if v is variable else v for v in self.variables)
+        return replace(
+            self,
+            variables=variables,
+            start={**self.start, name: self.start[name] if self.start[name] in domain else domain[0]},
+        )
 
     @staticmethod
     def join(spaces: Sequence[DesignSpace]) -> DesignSpace:

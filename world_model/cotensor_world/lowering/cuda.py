@@ -67,6 +67,7 @@ class CudaKernel(Kernel):
         self.resident = int(self.config["resident"])
         if self.stage.tallies:
             self.keep = Keep.REGISTERS
+        self.prefetch &= self.keep is Keep.REGISTERS
         lanes, across = self.vector, self.stage.across
         self.row_lanes, self.col_lanes = (lanes, 1) if across else (1, lanes)
         self.anchor = self._anchor()

@@ -77,7 +77,9 @@ def _bytes_moved(kernel: CudaKernel, cached: bool) -> float:
 
 def _waiting(kernel: CudaKernel, cached: bool) -> float:
     """For loads and at barriers, by one block."""
-    first = MEMORY_LATENCY * (1 if kernel.keep is Keep.SHARED else kernel.steps) * (PREFETCHED if kernel.prefetch else 1)
+    first = (
+        MEMORY_LATENCY * (1 if kernel.keep is Keep.SHARED else kernel.steps) * (PREFETCHED if kernel.prefetch else 1)
+    )
     later = (CACHE_LATENCY if cached else MEMORY_LATENCY) * kernel.steps if kernel.keep is Keep.REREAD else 0
     exchange = CLUSTER_BARRIER if kernel.cluster > 1 else BARRIER * (1 + (kernel.warps_in_team > 1))
     return first + later * (len(kernel.body.passes) - 1) + exchange * kernel.body.levels

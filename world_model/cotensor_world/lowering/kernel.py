@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import cached_property
 from typing import ClassVar
@@ -16,7 +16,7 @@ from cotensor_world.lowering.stage import Pass, Reducer, Reduction
 from cotensor_world.program import Launch
 from cotensor_world.region import Op
 from cotensor_world.sizes import ZERO, Size
-from cotensor_world.space import Config, Coupling, DesignLayer, Variable
+from cotensor_world.space import Condition, Config, Coupling, DesignLayer, Variable
 
 SAFE_CHAIN = 256
 """Up to this many additions in a row always stay within the tolerance's 16 * sqrt(n)."""
@@ -147,9 +147,9 @@ def shared_variables(kernel: Kernel, splits: int) -> list[Variable]:
     if stage.has_one_pass_form:
         found.append(choice("one_pass", compiler, (False, True), "softmax or variance without a pass of its own"))
     if stage.reduces and not stage.tallies:
-        found.append(
-            choice("split", compiler, powers_of_two(1, splits), "parts of a reduction, joined through scratch")
-        )
+        split = choice("split", compiler, powers_of_two(1, splits), "parts of a reduction, joined through scratch")
+        alone = Condition("keep", (None, Keep.REREAD.value)), Condition("cluster", (None, 1))
+        found.append(replace(split, under=alone))
     if stage.stores:
         found.append(choice("streaming", DesignLayer.KERNEL, (False, True), "keep data used once out of the cache"))
     return found

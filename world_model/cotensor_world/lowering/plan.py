@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from itertools import combinations, product
@@ -135,26 +135,34 @@ class Planner:
             pinned = dict(self.kind.PORTABLE) if self.tuned_for is None else {}
             pinned |= {"split": 1} if self.scratch_limit < math.inf else {}
             domains = {variable.name: variable.domain for variable in variables if variable.name not in pinned}
-            coupled = [pair for c in self.kind.COUPLINGS for pair in combinations([n for n in c.variables if n in domains], 2)]
+            coupled = [
+                pair for c in self.kind.COUPLINGS for pair in combinations([n for n in c.variables if n in domains], 2)
+            ]
 
             @cache
             def cost(choices: tuple[tuple[str, Choice], ...]) -> tuple[int, float]:
                 kernel = self.kind.on(self.device, sized, dict(choices))
                 return (0, kernel.estimate().seconds) if kernel.legal else (1, kernel.threads)
 
-            def adjacent(name: str) -> Sequence[Choice]:
-                at = domains[name].index(best[name])
-                return domains[name][max(at - 1, 0) : at + 2]
+            def best_of(configs: Iterable[dict[str, Choice]]) -> dict[str, Choice]:
+                return min(configs, key=lambda config: cost(tuple(config.items())))
 
-            best, previous = {variable.name: self.kind.PLAIN[variable.name] for variable in variables}, None
-            while best != previous:
-                previous = best
-                for name, domain in domains.items():
-                    best = min([best, *(best | {name: value} for value in domain)], key=lambda c: cost(tuple(c.items())))
-                for pair in coupled:
-                    moves = (dict(zip(pair, values, strict=True)) for values in product(*map(adjacent, pair)))
-                    best = min([best, *(best | move for move in moves)], key=lambda c: cost(tuple(c.items())))
-            self._modelled[sized] = best
+            def descend(best: dict[str, Choice]) -> dict[str, Choice]:
+                previous = None
+                while best != previous:
+                    previous = best
+                    for name in filter("keep".__ne__, domains):
+                        best = best_of([best, *(best | {name: value} for value in domains[name])])
+                    for pair in coupled:
+                        places = [(domains[name], domains[name].index(best[name])) for name in pair]
+                        nearby = (domain[max(at - 1, 0) : at + 2] for domain, at in places)
+                        best = best_of([best, *(best | dict(zip(pair, v, strict=True)) for v in product(*nearby))])
+                return best
+
+            # Each place to keep a row has an optimum of its own, far from the others.
+            plain = {variable.name: self.kind.PLAIN[variable.name] for variable in variables}
+            starts = [plain | {"keep": place} for place in domains.get("keep", ())] or [plain]
+            self._modelled[sized] = best_of(map(descend, starts))
         return self._modelled[sized]
 
     def plan(self, config: Config, envelope: Ranges | None = None) -> Plan:
@@ -164,7 +172,8 @@ class Planner:
         kernels, partials = [], _TYPICAL_PARTIALS
         for stage in fusion.stages:
             own: Config = {local: config[name] for local, name in self._names[stage] if name in config}
-            own = own or self.modelled(self.sized(stage, partials))
+            # Counts of partial results within a factor of two want much the same schedule.
+            own = own or self.modelled(self.sized(stage, 1 << partials.bit_length() - 1))
             kernels.append(self.kind.on(self.device, _sized(stage, dims, partials), own))
             if stage.tallies:
                 partials = kernels[-1].partials
@@ -173,8 +182,11 @@ class Planner:
 
     def completed(self, config: Config) -> dict[str, Choice]:
         """`config` with the schedule of every stage spelled out, which is how a variant records it."""
-        chosen = {name: k.config[local] for k in self.plan(config).kernels for local, name in self._names[k.stage]}
-        return {"fusion": config["fusion"], **chosen}
+        chosen = {"fusion": config["fusion"]}
+        for kernel in self.plan(config).kernels:
+            existing = (variable.name for variable in kernel.variables() if variable.exists(kernel.config))
+            chosen |= {self.prefixes[kernel.stage] + name: kernel.config[name] for name in existing}
+        return chosen
 
     def envelope(self, config: Config) -> dict[str, Range]:
         """The widest ranges, one dimension at a time, over which the kernels stay legal and keep their character."""
@@ -192,11 +204,13 @@ class Planner:
 
     def fallback(self) -> dict[str, Choice]:
         """The most fused legal choice, or the one with the least scratch if none is within the limit."""
-        plans = {name: self.plan({"fusion": name}) for name in self.fusions}
-        ranks: Mapping[str, tuple[bool, float]] = {
-            name: (any(plan.violations()), max(plan.most_scratch, self.scratch_limit)) for name, plan in plans.items()
-        }
-        return self.completed({"fusion": min(ranks, key=lambda name: ranks[name])})
+        ranks = {}
+        for name in self.fusions:
+            plan = self.plan({"fusion": name})
+            ranks[name] = any(plan.violations()), max(plan.most_scratch - self.scratch_limit, 0)
+            if not any(ranks[name]):
+                break
+        return self.completed({"fusion": min(ranks, key=ranks.__getitem__)})
 
 
 def _widenings(declared: Range, tuned: int) -> Iterator[Range]:

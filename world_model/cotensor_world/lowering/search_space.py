@@ -57,6 +57,7 @@ class _TaskSpace:
             if len(forms) < len(planner.fusions):
                 under += (Condition("fusion", tuple(fusion for fusion, _ in forms)),)
             variables.append(replace(forms[0][1], name=name, domain=domain, under=under))
+        variables = [replace(v, under=tuple(c for c in v.under if c.variable in start)) for v in variables]
         conditional = {v.name for v in variables for c in v.under if c.variable != "fusion"}
         return sorted(variables, key=lambda variable: variable.name in conditional), start
 
