@@ -36,3 +36,11 @@ def pytest_generate_tests(metafunc):
     """COTENSOR_TEST_SEEDS=100:600 runs the property tests on other seeds."""
     if "seed" in metafunc.fixturenames:
         metafunc.parametrize("seed", range(*map(int, os.environ.get("COTENSOR_TEST_SEEDS", "0:30").split(":"))))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"in CI only a missing GPU may skip a test: {report.longrepr}"
+    return report

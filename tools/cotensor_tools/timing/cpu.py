@@ -99,9 +99,9 @@ class CpuRig(Rig):
             if len(calls) == MAX_SETS:  # the sets alone may fit the cache
                 self._evictor[::64] += 1
             start = time.perf_counter()
-            for call in calls:
-                call()
-            return (time.perf_counter() - start) / len(calls)
+            # The results are kept, so that calls which allocate their outputs do not share one warm buffer.
+            results = [call() for call in calls]
+            return (time.perf_counter() - start) / len(results)
 
         sample()
         return sample

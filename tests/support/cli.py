@@ -1,0 +1,43 @@
+"""Runs the command line as a user would."""
+
+import json
+import subprocess
+import sys
+import time
+
+from cotensor_store.database import Database
+from cotensor_store.home import Home
+from cotensor_store.reader import Reader, decode
+from cotensor_world.records import Observation, Tool
+
+COMMAND = [sys.executable, "-m", "cotensor"]
+
+
+def cotensor(*arguments, code=0, **options):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == code and "Traceback" not in done.stderr, done.stdout + done.stderr
+    return done
+
+
+def cotensor_json(*arguments, **options):
+    return json.loads(cotensor(*arguments, "--json", **options).stdout)
+
+
+def start(*arguments):
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def timings():
+    """Every search timing in the ledger, as (campaign, observation)."""
+    database = Database(Home.default())
+    events = [decode(row) for row in Reader(database).rows()]
+    database.close()
+    return [(e.campaign, e.record) for e in events if isinstance(e.record, Observation) and e.record.tool is Tool.MEASURE]
+
+
+def wait_for_timings(count, process):
+    """The campaign that has reached `count` timings."""
+    while len(found := timings()) < count:
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
+    return found[-1][0]

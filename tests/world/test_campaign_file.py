@@ -1,0 +1,111 @@
+import json
+import time
+from pathlib import Path
+
+import pytest
+
+from cotensor_world.contract import Contract
+from cotensor_world.errors import InputError
+from support.regions import read
+
+EXAMPLE = (Path(__file__).parents[2] / "examples" / "add_rmsnorm.yaml").read_text()
+
+
+def line_of(text, fragment):
+    return text[: text.index(fragment)].count("\n") + 1
+
+
+def test_the_example_resolves_to_its_contract():
+    contract = read(EXAMPLE)
+    assert [task.label for task in contract.tasks] == ["tokens=16384", "tokens=64"]
+    assert (contract.limits["scratch"].value, contract.deterministic, contract.budget.seconds) == (64 << 20, True, 120)
+    eps = contract.tasks[0].region.signature.inputs[-1]
+    assert (eps.shape, eps.min, eps.max) == ((), 1e-6, 1e-3)
+    assert Contract.model_validate_json(contract.model_dump_json()).content_hash() == contract.content_hash()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-le"),
+        lambda text: ("# café\n" + text).encode("cp1252"),
+        lambda text: text.replace(": ", ":\u00a0").encode(),
+        lambda text: text.replace("name: ", "name:\t").replace("add-rmsnorm", "\u201cadd-rmsnorm\u201d").encode(),
+        lambda text: ("---\n" + text + "...\n\n").encode(),
+        lambda text: text.rstrip().replace("max: 65536", "max: 65_536").replace("2 min", "120s").encode(),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
+    assert read(saved(EXAMPLE)).content_hash() == read(EXAMPLE).content_hash()
+
+
+def test_a_bare_workload_in_tab_indented_json_is_a_campaign():
+    text = json.dumps({"dims": {"n": {"max": 8}}, "inputs": {"x": "f32[n]"}, "compute": "y = x", "outputs": {"y": "f32"}}, indent="\t")
+    (task,) = read(text).tasks
+    assert task.shape == {"n": 8}
+
+
+def test_dim_overrides_tune_a_range_and_replace_a_fixed_size():
+    (task,) = read(EXAMPLE, dims={"tokens": 5, "hidden": 96}).tasks
+    assert task.region.signature.inputs[0].extents(task.shape) == (5, 96)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause", "remedy"),
+    [
+        ("objectives:", "objectivs:", "unknown key 'objectivs'", "'objectives'"),
+        ("  shapes:", "  shape:", "unknown key 'shape' in workload", "'shapes'"),
+        ("rsqrt(", "rsqr(", "unknown function 'rsqr'", "rsqrt"),
+        (") * weight", ") * weight[1:]", "mismatched shapes", "must be equal or 1"),
+        ("{min: 1, max: 65536}", "{min: 2}", "'tokens' is unbounded", "max"),
+        ("max: 65536", "max: .inf", "'tokens' is unbounded", "max"),
+        ("weight: bf16[hidden]", "weight: bf16[width]", "'width' is unbounded", "Declare it"),
+        ("weight: bf16[hidden]", "weight: bfloat16[hidden]", "unknown type", "Write bf16"),
+        ("weight: bf16[hidden]", "x: bf16[hidden]", "duplicate key 'x'", "Keep one"),
+        ("{y: bf16,", "{y: bf16[tokens, hidden],", "bf16.tokens, hidden", "quote it"),
+        ("{y: bf16,", "{y: 'bf16[hidden]',", "mismatched shapes", "Declare that shape"),
+        ("{tokens: 64}", "{tokens: 70000}", "outside its range", "Widen"),
+        ("hidden: 4096", "hidden: 4096, spare: {max: 4}", "no input's shape gives", "remove it"),
+        ("hidden: 4096", "hidden: 40.5", "whole number", "Write it as"),
+        ("min: 1e-6", "min: 1", "range of 'eps' is empty", "min <= max"),
+        ("64 MiB", "64", "not an amount with a known unit", "MiB"),
+        ("scratch: 64 MiB", "area: 2 mm2", "no area to constrain", "scratch"),
+        ("[latency]", "[energy]", "cpu target cannot measure energy", "latency"),
+        ("deterministic: true", "deterministic: yes", "true or false", "true"),
+        ("evaluations: 40", "evaluations: 0", "whole number from 1", "Write it as"),
+        ("name: add-rmsnorm", "target: gpu", "unknown target 'gpu'", "cuda"),
+        ("name: add-rmsnorm", "policy: {mode: certified}", "needs proofs", "adaptive"),
+        ("name: add-rmsnorm", "tolerance: {z: {rtol: 1}}", "unknown key 'z'", "y, h"),
+        ("  inputs:", "\tinputs:", "tab", "spaces"),
+    ],
+)
+def test_a_mistake_gets_its_line_cause_and_remedy(old, new, cause, remedy):
+    with pytest.raises(InputError, match=f"{cause}.*{remedy}") as raised:
+        read(EXAMPLE.replace(old, new))
+    assert (raised.value.file, raised.value.line) == ("test.yaml", line_of(EXAMPLE, old))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"- a\n- list\n",
+        b"\x00\x01\x02\xff" * 100,
+        b"# padding\n" * 1_000_000,
+        b"workload: " + b"[" * 50_000,
+        b"a: &a [x, x]\n" + b"".join(b"%c: &%c [*%c, *%c]\n" % (c, c, c - 1, c - 1) for c in range(98, 123)),
+        b"workload: &w {inputs: *w, compute: *w, outputs: *w}",
+        b"workload: !!python/object/apply:os.system [true]",
+    ],
+    ids=range(8),
+)
+def test_what_is_not_a_campaign_is_refused_quickly(content):
+    began = time.process_time()
+    with pytest.raises(InputError) as raised:
+        read(content)
+    assert raised.value.line
+    assert time.process_time() - began < 1
