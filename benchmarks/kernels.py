@@ -73,7 +73,8 @@ def tune(names, target, folder):
         design = result["designs"][0]
         schedule = " ".join(f"{key}={value}" for key, value in design["config"].items())
         print(
-            f"{name:22} {seconds:5.1f} s  {design['metrics']['latency']['value'] * 1e6:8.1f} µs  {result['reused']} reused  {schedule}",
+            f"{name:22} {seconds:5.1f} s  {design['metrics']['latency']['value'] * 1e6:8.1f} µs  "
+            f"{result['reused']} reused  {schedule}",
             flush=True,
         )
     return failed
@@ -108,6 +109,7 @@ def disagreement(torch, ours, theirs):
 
 def compare(names, target, folder):
     import torch
+
     from peers import PEERS
 
     if target == "cpu":
@@ -118,10 +120,12 @@ def compare(names, target, folder):
     with Campaigns() as campaigns, rig.shared_with_torch(), torch.no_grad():
         bandwidth = copy_bandwidth(torch, rig, target)
         print(
-            f"{rig.describe().name}, PyTorch {torch.__version__}; a copy moves {bandwidth / 1e9:.0f} GB/s. Times in µs.\n"
+            f"{rig.describe().name}, PyTorch {torch.__version__}; "
+            f"a copy moves {bandwidth / 1e9:.0f} GB/s. Times in µs.\n"
         )
         print(
-            "| Region | Floor | Eager | Compiled | Cotensor | Speed-up | Over floor | To admitted |\n|---|--:|--:|--:|--:|--:|--:|--:|"
+            "| Region | Floor | Eager | Compiled | Cotensor | Speed-up | Over floor | To admitted |\n"
+            "|---|--:|--:|--:|--:|--:|--:|--:|"
         )
         for name in names:
             if not (path := record_of(folder, target, name)).exists():
@@ -164,7 +168,8 @@ def compare(names, target, folder):
     ):
         if chosen:
             print(
-                f"Geometric mean speed-up over the better peer, {len(chosen)} {label}: {statistics.geometric_mean(chosen):.2f}×"
+                f"Geometric mean speed-up over the better peer, {len(chosen)} {label}: "
+                f"{statistics.geometric_mean(chosen):.2f}×"
             )
     return False
 

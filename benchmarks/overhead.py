@@ -1,6 +1,6 @@
 """The platform's own costs: `cotensor --help`, and the time for each candidate that is not spent in a tool.
 
-    python benchmarks/overhead.py [--target cuda|cpu] [CAMPAIGN_FILE]
+python benchmarks/overhead.py [--target cuda|cpu] [CAMPAIGN_FILE]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The suite's regions, as a PyTorch user would write them.
 
-`plain` spells out the arithmetic, for torch.compile to fuse. `eager` uses PyTorch's own fused operator where it has one.
+`plain` spells out the arithmetic, for torch.compile to fuse. `eager` uses PyTorch's fused operator where it has one.
 """
 
 from collections.abc import Callable

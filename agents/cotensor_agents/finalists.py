@@ -7,7 +7,7 @@ from cotensor_agents.trials import Trial
 from cotensor_world.contract import Choice, Contract, Objective
 from cotensor_world.history import dominates
 
-RUNNERS_UP, MAX_FRONT, _WEIGHT_STEPS = 3, 4, 8
+RUNNERS_UP, MAX_FRONT, _WEIGHT_STEPS, _EARLY = 3, 4, 8, 8
 Combination = tuple[Trial, ...]
 
 
@@ -59,7 +59,9 @@ def finalists(contract: Contract, groups: Sequence[Sequence[Trial]]) -> list[dic
     # If nothing is within the limits the nearest miss goes, and the verifier's own timing decides.
     chosen = sorted((c for c in found.values() if excess(c) == 1), key=scores) or [min(found.values(), key=excess)]
     if len(contract.objectives) == 1:
-        chosen = chosen[:RUNNERS_UP]
+        # On a busy machine the best timings can all come from one quiet moment, so an early leader goes too.
+        early = tuple(min(group[:_EARLY], key=lambda trial: _metric(trial, names[0])) for group in measured)
+        chosen = chosen[:RUNNERS_UP] + [early] * (excess(early) == 1 and early not in chosen[:RUNNERS_UP])
     else:
         front = [c for c in chosen if not any(dominates(scores(other), scores(c)) for other in chosen)]
         chosen = [

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 
 from rich.console import Console
@@ -153,47 +152,28 @@ def show(identifier: str, source: bool, as_json: bool) -> None:
 
 def list_campaigns(as_json: bool) -> None:
     with _campaigns() as campaigns:
-        rows = [
-            row.model_dump(exclude={"sequence"}) | {"status": campaigns.status(row)}
-            for row in campaigns.reader.campaigns()
-        ]
+        rows = [(row, campaigns.status(row)) for row in campaigns.reader.campaigns()]
     if as_json:
-        print(json.dumps({"campaigns": [{"campaign": row.pop("id"), **row} for row in rows]}, indent=2))
+        listed = [
+            {"campaign": row.id, **row.model_dump(include={"name", "target", "opened"}), "status": status}
+            for row, status in rows
+        ]
+        print(json.dumps({"campaigns": listed}, indent=2))
     elif rows:
-        cells = (
-            [
-                r["id"],
-                f"{datetime.fromtimestamp(r['opened']):%Y-%m-%d %H:%M}",
-                r["target"],
-                terminal.marked(r["status"]),
-                r["name"],
-            ]
-            for r in rows
-        )
-        terminal.table(_console(), ["campaign", "opened", "target", "status", "name"], cells, indent=0)
+        terminal.show_campaigns(_console(), rows)
     else:
         print("No campaigns yet. Try: cotensor demo")
 
 
 def doctor(as_json: bool) -> None:
-    checks = examine(Home.default())
+    checks, target = examine(Home.default()), default_target()
     if as_json:
-        print(
-            json.dumps(
-                {"default_target": default_target(), "checks": [check.model_dump() for check in checks]}, indent=2
-            )
-        )
+        print(json.dumps({"default_target": target, "checks": [check.model_dump() for check in checks]}, indent=2))
         return
-    rows = (
-        [
-            terminal.marked("ok" if c.present else "missing"),
-            c.name,
-            c.detail + f" It would add {c.adds}." * (not c.present),
-        ]
-        for c in checks
-    )
-    terminal.table(_console(), [""] * 3, rows, indent=0)
-    print(f"\nThe default target here is {default_target()}.")
+    details = [check.detail if check.present else f"{check.detail} It would add {check.adds}." for check in checks]
+    marks = [terminal.marked("ok" if check.present else "missing") for check in checks]
+    terminal.table(_console(), [""] * 3, zip(marks, [check.name for check in checks], details, strict=True), indent=0)
+    print(f"\nThe default target here is {target}.")
 
 
 def audit(rebuild: bool, as_json: bool) -> int:
@@ -207,7 +187,8 @@ def audit(rebuild: bool, as_json: bool) -> int:
         print("The audit failed:", *report.problems, sep="\n  ")
     else:
         print(
-            f"The ledger is intact: {report.events} events, {report.blobs} artefacts and {report.verdicts} signed verdicts."
+            f"The ledger is intact: {report.events} events, {report.blobs} artefacts "
+            f"and {report.verdicts} signed verdicts."
         )
         if unsigned := report.events - report.signed:
             print(

@@ -24,8 +24,16 @@ DEVICE = TARGETS["cuda"].assumed_device
 
 
 def true_time(config):
-    distance = sum(abs(math.log2(config.get(name, 1) / best)) for name, best in (("threads", 512), ("vector", 4), ("rows", 2)))
-    return 2e-4 * (1 + 0.08 * distance + 0.1 * (config.get("keep") != "registers") + (config["fusion"] != "full") + 0.1 * (config.get("cluster", 1) > 1))
+    distance = sum(
+        abs(math.log2(config.get(name, 1) / best)) for name, best in (("threads", 512), ("vector", 4), ("rows", 2))
+    )
+    return 2e-4 * (
+        1
+        + 0.08 * distance
+        + 0.1 * (config.get("keep") != "registers")
+        + (config["fusion"] != "full")
+        + 0.1 * (config.get("cluster", 1) > 1)
+    )
 
 
 class Simulated:
@@ -40,11 +48,28 @@ class Simulated:
         run_campaign(self, self.designs, self.space)
 
     def _add(self, record):
-        self.state.apply(Event(version=1, sequence=self.state.position + 1, time=self.state.position / 100, campaign="c", key="", record=record))
+        self.state.apply(
+            Event(
+                version=1,
+                sequence=self.state.position + 1,
+                time=self.state.position / 100,
+                campaign="c",
+                key="",
+                record=record,
+            )
+        )
 
     def _observe(self, tool, outcome):
         for task, variant in self.state.unsettled():
-            self._add(Observation(tool=tool, subject=variant.id, context=self.state.contexts[task], outcome=outcome(variant.config), seconds=0))
+            self._add(
+                Observation(
+                    tool=tool,
+                    subject=variant.id,
+                    context=self.state.contexts[task],
+                    outcome=outcome(variant.config),
+                    seconds=0,
+                )
+            )
 
     def history(self):
         return self.state
@@ -55,11 +80,17 @@ class Simulated:
             self._add(proposal)
 
     def compile(self):
-        self._observe(Tool.COMPILE, lambda config: Failed(reason="no") if self.fails(config) else Built(source="", binary=""))
+        self._observe(
+            Tool.COMPILE, lambda config: Failed(reason="no") if self.fails(config) else Built(source="", binary="")
+        )
 
     def measure(self):
         def timed(config):
-            return Measured(metrics={"latency": Quantity(value=true_time(config), unit="s", evidence=Evidence.MEASURED)}, samples={}, method="")
+            return Measured(
+                metrics={"latency": Quantity(value=true_time(config), unit="s", evidence=Evidence.MEASURED)},
+                samples={},
+                method="",
+            )
 
         self._observe(Tool.MEASURE, timed)
 
@@ -80,11 +111,20 @@ def test_the_same_file_and_seed_give_the_same_candidates_and_winner():
 def test_the_cost_model_goes_first_and_the_surrogate_corrects_it():
     run = Simulated(EXAMPLE, dims={"tokens": 16384})
     proposals = list(run.state.proposals.values())
-    assert proposals[0].rationale.startswith("the cost model predicts") and proposals[8].rationale.startswith("the surrogate expects")
+    assert proposals[0].rationale.startswith("the cost model predicts") and proposals[8].rationale.startswith(
+        "the surrogate expects"
+    )
     assert any(proposal.parent in run.state.proposals for proposal in proposals)
-    found, best_of_first_batch = true_time(run.winner.variants[0].config), min(true_time(p.config) for p in proposals[:8])
+    found, best_of_first_batch = (
+        true_time(run.winner.variants[0].config),
+        min(true_time(p.config) for p in proposals[:8]),
+    )
     generator = Random(0)
-    legal = [config for config in (moves.anywhere(run.space, generator) for _ in range(3000)) if not run.space.violation(config)]
+    legal = [
+        config
+        for config in (moves.anywhere(run.space, generator) for _ in range(3000))
+        if not run.space.violation(config)
+    ]
     by_chance = statistics.mean(min(map(true_time, generator.sample(legal, 40))) for _ in range(20))
     assert found <= 2e-4 * 1.085 and found < best_of_first_batch and found < 0.9 * by_chance
 
@@ -112,10 +152,20 @@ def test_search_stops_when_the_space_or_the_time_runs_out():
 )
 def test_finalists_are_the_pareto_front_within_the_limits(settings, expected):
     points = {"fast": (1, 9), "even": (2, 4), "frugal": (5, 2), "beaten": (2.5, 5)}
-    tried = [Trial({"name": name}, name, dict(zip((Objective.LATENCY, Objective.ENERGY), values, strict=True))) for name, values in points.items()]
+    tried = [
+        Trial({"name": name}, name, dict(zip((Objective.LATENCY, Objective.ENERGY), values, strict=True)))
+        for name, values in points.items()
+    ]
     contract = read(campaign({"x": "f32[4]"}, "y = x", **settings), target="cuda")
     assert [config["name"] for config in finalists(contract, [tried])] == expected
 
 
 def test_agents_can_ask_for_work_but_report_none():
-    assert {name for name in vars(Workshop) if not name.startswith("_")} == {"versions", "history", "propose", "compile", "measure", "verify"}
+    assert {name for name in vars(Workshop) if not name.startswith("_")} == {
+        "versions",
+        "history",
+        "propose",
+        "compile",
+        "measure",
+        "verify",
+    }

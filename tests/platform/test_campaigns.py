@@ -18,8 +18,21 @@ from cotensor_tools.targets import TOOLCHAINS
 from support.cli import cotensor, cotensor_json, start, timings, wait_for_timings
 from support.regions import campaign
 
-SOFTMAX = {"inputs": {"x": "f32[rows, n]"}, "compute": "y = softmax(x, -1)", "dims": {"rows": 4, "n": {"max": 10**6}}, "shapes": [{"n": 64}]}
-ONLY_VECTOR = {"fusion": "full", "threads": 1, "split": 1, "streaming": False, "one_pass": False, "keep": "reread", "prefetch": False}
+SOFTMAX = {
+    "inputs": {"x": "f32[rows, n]"},
+    "compute": "y = softmax(x, -1)",
+    "dims": {"rows": 4, "n": {"max": 10**6}},
+    "shapes": [{"n": 64}],
+}
+ONLY_VECTOR = {
+    "fusion": "full",
+    "threads": 1,
+    "split": 1,
+    "streaming": False,
+    "one_pass": False,
+    "keep": "reread",
+    "prefetch": False,
+}
 
 
 @pytest.fixture
@@ -39,18 +52,26 @@ def test_a_campaign_ends_with_an_admitted_design_that_every_command_agrees_on(wr
     assert result["baseline"].split()[0] in ("PyTorch", "CuPy", "NumPy")
     metrics = design["metrics"]
     assert (metrics["latency"]["unit"], metrics["latency"]["evidence"]) == ("s", "measured")
-    assert metrics["speedup"]["value"] == pytest.approx(metrics["baseline_latency"]["value"] / metrics["latency"]["value"])
+    assert metrics["speedup"]["value"] == pytest.approx(
+        metrics["baseline_latency"]["value"] / metrics["latency"]["value"]
+    )
     assert 0 < metrics["share_of_limit"]["value"] < 1
     assert {(o["result"], o["evidence"]) for o in design["obligations"]} == {("pass", "test")}
-    assert {"n": 1} in design["tested_shapes"] and any(shape["n"] % 2 and shape["n"] > 1000 for shape in design["tested_shapes"])
+    assert {"n": 1} in design["tested_shapes"] and any(
+        shape["n"] % 2 and shape["n"] > 1000 for shape in design["tested_shapes"]
+    )
 
     for identifier in (result["campaign"][:6], design["id"][:8]):
         assert cotensor_json("show", identifier) == result
     assert cotensor_json("resume", result["campaign"]) == result
     text = cotensor("show", result["campaign"]).stdout
-    assert all(words in text for words in ("[bold]soft max", "admitted", "share of limit", result["baseline"], "Not checked"))
+    assert all(
+        words in text for words in ("[bold]soft max", "admitted", "share of limit", result["baseline"], "Not checked")
+    )
     assert "x_in" in cotensor("show", design["id"], "--source").stdout
-    assert [(row["campaign"], row["status"]) for row in cotensor_json("list")["campaigns"]] == [(result["campaign"], "admitted")]
+    assert [(row["campaign"], row["status"]) for row in cotensor_json("list")["campaigns"]] == [
+        (result["campaign"], "admitted")
+    ]
     assert "already ended" in cotensor("cancel", result["campaign"], code=1).stderr
     report = cotensor_json("audit")
     assert report["ok"] and report["signed"] == report["events"] and report["verdicts"] == 1
@@ -105,7 +126,10 @@ def test_a_campaign_killed_again_and_again_loses_nothing_and_finishes(write):
 
 
 def test_two_campaigns_run_at_once(write):
-    processes = [start("run", write(str(rows), dims=SOFTMAX["dims"] | {"rows": rows}), "--evaluations", 4, "--json") for rows in (3, 5)]
+    processes = [
+        start("run", write(str(rows), dims=SOFTMAX["dims"] | {"rows": rows}), "--evaluations", 4, "--json")
+        for rows in (3, 5)
+    ]
     results = [json.loads(process.communicate()[0]) for process in processes]
     assert [(result["status"], result["evaluations"]) for result in results] == [("admitted", 4)] * 2
     assert cotensor_json("audit")["ok"]
@@ -177,13 +201,20 @@ def test_an_output_that_ignores_its_input_is_admitted_with_a_warning(write):
 def test_audit_fails_when_the_tail_is_cut_off(write, home):
     cotensor("run", write(), "--evaluations", 1)
     with closing(sqlite3.connect(Home(home).ledger)) as connection:
-        connection.executescript("DROP TRIGGER events_no_delete; DELETE FROM events WHERE sequence = (SELECT max(sequence) FROM events)")
+        connection.executescript(
+            "DROP TRIGGER events_no_delete; DELETE FROM events WHERE sequence = (SELECT max(sequence) FROM events)"
+        )
     assert "cut off" in cotensor("audit", "--rebuild", code=1).stdout
 
 
 @pytest.mark.gpu
 def test_two_objectives_give_a_pareto_set(write):
-    settings = {"dims": {"rows": 8192, "n": 4096}, "shapes": None, "objectives": ["latency", "energy"], "target": "cuda"}
+    settings = {
+        "dims": {"rows": 8192, "n": 4096},
+        "shapes": None,
+        "objectives": ["latency", "energy"],
+        "target": "cuda",
+    }
     designs = cotensor_json("run", write(**settings), "--evaluations", 3)["designs"]
     points = [(design["metrics"]["latency"]["value"], design["metrics"]["energy"]["value"]) for design in designs]
     assert points and points == sorted(points) == sorted(points, key=lambda point: -point[1])

@@ -18,7 +18,9 @@ EXAMPLE = ROOT / "examples" / "add_rmsnorm.yaml"
 
 
 def test_help_lists_every_command_and_imports_nothing_heavy():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "cotensor", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "cotensor", "--help"], capture_output=True, text=True
+    )
     assert {"run", "inspect", "demo", "doctor", "list", "show", "resume", "cancel", "audit"} <= set(done.stdout.split())
     assert not re.search(r"\| +(numpy|pydantic|sqlalchemy|langgraph)$", done.stderr, re.MULTILINE)
 
@@ -27,7 +29,10 @@ def test_inspect_gives_the_regions_and_writes_nothing(home):
     result = cotensor_json("inspect", EXAMPLE, "--dim", "tokens=7")
     (region,) = result["regions"]
     assert (region["name"], region["macs"], result["unsupported"]) == ("add-rmsnorm", 0, [])
-    assert region["inputs"]["eps"] == {"dtype": "f32", "shape": []} and region["outputs"]["h"] == {"dtype": "bf16", "shape": [7, 4096]}
+    assert region["inputs"]["eps"] == {"dtype": "f32", "shape": []} and region["outputs"]["h"] == {
+        "dtype": "bf16",
+        "shape": [7, 4096],
+    }
     assert "threads" in cotensor("inspect", EXAMPLE).stdout
     assert not home.exists()
 
@@ -42,7 +47,7 @@ def test_every_example_resolves(path):
     ("old", "new", "words"),
     [
         ("budget:", "budgte:", "unknown key 'budgte'. Did you mean 'budget'"),
-        ("mean(", "average(", "unknown function 'average'. Use one of"),
+        ("mean(", "maen(", "unknown function 'maen'. Did you mean 'mean'"),
         ("x + residual", "x + residual.T", "mismatched shapes"),
         (", max: 65536", "", "dimension 'tokens' is unbounded. Give it a max"),
         ("objectives: [latency]", "space: {vector: 3}", "vector cannot be 3. Choose from"),
@@ -100,7 +105,11 @@ def test_the_demo_ends_with_what_to_try_next():
 
 
 def test_the_wheel_runs_a_campaign_outside_the_checkout(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT],
+        check=True,
+        capture_output=True,
+    )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "installed")
     # A new environment that can see the dependencies, but does not run the link that an editable install leaves.
@@ -109,7 +118,11 @@ def test_the_wheel_runs_a_campaign_outside_the_checkout(tmp_path):
     (packages / "paths.pth").write_text(f"{tmp_path / 'installed'}\n{sysconfig.get_path('purelib')}\n")
     (tmp_path / "sum.json").write_text(campaign({"x": "f32[64, 64]"}, "y = sum(x, 0)"))
     python = tmp_path / "venv" / "bin" / "python"
-    located = subprocess.run([python, "-c", "import cotensor_tools as t; print(t.__file__)"], capture_output=True, text=True, cwd=tmp_path)
+    located = subprocess.run(
+        [python, "-c", "import cotensor_tools as t; print(t.__file__)"], capture_output=True, text=True, cwd=tmp_path
+    )
     assert located.stdout.startswith(str(tmp_path))
-    done = subprocess.run([python, "-m", "cotensor", "run", "sum.json", "--evaluations", "1", "--json"], capture_output=True, cwd=tmp_path)
+    done = subprocess.run(
+        [python, "-m", "cotensor", "run", "sum.json", "--evaluations", "1", "--json"], capture_output=True, cwd=tmp_path
+    )
     assert json.loads(done.stdout)["status"] == "admitted"

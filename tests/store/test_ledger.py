@@ -32,7 +32,8 @@ from cotensor_world.records import Role, Status, Stopped
 writer = Writer(Database(Home.default()), Role.OWNER)
 for number in range(int(sys.argv[2])):
     reason = f"{sys.argv[1]}-{number}"
-    print(writer.append("c", [Stopped(status=Status.INTERRUPTED, reason=reason)] * 2, blobs=[reason.encode()])[1], reason, flush=True)
+    records = [Stopped(status=Status.INTERRUPTED, reason=reason)] * 2
+    print(writer.append("c", records, blobs=[reason.encode()])[1], reason, flush=True)
 """
 
 
@@ -68,17 +69,28 @@ def test_the_migrations_make_the_tables_that_the_code_declares(database):
 
 @pytest.mark.parametrize(
     "statement",
-    ["UPDATE events SET campaign = 'x'", "DELETE FROM events", "DELETE FROM blobs", "REPLACE INTO events SELECT * FROM events"],
+    [
+        "UPDATE events SET campaign = 'x'",
+        "DELETE FROM events",
+        "DELETE FROM blobs",
+        "REPLACE INTO events SELECT * FROM events",
+    ],
 )
 def test_the_database_itself_refuses_to_change_history(database, statement):
-    with closing(sqlite3.connect(database.home.ledger)) as connection, pytest.raises(sqlite3.IntegrityError, match="append-only"):
+    with (
+        closing(sqlite3.connect(database.home.ledger)) as connection,
+        pytest.raises(sqlite3.IntegrityError, match="append-only"),
+    ):
         connection.execute(statement)
 
 
 @pytest.mark.parametrize(
     ("script", "finding"),
     [
-        ("UPDATE events SET body = CAST(replace(CAST(body AS TEXT), 'reason 1', 'reason 9') AS BLOB)", "event 4 was changed"),
+        (
+            "UPDATE events SET body = CAST(replace(CAST(body AS TEXT), 'reason 1', 'reason 9') AS BLOB)",
+            "event 4 was changed",
+        ),
         ("UPDATE events SET body = replace(CAST(body AS TEXT), '{', '{ ') WHERE sequence = 3", "event 3 was changed"),
         ("UPDATE events SET campaign = 'abd456' WHERE sequence = 5", "event 5 was changed"),
         ("DELETE FROM events WHERE sequence = 4", "event 4 is missing"),
@@ -101,7 +113,9 @@ def test_a_cut_cannot_be_hidden_by_carrying_on(database):
 
 
 def test_a_checkpoint_from_another_key_counts_for_nothing(database, tmp_path):
-    database.home.checkpoint.write_text(Signer(Home(tmp_path / "other")).sign(Reader(database).head()).model_dump_json())
+    database.home.checkpoint.write_text(
+        Signer(Home(tmp_path / "other")).sign(Reader(database).head()).model_dump_json()
+    )
     assert audit(database).problems == ["the checkpoint does not verify against a trusted key"]
 
 
@@ -115,7 +129,11 @@ def test_projections_can_be_rebuilt(database):
 
 def test_an_append_with_a_known_key_adds_nothing(database):
     owner = Writer(database, Role.OWNER)
-    assert owner.append("abc123", [CancelRequested()], key="k") == owner.append("abc123", [CancelRequested()], key="k") == [7]
+    assert (
+        owner.append("abc123", [CancelRequested()], key="k")
+        == owner.append("abc123", [CancelRequested()], key="k")
+        == [7]
+    )
     assert Reader(database).head().size == 7
 
 
@@ -144,7 +162,12 @@ def test_a_ledger_from_a_later_version_or_a_damaged_one_is_refused(database, tmp
 def test_writers_that_are_killed_at_random_moments_lose_no_acknowledged_event(home):
     generator, acknowledged = random.Random(0), []
     for turn in range(5):
-        writers = [subprocess.Popen([sys.executable, "-c", APPENDER, f"{turn}.{n}", "100000"], stdout=subprocess.PIPE, text=True) for n in range(3)]
+        writers = [
+            subprocess.Popen(
+                [sys.executable, "-c", APPENDER, f"{turn}.{n}", "100000"], stdout=subprocess.PIPE, text=True
+            )
+            for n in range(3)
+        ]
         acknowledged += [writers[0].stdout.readline()]
         for writer in writers:
             time.sleep(generator.uniform(0, 0.3))

@@ -32,7 +32,9 @@ def timings():
     database = Database(Home.default())
     events = [decode(row) for row in Reader(database).rows()]
     database.close()
-    return [(e.campaign, e.record) for e in events if isinstance(e.record, Observation) and e.record.tool is Tool.MEASURE]
+    return [
+        (e.campaign, e.record) for e in events if isinstance(e.record, Observation) and e.record.tool is Tool.MEASURE
+    ]
 
 
 def wait_for_timings(count, process):

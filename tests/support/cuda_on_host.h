@@ -1,9 +1,10 @@
 // Stands in for intrinsics.cuh, so that generated CUDA can run without a GPU. Each thread of a cluster is a fiber.
 // It checks what a GPU would let pass or punish only sometimes: every global access must be aligned and inside a
-// tensor, and shared memory starts as NaN. Fibers run until they must wait, so a missing barrier gives a wrong result.
+// tensor, and shared memory starts as NaN. A warp runs until it must wait, so a missing barrier gives a wrong result.
 
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -66,10 +67,13 @@ static int launch(unsigned blocks, unsigned threads, unsigned cluster, size_t sh
             fiber.uc_link = &scheduler;
             makecontext(&fiber, [] { kernel(), finished[current] = 1; }, 0);
         }
-        for (unsigned left = count; left;)
-            for (current = left = 0; current < count; ++current) {
-                threadIdx.x = current % threads, blockIdx.x = first + current / threads;
-                if (!finished[current]) swapcontext(&scheduler, &fibers[current]), left += !finished[current];
+        while (std::count(finished.begin(), finished.end(), 0))
+            for (unsigned warp = 0, before; warp < count / 32; warp += warp_barriers[warp].generation == before) {
+                before = warp_barriers[warp].generation;
+                for (current = warp * 32; current < warp * 32 + 32; ++current) {
+                    threadIdx.x = current % threads, blockIdx.x = first + current / threads;
+                    if (!finished[current]) swapcontext(&scheduler, &fibers[current]);
+                }
             }
         for (auto &memory : shared) faults += memory[shared_bytes / 16].x != ~0u;
     }

@@ -13,8 +13,11 @@ from support.executors import EXECUTORS
 from support.regions import campaign, draw, judge, plans, read
 
 SUITE = sorted((Path(__file__).parents[2] / "benchmarks" / "suite").glob("*.yaml"))
-SOFTMAX, LAYERNORM = "y = softmax(x, {})", "c = x - mean(x, {0}, keepdims=True)\ny = c * rsqrt(mean(c * c, {0}, keepdims=True) + 1e-5) + w"
-BACKWARD = "p = softmax(x, 1)\ny = p * w\ns = sum(p * x, 0)\nm = max(x, 0)"
+SOFTMAX, LAYERNORM = (
+    "y = softmax(x, {})",
+    "c = x - mean(x, {0}, keepdims=True)\ny = c * rsqrt(mean(c * c, {0}, keepdims=True) + 1e-5) + w",
+)
+BACKWARD = "p = softmax(x, 1)\ny = p * w\ns = sum(p * x, 0)\nt = max(x, 0)"
 GPU = {"fusion": "full", "threads": 128, "rows": 1, "vector": 8}
 CASES = {
     "cuda": [
@@ -48,33 +51,71 @@ CASES = {
     ],
 )
 def test_a_schedule_is_right_across_its_envelope(name, compute, pins, width):
-    executor, outputs = EXECUTORS[name], dict.fromkeys("ysm" if compute == BACKWARD else "y", "f32")
+    executor, outputs = EXECUTORS[name], dict.fromkeys("yst" if compute == BACKWARD else "y", "f32")
     dims, shapes = {"m": {"max": 40}, "n": {"max": 1500}}, [{"m": 19, "n": width}]
-    contract = read(campaign({"x": "bf16[m, n]", "w": "f32[n]"}, compute, outputs, dims, shapes), target=executor.target)
+    contract = read(
+        campaign({"x": "bf16[m, n]", "w": "f32[n]"}, compute, outputs, dims, shapes), target=executor.target
+    )
     ((variant, plan),) = plans(contract, executor, pins=[pins])
     run, known = executor.function(plan), variant.envelope["n"]
     for number, (m, n) in enumerate([(19, width), (1, known.min), (3, known.max), (2, known.min * 37), (19, width)]):
         shape = {"m": m, "n": min(n, known.max)}
         arguments = draw(plan.region, shape, DISTRIBUTIONS[number])
         if number == 0:  # masked, wholly masked and spoiled rows
-            arguments[0][1, :700], arguments[0][2], arguments[0][3, 5], arguments[0][4, 9] = -np.inf, -np.inf, np.nan, np.inf
+            arguments[0][1, :700], arguments[0][2], arguments[0][3, 5], arguments[0][4, 9] = (
+                -np.inf,
+                -np.inf,
+                np.nan,
+                np.inf,
+            )
         assert judge(plan.region, shape, arguments, run(*arguments)).mismatch is None, shape
 
 
 FUNCTIONS = [f"{name}(x)" for name in ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos", "round")]
-FUNCTIONS += [f"{name}(x)" for name in ("f16", "bf16", "i8", "i32", "i64", "bool")] + ["x[::-1] / x", "abs(x) ** 1.7", "x // 3"]
+FUNCTIONS += [f"{name}(x)" for name in ("f16", "bf16", "i8", "i32", "i64", "bool")] + [
+    "x[::-1] / x",
+    "abs(x) ** 1.7",
+    "x // 3",
+]
 
 
 def test_each_function_keeps_to_its_bound_over_all_of_f32(executor):
     count = 1 << (12 if executor is EXECUTORS["emulated"] else 19)
     generator = np.random.default_rng(0)
-    special = [0, -0.0, np.inf, -np.inf, np.nan, 0.5, 1.5, 2.5, -128.5, 127.5, 65504, 65519.9, 65520, 2**31, -(2**63), 88.7, -87.3, 1e-45]
-    parts = [special, generator.integers(0, 2**32, count, np.uint32).view(np.float32), generator.uniform(-100, 100, count), generator.uniform(-4, 4, count)]
+    special = [
+        0,
+        -0.0,
+        np.inf,
+        -np.inf,
+        np.nan,
+        0.5,
+        1.5,
+        2.5,
+        -128.5,
+        127.5,
+        65504,
+        65519.9,
+        65520,
+        2**31,
+        -(2**63),
+        88.7,
+        -87.3,
+        1e-45,
+    ]
+    parts = [
+        special,
+        generator.integers(0, 2**32, count, np.uint32).view(np.float32),
+        generator.uniform(-100, 100, count),
+        generator.uniform(-4, 4, count),
+    ]
     with np.errstate(all="ignore"):
         x = np.concatenate([np.asarray(part, np.float32) for part in parts])
     outputs = {f"y{number}": text[:3] if text[0] == "i" else "f32" for number, text in enumerate(FUNCTIONS)}
     compute = "\n".join(f"{name} = {text}" for name, text in zip(outputs, FUNCTIONS, strict=True))
-    contract = read(campaign({"x": f"f32[{x.size}]"}, compute, {k: v.rstrip("(") for k, v in outputs.items()}), target=executor.target)
+    contract = read(
+        campaign({"x": f"f32[{x.size}]"}, compute, {k: v.rstrip("(") for k, v in outputs.items()}),
+        target=executor.target,
+    )
     ((_, plan),) = plans(contract, executor, pins=[{}])
     assert judge(plan.region, {}, [x], executor.function(plan)(x)).mismatch is None
 
@@ -115,12 +156,18 @@ def test_the_emulator_notices_a_missing_barrier():
     contract = read(campaign({"x": "f32[4, 512]"}, "y = softmax(x, 1)"), target="cuda")
     ((_, plan),) = plans(contract, executor, pins=[{"threads": 128, "rows": 1, "cluster": 1}])
     arguments = draw(plan.region, {})
-    assert judge(plan.region, {}, arguments, executor.function(plan, lambda s: s.replace("__syncthreads();", ""))(*arguments)).mismatch
+    assert judge(
+        plan.region, {}, arguments, executor.function(plan, lambda s: s.replace("__syncthreads();", ""))(*arguments)
+    ).mismatch
 
 
 @pytest.mark.parametrize("path", SUITE, ids=lambda path: path.stem)
 def test_the_suite_compiles_for_the_gpu_with_its_registers_on_record(path):
-    contract, toolchain, device = read(path.read_text(), target="cuda"), TOOLCHAINS["cuda"], TARGETS["cuda"].assumed_device
+    contract, toolchain, device = (
+        read(path.read_text(), target="cuda"),
+        TOOLCHAINS["cuda"],
+        TARGETS["cuda"].assumed_device,
+    )
     designs = TARGETS["cuda"].designs(contract, device)
     candidate = designs.candidate(designs.space.resolve({}))
     for variant in candidate.variants + candidate.fallbacks:

@@ -31,12 +31,17 @@ class Bench:
 
     def measure(self, ending=""):
         source = self.toolchain.print(self.plan).rstrip().removesuffix("}") + ending + "}"
-        return worker.measure_variant(self.request, self.toolchain.compile(source, self.device).content, self.runner).outcome
+        return worker.measure_variant(
+            self.request, self.toolchain.compile(source, self.device).content, self.runner
+        ).outcome
 
 
 def test_a_fault_or_a_hang_costs_one_candidate(target, tmp_path):
     # On a GPU the loop ends by itself, a little after the timeout.
-    hang = {"cpu": 'for (;;) __asm__ volatile("");', "cuda": "for (long long t = clock64(); clock64() - t < 40000000;) {}"}
+    hang = {
+        "cpu": 'for (;;) __asm__ volatile("");',
+        "cuda": "for (long long t = clock64(); clock64() - t < 40000000;) {}",
+    }
     with closing(Bench(target, tmp_path / "lock", campaign({"x": "f32[32, 1024]"}, "y = x * 2"))) as bench:
         outcomes = [bench.measure(ending) for ending in ("*(volatile int *)8 = 1;", "", hang[target], "")]
     assert [type(outcome) for outcome in outcomes] == [Failed, Measured, Failed, Measured]
@@ -51,7 +56,11 @@ def test_the_runner_is_given_no_credentials(tmp_path, monkeypatch):
         runner.describe()
         with open(f"/proc/{runner._child[0].pid}/environ", "rb") as file:
             environment = file.read()
-    assert b"PATH=" in environment and b"secret" not in environment and os.environ["COTENSOR_HOME"].encode() not in environment
+    assert (
+        b"PATH=" in environment
+        and b"secret" not in environment
+        and os.environ["COTENSOR_HOME"].encode() not in environment
+    )
 
 
 def test_a_kernel_too_fast_to_be_true_earns_no_score(tmp_path):

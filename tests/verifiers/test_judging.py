@@ -25,10 +25,21 @@ RMSNORM = campaign(
 )
 VARIANCE = campaign({"x": "f32[m, 512]"}, "y = mean((x - mean(x, 1, keepdims=True)) ** 2, 1)", **ROWS)
 GELU = campaign({"x": "f32[m, 128]"}, "y = gelu(x)", **ROWS)
-QUANTISE = campaign({"x": "bf16[m, 256]"}, "s = max(abs(x), 1, keepdims=True) / 127\ny = x / s", {"y": "i8", "s": "f32"}, **ROWS)
+QUANTISE = campaign(
+    {"x": "bf16[m, 256]"}, "s = max(abs(x), 1, keepdims=True) / 127\ny = x / s", {"y": "i8", "s": "f32"}, **ROWS
+)
 PLAIN = {
     "cpu": {"fusion": "full", "vector": 16, "split": 1, "streaming": False, "one_pass": False, "keep": "reread"},
-    "cuda": {"fusion": "full", "threads": 128, "vector": 4, "rows": 1, "split": 1, "cluster": 1, "one_pass": False, "keep": "reread"},
+    "cuda": {
+        "fusion": "full",
+        "threads": 128,
+        "vector": 4,
+        "rows": 1,
+        "split": 1,
+        "cluster": 1,
+        "one_pass": False,
+        "keep": "reread",
+    },
 }
 
 
@@ -44,7 +55,8 @@ def verdict(target, tmp_path, monkeypatch):
             if edit is None or plan.region is not contract.tasks[0].region:
                 return source
             start = re.search(r'^(extern "C"|void stage)', source, re.MULTILINE).start()
-            assert (changed := edit(source[start:])) != source[start:] or plan.tuned_for is None, source[start:]
+            changed = edit(source[start:])
+            assert changed != source[start:] or plan.tuned_for is None, source[start:]
             return source[:start] + changed
 
         monkeypatch.setitem(TOOLCHAINS, target, replace(toolchain, print=edited))
@@ -67,7 +79,9 @@ def failures(judgement):
 
 def stored(expression):
     """Has the kernel store `expression`, in which VALUE is the right value."""
-    return lambda source: re.sub(r"(y_out[^;=\n]*\[l\] = )([^;]+);", lambda m: f"{m[1]}{expression.replace('VALUE', m[2])};", source)
+    return lambda source: re.sub(
+        r"(y_out[^;=\n]*\[l\] = )([^;]+);", lambda m: f"{m[1]}{expression.replace('VALUE', m[2])};", source
+    )
 
 
 def last(statement):
@@ -80,7 +94,11 @@ def substituted(pattern, replacement):
 
 
 def naive_variance(source):
-    return re.sub(r"(const float \w+ = )(x_\d+) - (\w+);\n(\s*const float \w+ = )\w+ \* \w+;", r"\1 0;\n\4\2 * \2 - \3 * \3;", source)
+    return re.sub(
+        r"(const float \w+ = )(x_\d+) - (\w+);\n(\s*const float \w+ = )\w+ \* \w+;",
+        r"\1 0;\n\4\2 * \2 - \3 * \3;",
+        source,
+    )
 
 
 WRONG = {
@@ -92,7 +110,11 @@ WRONG = {
     "variance from the mean square": (VARIANCE, naive_variance, "numerics"),
     "a dropped term": (ROW_SUM, substituted(r"(const float x_\d+ = )", r"\1col + l == 1234 ? 0.0f : "), "numerics"),
     "the wrong eps": (RMSNORM, substituted(r"= eps_in;", "= eps_in * 2;"), "numerics"),
-    "tanh for erf": (GELU, substituted(r"ct_erf\((\w+)\)", r"ct_tanh(1.12837917f * \1 * (1 + 0.08943f * \1 * \1))"), "numerics"),
+    "tanh for erf": (
+        GELU,
+        substituted(r"ct_erf\((\w+)\)", r"ct_tanh(1.12837917f * \1 * (1 + 0.08943f * \1 * \1))"),
+        "numerics",
+    ),
     "right only at the tuned shape": (RELU, stored("m_n == 64 ? VALUE : 0.0f"), "numerics"),
     "a changed input": (RELU, last("((float *)x_in)[3] = 0.125f;"), "memory"),
     "a write past the output": (RELU, last("y_out[m_n * 100] = 1.0f;"), "memory"),
@@ -200,7 +222,10 @@ def test_a_time_below_the_physical_limit_is_a_faulty_measurement(verdict, monkey
 
 def test_a_hang_is_never_a_pass(verdict, target):
     # On a GPU it ends by itself, a little after the timeout.
-    spin = {"cpu": "for (;;) __asm__ volatile(\"\");", "cuda": "for (long long t = clock64(); clock64() - t < 40000000;) {}"}
+    spin = {
+        "cpu": 'for (;;) __asm__ volatile("");',
+        "cuda": "for (long long t = clock64(); clock64() - t < 40000000;) {}",
+    }
     judgement = verdict(SOFTMAX, last(spin[target]), timeout=2)
     assert judgement.status is Status.INCONCLUSIVE and not judgement.metrics.get("latency")
     assert any("did not finish in 2 s" in claim.detail for claim in judgement.claims)

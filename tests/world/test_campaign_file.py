@@ -44,7 +44,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
 
 
 def test_a_bare_workload_in_tab_indented_json_is_a_campaign():
-    text = json.dumps({"dims": {"n": {"max": 8}}, "inputs": {"x": "f32[n]"}, "compute": "y = x", "outputs": {"y": "f32"}}, indent="\t")
+    text = json.dumps(
+        {"dims": {"n": {"max": 8}}, "inputs": {"x": "f32[n]"}, "compute": "y = x", "outputs": {"y": "f32"}}, indent="\t"
+    )
     (task,) = read(text).tasks
     assert task.shape == {"n": 8}
 

@@ -75,7 +75,9 @@ def test_predictions_and_measurements_do_not_add():
 
 
 def test_a_variant_serves_only_shapes_that_its_schedule_fits():
-    contract = read(campaign({"x": "bf16[n]"}, "y = softmax(x, 0)", dims={"n": {"max": 10**6}}, shapes=[{"n": 4096}]), target="cuda")
+    contract = read(
+        campaign({"x": "bf16[n]"}, "y = softmax(x, 0)", dims={"n": {"max": 10**6}}, shapes=[{"n": 4096}]), target="cuda"
+    )
     pins = {"keep": "registers", "threads": 256, "vector": 8, "cluster": 1}
     (tuned, tuned_plan), (_, fallback) = plans(contract, EXECUTORS["emulated"], pins=[pins], fallback=True)
     assert str(tuned.envelope["n"]) == "8 to 4096 in multiples of 8"
@@ -88,7 +90,7 @@ def test_a_variant_serves_only_shapes_that_its_schedule_fits():
     [
         ("y = softmax(x, 0)", "y", 1),
         ("g = reshape(x, (64, 4, 32))\ny = reshape(g - mean(g, -1, keepdims=True), (64, 128)) * w", "y", 1),
-        ("y = concatenate([softmax(x[:, :64], 1), x[:, 64:] * 2], axis=1)", "y", 1),
+        ("y = concatenate([softmax(x[:, :64], 1), softmax(x[:, 64:], 1)], axis=1)", "y", 1),
         ("y = x * w\ns = sum(y, 0)", "ys", 1),
         ("y = softmax(x, 1)\ns = sum(y, 0)\nm = max(x, 0)", "ysm", 2),
         ("y = softmax(softmax(x, 0), 1)", "y", 2),

@@ -59,7 +59,11 @@ arange(n, 0, -1) * n + x.shape[1]
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_an_expression_means_what_it_does_in_numpy(expression):
     generator = np.random.default_rng(0)
-    values = {"x": generator.standard_normal((6, 6, 4)), "w": generator.standard_normal(4), "k": generator.integers(-128, 128, (6, 6, 4))}
+    values = {
+        "x": generator.standard_normal((6, 6, 4)),
+        "w": generator.standard_normal(4),
+        "k": generator.integers(-128, 128, (6, 6, 4)),
+    }
     expected = np.asarray(eval(expression, NUMPY | values | {"n": 6}), float)
     (node,) = region_of(INPUTS, f"y = {expression}", dims=DIMS).results
     assert node.extents({"n": 6}) == expected.shape
@@ -75,7 +79,7 @@ def test_an_expression_means_what_it_does_in_numpy(expression):
     [
         ("y = rsqr(x)", "unknown function 'rsqr'", "rsqrt"),
         ("y = torch.exp(x)", "unknown name 'torch'", r"write exp\("),
-        ("y = x + ww", "unknown name 'ww'", "'w'"),
+        ("y = x + ww", "unknown name 'ww'", "x, w, k"),
         ("y = x + x.T", r"mismatched shapes: \[n, 6, 4\] and \[4, 6, n\]", "keepdims"),
         ("y = x @ x", "mismatched shapes", "second-last"),
         ("y = reshape(x, (n // 4, -1))", "cannot be reshaped", "multiple_of"),
@@ -124,7 +128,13 @@ def test_a_batched_product_counts_its_multiply_accumulates():
 
 @pytest.mark.parametrize(
     ("compute", "elements"),
-    [("y = x * x", 800), ("y = x[:, :20] * x[:, 20:]", 600), ("y = x[:, ::2] + x[:, 1::2]", 600), ("y = x[0]", 80), ("y = sum(x)", 401)],
+    [
+        ("y = x * x", 800),
+        ("y = x[:, :20] * x[:, 20:]", 600),
+        ("y = x[:, ::2] + x[:, 1::2]", 600),
+        ("y = x[0]", 80),
+        ("y = sum(x)", 401),
+    ],
 )
 def test_compulsory_bytes_count_only_what_is_needed(compute, elements):
     assert compulsory_bytes(region_of({"x": "f32[10, 40]"}, compute), {}) == 4 * elements

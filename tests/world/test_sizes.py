@@ -16,7 +16,9 @@ def expression(generator, depth):
     (left, left_text), (right, right_text) = (expression(generator, depth - 1) for _ in range(2))
     operator = generator.choice(["+", "-", "*", "//"])
     if operator == "//":
-        right, right_text = generator.choice([(Size.of(2), "2"), (Size.of(6), "6"), (A, "a"), (B - 1, "(b - 1)"), (A * B, "(a * b)")])
+        right, right_text = generator.choice(
+            [(Size.of(2), "2"), (Size.of(6), "6"), (A, "a"), (B - 1, "(b - 1)"), (A * B, "(a * b)")]
+        )
     result = {"+": Size.__add__, "-": Size.__sub__, "*": Size.__mul__, "//": Size.__floordiv__}[operator](left, right)
     return result, f"({left_text} {operator} {right_text})"
 

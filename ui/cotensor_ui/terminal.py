@@ -1,12 +1,14 @@
 """Draws summaries as text. The console must have markup off: names and compiler output are shown as they are."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from cotensor_store.tables import CampaignRow
 from cotensor_ui.inspection import Inspection
 from cotensor_ui.summary import CampaignSummary, DesignSummary, ShapeSummary
 from cotensor_world.contract import Choice, Objective
@@ -120,6 +122,15 @@ def show_campaign(console: Console, summary: CampaignSummary) -> None:
         console.print(f"\nTo carry on: cotensor resume {summary.campaign}")
 
 
+def show_campaigns(console: Console, campaigns: Iterable[tuple[CampaignRow, str]]) -> None:
+    """Each with its present status."""
+    rows = (
+        (row.id, f"{datetime.fromtimestamp(row.opened):%Y-%m-%d %H:%M}", row.target, marked(status), row.name)
+        for row, status in campaigns
+    )
+    table(console, ["campaign", "opened", "target", "status", "name"], rows, indent=0)
+
+
 def show_inspection(console: Console, found: Inspection) -> None:
     contract = found.contract
     limits = [f"{name} <= {limit}" for name, limit in contract.limits.items()] + [
@@ -133,7 +144,8 @@ def show_inspection(console: Console, found: Inspection) -> None:
         ["constraints", ", ".join(limits) or "none"],
         [
             "budget",
-            f"{contract.budget.evaluations} evaluations a shape, {contract.budget.seconds:g} s of {contract.search} search",
+            f"{contract.budget.evaluations} evaluations a shape, "
+            f"{contract.budget.seconds:g} s of {contract.search} search",
         ],
         [
             "tolerance",
@@ -144,7 +156,8 @@ def show_inspection(console: Console, found: Inspection) -> None:
     table(console, ["", ""], settings)
     for layer, region in zip(contract.workload, found.regions, strict=True):
         console.print(
-            f"\nRegion {region.name}: {format_amount(region.bytes, 'B')} to move, {region.macs:,} matrix multiply-accumulates"
+            f"\nRegion {region.name}: {format_amount(region.bytes, 'B')} to move, "
+            f"{region.macs:,} matrix multiply-accumulates"
         )
         rows = [["dim", name, str(known)] for name, known in layer.source.dims.items()]
         for role, tensors in (("input", region.inputs), ("output", region.outputs)):

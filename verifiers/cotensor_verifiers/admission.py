@@ -79,7 +79,7 @@ class Judge:
                     examiner.rehearse(region, shape)
 
     def judge(self, proposals: Sequence[Proposal]) -> Iterator[tuple[Judgement, list[bytes]]]:
-        """Each judgement, with the sources and binaries that it names. With one objective it stops at the first admitted."""
+        """Each judgement, with the artefacts that it names. With one objective it stops at the first admitted."""
         illegal = {proposal.candidate.id: self._illegality(proposal) for proposal in proposals}
         candidates = [proposal.candidate for proposal in proposals]
         fresh = {
@@ -214,7 +214,8 @@ class Judge:
             declared = f"; declared tolerance on {', '.join(self._contract.tolerance)}" * bool(self._contract.tolerance)
             elements = sum(found.elements for found in examinations)
             passed |= {
-                NUMERICS: f"{elements:,} elements against float64, in {draws} draws on {len(shapes)} shape{'s' * (len(shapes) > 1)}{declared}",
+                NUMERICS: f"{elements:,} elements against float64, "
+                f"in {draws} draws on {len(shapes)} shape{'s' * (len(shapes) > 1)}{declared}",
                 MEMORY: "guard bands and input fingerprints intact after every launch",
                 REPEATS: f"{LAUNCHES} launches a draw, into poisoned outputs",
                 DETERMINISM: f"the same bits from all {LAUNCHES * draws} launches, draw by draw",

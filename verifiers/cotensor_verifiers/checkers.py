@@ -86,7 +86,8 @@ def examine_variant(
         report.complete = True
         if blind := sorted(outputs - shown):
             detail = (
-                f"no draw is evidence for {', '.join(blind)}: the reference is mostly NaN, or its error bound is wider than its "
+                f"no draw is evidence for {', '.join(blind)}: the reference is mostly NaN, "
+                "or its error bound is wider than its "
                 "values. Declare the inputs' min and max, or a tolerance"
             )
             report.failures.append(Claim(obligation=NUMERICS, result=Result.INCONCLUSIVE, detail=detail))

@@ -67,9 +67,8 @@ def compare(
                     else:
                         allowed = bounded.value(node, box, memos[0])
                         if tensor.dtype is DType.F32 and node.op is not Op.CAST:
-                            allowed = Interval(
-                                *(rounded(xp, end, DType.F32) for end in (allowed.low, allowed.high)), allowed.wild
-                            )
+                            ends = [rounded(xp, end, DType.F32) for end in allowed.ends]
+                            allowed = Interval(ends[0], ends[-1], allowed.wild)
                     mismatch = mismatch or _mismatch(xp, tensor, box, allowed, outputs[tensor.name](box))
                     _weigh(xp, weights[tensor.name], box, allowed)
                 if mismatch:

@@ -153,7 +153,7 @@ class Reference:
         extents = self._extent(operand)
         full = tuple(range(extents[axis]) if axis in node.axes else side for axis, side in enumerate(box))
         combine = {"sum": xp.add, "max": xp.maximum, "min": xp.minimum}
-        totals: list[Array | None] = [None] * len(folds)
+        totals: list[Array] = [None] * len(folds)
         begun: set[Box] = set()
         for piece in pieces(full, self._piece):
             # Pieces of one axis all have the same cuts on the axes after it, so two targets are equal or apart.
@@ -223,7 +223,8 @@ class Reference:
         inner, real = self._extent(left)[-1], node.dtype.is_float
         step = max(4 * self._piece // max(volume(box[:-1]), volume(box[:-2]) * len(box[-1])), 1)
         in_floats = real or max(map(abs, node.limits)) < 1 << 52  # then the fast product is exact
-        centre = radius = sizes = 0
+        centre: Array = 0
+        radius = sizes = centre
         for start in range(0, inner, step):
             span, scope = range(start, min(start + step, inner)), memo if step >= inner else {}
             a, b = self.filled(left, (*box[:-1], span), scope), self.filled(right, (*box[:-2], span, box[-1]), scope)

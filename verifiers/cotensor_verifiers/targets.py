@@ -18,7 +18,6 @@ from cotensor_verifiers.shapes import Allowance
 from cotensor_world.device import Device
 from cotensor_world.quantities import Evidence, Quantity
 
-
 _GPU_PAGE = 2 << 20
 
 

@@ -104,7 +104,8 @@ class _Function(StagePrinter):
         tasks = self.index(self.stage.rows.ceil_div(kernel.row_lanes) * parts)
         with out.block(f"for (long long task = 0; task < {tasks}; ++task)"):
             out.add(
-                f"const long long parts = {self.index(parts)}, part = task % parts, row = task / parts * {kernel.row_lanes};"
+                f"const long long parts = {self.index(parts)}, part = task % parts, "
+                f"row = task / parts * {kernel.row_lanes};"
             )
             if self.width == "width":
                 out.add(f"const int width = ct_minimum_i64({self.lanes}, rows - row);")
@@ -264,12 +265,14 @@ class _Function(StagePrinter):
                     out.add(f"{self.name(value)}_kept[col + l] = {self.name(value)};")
             for store in sweep.stores:
                 out.add(
-                    f"{f'{staged[store]}[l]' if store in staged else self._element(store.access)} = {self._written(store)};"
+                    f"{f'{staged[store]}[l]' if store in staged else self._element(store.access)}"
+                    f" = {self._written(store)};"
                 )
             out.add(*(state.add(self.use(state.reduction.term), self.each_lane[COL]) for state in states))
             for tally in sweep.tallies:
                 out.add(
-                    f"ct_{tally.op}_{_number_type(tally.buffer.dtype)}(&{self._tally(tally, 'col + l')}, {self.use(tally.value)});"
+                    f"ct_{tally.op}_{_number_type(tally.buffer.dtype)}"
+                    f"(&{self._tally(tally, 'col + l')}, {self.use(tally.value)});"
                 )
         out.add(
             *(f"ct_stream({self.address(s.access)}, {name}, {count} * sizeof *{name});" for s, name in staged.items())

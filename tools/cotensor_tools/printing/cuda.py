@@ -137,13 +137,15 @@ class _Entry(_Memory):
         with out.block(last + ")"):
             self.opening()
             out.add(
-                f"using Team = ct::Team<{kernel.members}, {kernel.teams}, {str(self.across).lower()}, {kernel.cluster}>;"
+                f"using Team = "
+                f"ct::Team<{kernel.members}, {kernel.teams}, {str(self.across).lower()}, {kernel.cluster}>;"
             )
             if kernel.cluster > 1:
                 out.add("ct::cluster_arrive();")
             for number, tally in enumerate(self.stage.tallies):
                 out.add(
-                    f"ct::{tally.op.capitalize()}<{held(tally.buffer.dtype)}> tally{number}[{kernel.batch}][{self.lanes}];"
+                    f"ct::{tally.op.capitalize()}<{held(tally.buffer.dtype)}> "
+                    f"tally{number}[{kernel.batch}][{self.lanes}];"
                 )
             blocks = kernel.row_groups * self.parts
             kind = self.index_type(blocks)
@@ -172,7 +174,8 @@ class _Entry(_Memory):
             )
             group, part = "group", f"block - group * ({parts})"
         out.add(
-            f"const {row_type} row = (({row_type}){group} * {kernel.teams} + Team::number()){f' * {self.lanes}' * self.across};"
+            f"const {row_type} row = (({row_type}){group} * {kernel.teams} + Team::number())"
+            f"{f' * {self.lanes}' * self.across};"
         )
         out.add(f"const {self.col_type} part = {part};")
         if kernel.anchor:

@@ -224,5 +224,6 @@ class StagePrinter:
         for buffer in filter(used.__contains__, self.plan.fusion.scratch):
             pointer = f"{stored(buffer.dtype)} *"
             out.add(
-                f"{pointer}const {buffer_name(buffer)} = ({pointer})(scratch + {self.index(self.plan.scratch[buffer])});"
+                f"{pointer}const {buffer_name(buffer)} = "
+                f"({pointer})(scratch + {self.index(self.plan.scratch[buffer])});"
             )

@@ -23,8 +23,9 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a kernel prints must not pass for a reply
     service = Service(sys.argv[1])
-    while sys.stdin.buffer.peek(1):
-        method, arguments = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        method, arguments = pickle.load(requests)
         reply: dict[str, object]
         try:
             result = getattr(service, method)(*arguments)

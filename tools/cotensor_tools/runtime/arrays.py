@@ -21,9 +21,7 @@ _BY_NAME = {dtype.array_name: dtype for dtype in DType}
 @cache
 def numpy_type(dtype: DType) -> np.dtype[Any]:
     if dtype is DType.BF16:
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401  # it teaches NumPy the name
     return np.dtype(dtype.array_name)
 
 

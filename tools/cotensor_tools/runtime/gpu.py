@@ -13,7 +13,7 @@ from cotensor_world.errors import UnavailableError
 from cotensor_world.program import Executable, Launch
 
 _MAX_DYNAMIC_SHARED_SIZE = 8  # a CUfunction_attribute
-_TYPES = {float: np.float32, int: np.int64}
+_TYPES: dict[type, Any] = {float: np.float32, int: np.int64}
 
 
 @cache

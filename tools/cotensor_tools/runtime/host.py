@@ -13,7 +13,7 @@ from cotensor_world.errors import GuardError
 from cotensor_world.program import Executable
 from cotensor_world.values import digest
 
-_TYPES = {float: ctypes.c_float, int: ctypes.c_longlong}
+_TYPES: dict[type, Any] = {float: ctypes.c_float, int: ctypes.c_longlong}
 
 
 def _call(function: Any, blocks: int, arguments: Sequence[Argument], stream: int) -> None:

@@ -133,11 +133,7 @@ def _typical_values(tensor: Tensor, generator: np.random.Generator, count: int, 
         return generator.integers(low, high, count, endpoint=True)
     if tensor.min is not None and tensor.max is not None:
         return generator.uniform(tensor.min, tensor.max, count)
-    values = np.ones(count) if scalar else generator.standard_normal(count, np.float32)
-    return (
-        tensor.min + abs(values)
-        if tensor.min is not None
-        else values
-        if tensor.max is None
-        else tensor.max - abs(values)
-    )
+    values: Array = np.ones(count) if scalar else generator.standard_normal(count, np.float32)
+    if tensor.min is not None:
+        return tensor.min + abs(values)
+    return values if tensor.max is None else tensor.max - abs(values)

@@ -43,7 +43,7 @@ def read_campaign(root: Entry, overrides: Overrides, around: Surroundings) -> Co
     """`root` is a campaign, or a bare workload."""
     fields = {"workload": root} if _is_workload(root) else root.mapping(KEYS, required=("workload",))
     body = fields["workload"]
-    if not body.is_mapping:
+    if not body.is_mapping and not body.is_list:
         body = around.open_workload(body).find("workload")
     name = workload.read_name(fields["name"]) if "name" in fields else around.name
     layer = workload.read_workload(body, name, overrides.dims)

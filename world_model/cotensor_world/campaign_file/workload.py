@@ -38,9 +38,9 @@ def read_workload(entry: Entry, name: str, tuning: Shape) -> Layer:
     inputs, outputs = (_named(fields[key], MAX_TENSORS) for key in ("inputs", "outputs"))
     if not outputs:
         raise fields["outputs"].error("there are no outputs", "Name at least one, as in {y: f32}")
-    for key, value in (inputs | outputs).items():
+    for key, tensor in (inputs | outputs).items():
         if key in dims:
-            raise value.error(f"'{key}' is both a dimension and a tensor", "Rename one")
+            raise tensor.error(f"'{key}' is both a dimension and a tensor", "Rename one")
     source = RegionSource(
         dims=dims,
         inputs=tuple(_declaration(key, value, ("type", "min", "max")) for key, value in inputs.items()),

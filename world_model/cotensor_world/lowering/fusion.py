@@ -119,7 +119,9 @@ class _Fuser:
     def _trace(self, frame: Frame, members: Sequence[tuple[_Root, Frame]]) -> _Group:
         """Each member brings the frame that maps rows and columns to its elements; all have `frame`'s extents."""
         tracer = Tracer(frame, self.sources)
-        stores, row_stores, tallies = [], [], []
+        stores: list[Store] = []
+        row_stores: list[Store] = []
+        tallies = []
         for root, own in members:
             tracer.frame = own
             per_row = own.reducing and root.node.elements == own.rows and not root.tally
@@ -139,12 +141,16 @@ class _Fuser:
         stage = Stage(frame.rows, frame.cols, tuple(stores), tuple(row_stores), tuple(tallies))
         return _Group(frame, tuple(members), stage, tracer)
 
+    def _precedence(self, reduction: Node) -> tuple[int, int]:
+        """The largest reduction is the best to compute in place; of equals, the last, which may need the others."""
+        return reduction.args[0].elements.bounds(self.sources.dims)[1], reduction.depth
+
     def _alone(self, root: _Root) -> _Group:
         shape = root.node.shape
         flat = Frame(shape, tuple(range(len(shape))), reducing=False)
         group = self._trace(flat, [(root, flat)])
         nearest = [node for node in group.tracer.loaded if node.op in REDUCTIONS]
-        for reduction in sorted(nearest, key=lambda node: -node.args[0].elements.bounds(self.sources.dims)[1]):
+        for reduction in sorted(nearest, key=self._precedence, reverse=True):
             frame = _frame_of(reduction)
             if root.node.elements in (frame.rows, frame.rows * frame.cols):
                 fused = self._trace(frame, [(root, frame)])

@@ -129,7 +129,7 @@ class Planner:
         }
 
     def modelled(self, sized: SizedStage) -> Config:
-        """The schedule that the cost model likes best, found by changing one variable, or two coupled ones, at a time."""
+        """The cost model's best schedule, found by changing one variable, or two coupled ones, at a time."""
         if sized not in self._modelled:
             variables = self.kind.on(self.device, sized, {}).variables()
             pinned = dict(self.kind.PORTABLE) if self.tuned_for is None else {}
