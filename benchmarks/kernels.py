@@ -26,6 +26,8 @@ from cotensor_world.analysis import compulsory_bytes
 
 SUITE = Path(__file__).parent / "suite"
 TURNS, SAMPLES_A_TURN = 5, 5
+MODES = ("max-autotune-no-cudagraphs", "default")
+"""Autotuning sometimes chooses worse than the default does, so both are peers."""
 
 
 @dataclass(frozen=True)
@@ -124,8 +126,8 @@ def compare(names, target, folder):
             f"a copy moves {bandwidth / 1e9:.0f} GB/s. Times in µs.\n"
         )
         print(
-            "| Region | Floor | Eager | Compiled | Cotensor | Speed-up | Over floor | To admitted |\n"
-            "|---|--:|--:|--:|--:|--:|--:|--:|"
+            "| Region | Floor | Eager | Max-autotune | Compiled | Cotensor | Speed-up | Over floor | To admitted |\n"
+            "|---|--:|--:|--:|--:|--:|--:|--:|--:|"
         )
         for name in names:
             if not (path := record_of(folder, target, name)).exists():
@@ -145,20 +147,22 @@ def compare(names, target, folder):
                 for _ in range(count)
             ]
             torch.compiler.reset()
-            compiled = torch.compile(peer.plain, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
-            if not (distance := disagreement(torch, kernel(*sets[0]), compiled(*sets[0]))) < 0.01:
-                sys.exit(f"{name}: the kernel and its peer differ by {distance:.3g}")
-            functions = {"eager": peer.eager, "compiled": compiled, "ours": kernel}
+            functions = {"eager": peer.eager, "ours": kernel}
+            for mode in MODES:
+                functions[mode] = torch.compile(peer.plain, mode=mode, dynamic=False, fullgraph=True)
+                if not (distance := disagreement(torch, kernel(*sets[0]), functions[mode](*sets[0]))) < 0.01:
+                    sys.exit(f"{name}: the kernel and its peer differ by {distance:.3g}")
             times = in_turns(
                 rig, {key: [partial(function, *inputs) for inputs in sets] for key, function in functions.items()}
             )
+            ours = times.pop("ours")
             floor = compulsory_bytes(task.region, task.shape) / bandwidth
-            rows[name] = min(times["eager"], times["compiled"]) / times["ours"]
+            rows[name] = min(times.values()) / ours
             cells = " | ".join(
-                f"{seconds * 1e6:.{1 if seconds > 2e-5 else 2}f}" for seconds in (floor, *times.values())
+                f"{seconds * 1e6:.{1 if seconds > 2e-5 else 2}f}" for seconds in (floor, *times.values(), ours)
             )
             print(
-                f"| {name} | {cells} | {rows[name]:.2f}× | {times['ours'] / floor:.2f}× | {record['seconds']:.0f} s |",
+                f"| {name} | {cells} | {rows[name]:.2f}× | {ours / floor:.2f}× | {record['seconds']:.0f} s |",
                 flush=True,
             )
     print()
@@ -168,7 +172,7 @@ def compare(names, target, folder):
     ):
         if chosen:
             print(
-                f"Geometric mean speed-up over the better peer, {len(chosen)} {label}: "
+                f"Geometric mean speed-up over the best peer, {len(chosen)} {label}: "
                 f"{statistics.geometric_mean(chosen):.2f}×"
             )
     return False

@@ -42,7 +42,7 @@ class _Campaign:
         budget = self.contract.budget
         if history.started.unavailable:  # nothing will be learned: one batch shows that the region compiles
             return 0 if history.proposals else min(BATCH, budget.evaluations)
-        if history.search_seconds >= budget.seconds and history.proposals:
+        if history.out_of_time:
             return 0
         return min(BATCH, budget.evaluations - max(map(history.spent, group.tasks)))
 
@@ -114,7 +114,13 @@ class _Campaign:
 
     def next_evaluation(self, state: State) -> str:
         history = self.workshop.history()
-        return END if history.cancel_requested else "compile" if history.unsettled() else "propose"
+        return (
+            END
+            if history.cancel_requested
+            else "compile"
+            if history.unsettled() and not history.out_of_time
+            else "propose"
+        )
 
     def next_verification(self, state: State) -> str:
         history = self.workshop.history()

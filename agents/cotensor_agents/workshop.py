@@ -21,7 +21,7 @@ class Workshop(Protocol):
         """Has every proposed variant compiled that is not yet."""
 
     def measure(self) -> None:
-        """Has every compiled variant measured that is not yet. It stops early if the campaign is cancelled."""
+        """Has every compiled variant measured that is not yet. It stops early if cancelled, or out of time."""
 
     def verify(self, candidates: Sequence[str]) -> None:
         """Asks a verifier to judge these."""

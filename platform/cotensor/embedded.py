@@ -99,11 +99,15 @@ class EmbeddedWorkshop:
             compiled = self.history().seen(Tool.COMPILE, task, variant)
             if self._history.cancel_requested:
                 break
+            if self._history.search_seconds >= self._history.contract.budget.seconds and self._history.evaluations(
+                task
+            ):
+                continue
             assert compiled and isinstance(compiled.outcome, Built)
             seen = worker.measure_variant(
                 self._request(task, variant), self._reader.blob(compiled.outcome.binary), self._runner
             )
-            self._worker.append(self._campaign, [seen])
+            self._worker.append(self._campaign, [seen], key=seen.key)
         self._report(progress(self.history()))
 
     def verify(self, candidates: Sequence[str]) -> None:

@@ -218,3 +218,8 @@ def test_two_objectives_give_a_pareto_set(write):
     designs = cotensor_json("run", write(**settings), "--evaluations", 3)["designs"]
     points = [(design["metrics"]["latency"]["value"], design["metrics"]["energy"]["value"]) for design in designs]
     assert points and points == sorted(points) == sorted(points, key=lambda point: -point[1])
+
+
+def test_a_tuning_shape_that_cannot_fit_is_refused_with_a_remedy(write):
+    done = cotensor("run", write(dims={"rows": 1 << 24, "n": 1 << 20}, shapes=None), code=3)
+    assert "of memory is free. Tune for a smaller size" in done.stderr

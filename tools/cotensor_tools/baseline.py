@@ -115,6 +115,12 @@ class Interpreter:
                 value = {Op.INPUT: given.get(node.name, 0), Op.SIZE: node.size.at(shape)}.get(node.op, node.value)
                 self._numbers[node] = library.number(value, node.dtype.arithmetic)
 
+    @property
+    def working_bytes(self) -> int:
+        """Roughly: two operands and a result, of the largest size that is ever made."""
+        made = (node for node in self.region.nodes if node.op is not Op.BROADCAST)
+        return 3 * max(node.elements.at(self.shape) * node.dtype.arithmetic.bytes for node in made)
+
     def __call__(self, arguments: Sequence[Any]) -> list[Array]:
         named = dict(zip((tensor.name for tensor in self.region.signature.inputs), arguments, strict=True))
         values = dict(self._numbers)

@@ -151,7 +151,8 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
         )
     tasks = range(len(contract.tasks)) if started else range(0)
     evaluations = [seen for task in tasks for seen in history.evaluations(task)]
-    baseline = history.baseline(0) if started else None
+    baselines = [seen for task in tasks if (seen := history.baseline(task))]
+    unmeasured = [seen.outcome for seen in baselines if isinstance(seen.outcome, Failed)]
     return CampaignSummary(
         campaign=history.campaign,
         name=contract.name,
@@ -165,8 +166,11 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
         budget=contract.budget.evaluations,
         reused=sum(seen.key in history.reused for seen in evaluations),
         failed=sum(isinstance(seen.outcome, Failed) for seen in evaluations),
-        baseline=baseline.subject if baseline else None,
-        warnings=tuple(warnings_for(contract)),
+        baseline=baselines[0].subject if baselines else None,
+        warnings=(
+            *warnings_for(contract),
+            *(f"the baseline could not be timed: {why.reason}" for why in unmeasured[:1]),
+        ),
         designs=tuple(_design(history, judgement, []) for judgement in designs),
         not_admitted=tuple(others),
     )

@@ -12,7 +12,8 @@ import numpy as np
 from cotensor_tools.bandwidth import measured_bandwidth
 from cotensor_tools.runner.client import Runner
 from cotensor_tools.runtime.gpu import import_cupy
-from cotensor_tools.timing.cpu import keep_freed_memory
+from cotensor_tools.timing.cpu import available_memory, keep_freed_memory
+from cotensor_tools.timing.gpu import free_gpu_bytes
 from cotensor_verifiers.enclosure import Array
 from cotensor_verifiers.shapes import Allowance
 from cotensor_world.device import Device
@@ -52,8 +53,7 @@ class HostWorkspace(Workspace):
         keep_freed_memory()
 
     def free_bytes(self) -> int:
-        with open("/proc/meminfo") as lines:
-            return next(int(line.split()[1]) << 10 for line in lines if line.startswith("MemAvailable"))
+        return available_memory()
 
     @contextmanager
     def shared(self, size: int) -> Iterator[tuple[Array, str]]:
@@ -77,7 +77,7 @@ class GpuWorkspace(Workspace):
 
     def free_bytes(self) -> int:
         working_space = 256 * self.piece
-        return int(self.xp.cuda.Device().mem_info[0] + self.xp.get_default_memory_pool().free_bytes() - working_space)
+        return free_gpu_bytes() - working_space
 
     @contextmanager
     def shared(self, size: int) -> Iterator[tuple[Array, str]]:

@@ -117,6 +117,13 @@ class History:
     def spent(self, task: int) -> int:
         return sum(seen.key not in self.reused for seen in self.evaluations(task))
 
+    @property
+    def out_of_time(self) -> bool:
+        """The search's time is spent, and every task has had an evaluation."""
+        return self.search_seconds >= self.contract.budget.seconds and all(
+            map(self.evaluations, range(len(self.contexts)))
+        )
+
     def unsettled(self) -> list[tuple[int, Variant]]:
         """Proposed, but not yet evaluated."""
         proposed = {

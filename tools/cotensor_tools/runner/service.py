@@ -76,6 +76,8 @@ class Service:
                 for one in self._sets(signature, shape)
             ]
             run = Interpreter(source.region, shape, library, inputs[0])
+            if run.working_bytes > self._rig.free_bytes():
+                raise MemoryError("its intermediate tensors would not fit")
             return self._rig.measure([partial(run, arguments) for arguments in inputs], effort, energy=energy)
 
     def load(self, executables: Sequence[Executable]) -> None:

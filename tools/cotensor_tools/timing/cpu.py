@@ -5,6 +5,7 @@ import mmap
 import os
 import platform
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,6 +36,13 @@ def usable_cores() -> int:
     """The cores that this process may run on, within its container's quota."""
     cores, quota = len(os.sched_getaffinity(0)), _text(Path("/sys/fs/cgroup/cpu.max")).split()
     return min(cores, max(int(quota[0]) // int(quota[1]), 1)) if quota and quota[0].isdigit() else cores
+
+
+def available_memory() -> int:
+    """Within the container's limit, if there is one."""
+    found = re.search(r"MemAvailable:\s*(\d+)", _text(Path("/proc/meminfo")))
+    limit = _text(Path("/sys/fs/cgroup/memory.max")).strip()
+    return min(int(found[1]) << 10 if found else sys.maxsize, int(limit) if limit.isdigit() else sys.maxsize)
 
 
 def keep_freed_memory() -> None:
@@ -74,6 +82,9 @@ class CpuRig(Rig):
 
     def rotation_bytes(self) -> int:
         return min(4 * describe_cpu().cache_bytes, _MAX_ROTATION)
+
+    def free_bytes(self) -> int:
+        return available_memory()
 
     def allocate(self, size: int) -> Array:
         return NUMPY.empty((size,), DType.I8, HOST)

@@ -18,6 +18,11 @@ from cotensor_world.errors import UnavailableError
 _IDLE_SECONDS, _WARM_SECONDS, _ENERGY_SECONDS = 1.0, 0.1, 1.3
 
 
+def free_gpu_bytes() -> int:
+    cupy = import_cupy()
+    return int(cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+
 class GpuRig(Rig):
     backend = GpuBackend()
     method = "CUDA events around graph replays, L2 flushed before each"
@@ -53,6 +58,9 @@ class GpuRig(Rig):
     def rotation_bytes(self) -> int:
         # Long enough, too, for the start of a replay to be a small part of it.
         return int(min(24 * self._evictor.size, self._device.mem_info[1] // 8))
+
+    def free_bytes(self) -> int:
+        return free_gpu_bytes()
 
     def allocate(self, size: int) -> Array:
         return self._cupy.empty(size, "int8")

@@ -14,7 +14,8 @@ from cotensor_tools.runtime.arrays import Array, numpy_type
 from cotensor_tools.runtime.backend import Backend
 from cotensor_world.device import Device
 from cotensor_world.dtypes import DType
-from cotensor_world.quantities import Evidence, Quantity
+from cotensor_world.errors import UnavailableError
+from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import Measured
 from cotensor_world.region import Signature, Tensor
 from cotensor_world.sizes import Shape
@@ -54,6 +55,9 @@ class Rig(ABC):
         """How much memory a round should touch, for the caches to be cold."""
 
     @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
     def allocate(self, size: int) -> Array:
         """Bytes, as an i8 array."""
 
@@ -86,6 +90,9 @@ class Rig(ABC):
 
     def operands(self, signature: Signature, shape: Shape) -> list[Operands]:
         """Enough sets of random inputs, with outputs, to defeat the caches."""
+        if (needed := signature.bytes(shape)) > (free := self.free_bytes()):
+            cause = f"the tensors take {format_amount(needed, 'B')}, and {format_amount(free, 'B')} of memory is free"
+            raise UnavailableError(cause, "Tune for a smaller size, with shapes or --dim")
         count = min(MAX_SETS, math.ceil(self.rotation_bytes() / signature.bytes(shape)))
         generator = np.random.default_rng(0)
 

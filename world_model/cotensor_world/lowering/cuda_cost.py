@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from cotensor_world.lowering.kernel import Estimate, Keep, operations, slowest
+from cotensor_world.lowering.lanes import SECTOR_BYTES
 from cotensor_world.lowering.scalars import COL
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ LONE_BLOCK = 0.1
 PREFETCHED = 0.3
 UNPACKED = 0.5
 SPILL = 2.7
+SCATTERED = 0.5
 SHARED_ACCESS = 6.0
 
 
@@ -69,6 +71,11 @@ def _bytes_moved(kernel: CudaKernel, cached: bool) -> float:
     moved = sized.traffic * (1 + 8 / run)
     if kernel.keep is Keep.REREAD:
         moved += kernel.reread_bytes * (CACHED_REREAD if cached else 1)
+    # A scattered element costs a whole sector, unless threads on the other axis use the rest of it.
+    sharing = kernel.members if kernel.stage.across else kernel.teams
+    for access in sized.scattered:
+        wasted = max(SECTOR_BYTES / sharing - access.buffer.dtype.bytes, 0)
+        moved += SCATTERED * wasted * sized.rows * sized.cols
     if kernel.split > 1:
         moved += 2 * kernel.split * sized.rows * sum(reduction.state_bytes for reduction in kernel.body.reductions)
     # A vector of over 16 bytes takes several strided accesses.

@@ -222,8 +222,8 @@ def _suppliers(group: _Group, groups: Sequence[_Group]) -> list[_Group]:
 
 
 def _breaks_vectors(stage: Stage) -> bool:
-    """Whether some access changes course at columns that are not multiples of a vector."""
-    return any(
+    """Whether some access is scattered, or changes course at columns that are not multiples of a vector."""
+    return max(stage.jumps(COL).values(), default=0) >= WIDE or any(
         isinstance(atom, Quotient) and COL in atom.symbols and any(c % WIDE for _, c in atom.divisor.terms)
         for access in stage.accesses
         for monomial, _ in access.offset.terms

@@ -10,6 +10,8 @@ from cotensor_world.lowering.tracing import loop_ranges
 from cotensor_world.sizes import ONE, Range, Ranges, Size
 
 MAX_LISTED_LANES = 64
+SECTOR_BYTES = 32
+"""The least that memory moves."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,12 @@ class SizedStage:
         return max(
             filter(self.streams, reversed(self.stage.accesses)), key=lambda a: a.buffer.dtype.bytes, default=None
         )
+
+    @cached_property
+    def scattered(self) -> list[Access]:
+        """The accesses whose lanes each fall in a different part of memory."""
+        jumps = self.stage.jumps(self.variable).items()
+        return [access for access, jump in jumps if jump * access.buffer.dtype.bytes >= SECTOR_BYTES]
 
     @property
     def main_bytes(self) -> int:

@@ -113,12 +113,14 @@ class Stage:
         if self.tallies or not self.reduces or self.rows == ONE:
             return False
 
-        def scattered(variable: str) -> int:
-            start = {name: 1024 for access in self.accesses for name in access.offset.symbols} | {ROW: 0, COL: 0}
-            offsets = (access.offset for access in self.accesses if COL in access.offset.symbols)
-            return sum(abs(offset.at(start | {variable: 1}) - offset.at(start)) > 1 for offset in offsets)
+        along_rows, along_cols = (sum(jump > 1 for jump in self.jumps(name).values()) for name in (ROW, COL))
+        return along_rows < along_cols
 
-        return scattered(ROW) < scattered(COL)
+    def jumps(self, variable: str) -> dict[Access, int]:
+        """How far each per-element access moves on the first step of a loop variable, for large dimensions."""
+        start = {name: 1024 for access in self.accesses for name in access.offset.symbols} | {ROW: 0, COL: 0}
+        moving = (access for access in self.accesses if COL in access.offset.symbols)
+        return {access: abs(access.offset.at(start | {variable: 1}) - access.offset.at(start)) for access in moving}
 
     def traffic(self, shape: Shape) -> int:
         """The bytes that it must move."""
