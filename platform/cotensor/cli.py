@@ -1,5 +1,6 @@
 """The command line: its commands, flags and exit codes. Imports wait until a command runs, so that --help is quick."""
 
+import io
 import json
 import os
 import signal
@@ -129,6 +130,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The search's matrices are tiny, and idle BLAS threads spin on the cores that are being timed.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks µ or × should not end a campaign
+        sys.stdout.reconfigure(errors="replace", encoding="utf-8" if "--json" in sys.argv[1:] else None)
     try:
         app(prog_name="cotensor")
     except CotensorError as error:

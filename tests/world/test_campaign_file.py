@@ -6,7 +6,7 @@ import pytest
 
 from cotensor_world.contract import Contract
 from cotensor_world.errors import InputError
-from support.regions import read
+from support.regions import campaign, read
 
 EXAMPLE = (Path(__file__).parents[2] / "examples" / "add_rmsnorm.yaml").read_text()
 
@@ -35,6 +35,7 @@ def test_the_example_resolves_to_its_contract():
         lambda text: ("# café\n" + text).encode("cp1252"),
         lambda text: text.replace(": ", ":\u00a0").encode(),
         lambda text: text.replace("name: ", "name:\t").replace("add-rmsnorm", "\u201cadd-rmsnorm\u201d").encode(),
+        lambda text: f"```yaml\n{text}```\n".encode(),
         lambda text: ("---\n" + text + "...\n\n").encode(),
         lambda text: text.rstrip().replace("max: 65536", "max: 65_536").replace("2 min", "120s").encode(),
     ],
@@ -49,6 +50,14 @@ def test_a_bare_workload_in_tab_indented_json_is_a_campaign():
     )
     (task,) = read(text).tasks
     assert task.shape == {"n": 8}
+
+
+def test_regions_with_one_id_take_their_dimensions_in_one_order():
+    sources = [
+        read(campaign({"x": "f32[a, b]"}, "y = x", dims={n: {"max": 9} for n in order})).tasks[0].source
+        for order in ("ab", "ba")
+    ]
+    assert len({(source.id, tuple(source.region.signature.dims)) for source in sources}) == 1
 
 
 def test_dim_overrides_tune_a_range_and_replace_a_fixed_size():

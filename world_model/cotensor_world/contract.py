@@ -70,7 +70,8 @@ class RegionSource(Value):
                     )
                 outputs.append(Tensor(declared.name, dtype, node.shape))
                 results.append(node)
-        variable = {name: known for name, known in self.dims.items() if known.min < known.max}
+        # In a fixed order, since a kernel takes them in this order and the id does not depend on the written one.
+        variable = {name: known for name, known in sorted(self.dims.items()) if known.min < known.max}
         signature = Signature(variable, tuple(inputs), tuple(outputs))
         least = {name: known.min for name, known in variable.items()}
         revealed = signature.bind((size, size.at(least)) for tensor in inputs for size in tensor.shape)

@@ -47,7 +47,7 @@ def load(content: bytes, file: str) -> Entry:
         raise InputError(
             f"the file is too large: it passes the limit of {MAX_BYTES >> 10} KiB here", remedy, file=file, line=line
         )
-    text = decode(content)
+    text = re.sub(r"(?m)^```\w*$", "", decode(content))  # as copied from a page, fences and all
     # A tab after the indentation is only ever white space here, and JSON may be indented with tabs too.
     text = text.replace("\t", " ") if text.lstrip().startswith("{") else re.sub(r"(?m)(\S.*|^\s+)$", _untabbed, text)
     depth = 0

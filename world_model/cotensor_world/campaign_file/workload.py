@@ -2,6 +2,7 @@
 
 import keyword
 import re
+import unicodedata
 from collections.abc import Mapping
 
 from cotensor_world.campaign_file.document import Entry
@@ -56,7 +57,7 @@ def read_workload(entry: Entry, name: str, tuning: Shape) -> Layer:
 
 def read_name(entry: Entry) -> str:
     name = entry.text()
-    if len(name) > 100 or not name.isprintable() or not name:
+    if len(name) > 100 or any(unicodedata.category(character) == "Cc" for character in name) or not name:
         raise entry.error("a name must be one line of 1 to 100 printable characters", "Shorten or retype it")
     return name
 
