@@ -136,6 +136,7 @@ class Campaigns:
                 stopped = Stopped(status=Status.INCONCLUSIVE, reason=str(error).rstrip("."), unavailable=True)
             except BaseException as error:
                 reason = "by the user" if isinstance(error, KeyboardInterrupt) else f"{type(error).__name__}: {error}"
+                self._report(f"interrupted; to carry on: cotensor resume {campaign}")
                 with suppress(CotensorError):
                     self._owner.append(campaign, [Stopped(status=Status.INTERRUPTED, reason=reason)])
                 raise

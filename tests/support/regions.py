@@ -10,7 +10,8 @@ from cotensor_agents import moves
 from cotensor_tools.runtime.arrays import HOST, NUMPY, numpy_type
 from cotensor_verifiers.boxes import as_slices
 from cotensor_verifiers.comparison import compare
-from cotensor_verifiers.draws import NORMAL, Source
+from cotensor_verifiers.distributions import NORMAL
+from cotensor_verifiers.draws import Landmarks, Source
 from cotensor_world.campaign_file.campaign import Overrides, Surroundings, read_campaign
 from cotensor_world.campaign_file.document import load
 from cotensor_world.targets import TARGETS
@@ -58,13 +59,13 @@ def plans(contract, executor, *, count=0, seed=0, pins=(), fallback=False):
 
 def draw(region, shape, distribution=NORMAL, seed=0):
     largest = max([1, *(math.prod(tensor.extents(shape)) for tensor in region.signature.inputs)])
-    source, arguments = Source(np, seed, largest), []
+    source, landmarks, arguments = Source(np, seed, largest), Landmarks.of(region, shape), []
     for tensor in region.signature.inputs:
         if extents := tensor.extents(shape):
             array = NUMPY.empty(extents, tensor.dtype, HOST)
-            values = source.values(tensor, distribution, range(array.size), extents[-1])
+            values = source.values(tensor, extents, distribution, landmarks, range(array.size))
             array[...] = values.reshape(extents).astype(numpy_type(tensor.dtype))
-        arguments.append(array if extents else source.scalar(tensor, distribution))
+        arguments.append(array if extents else source.scalar(tensor, distribution, landmarks))
     return arguments
 
 

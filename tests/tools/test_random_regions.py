@@ -7,7 +7,7 @@ import pytest
 
 from cotensor_tools.baseline import Eager, Interpreter, TorchEager
 from cotensor_tools.runtime.arrays import numpy_type
-from cotensor_verifiers.draws import DISTRIBUTIONS
+from cotensor_verifiers.distributions import DISTRIBUTIONS
 from support.executors import EXECUTORS
 from support.random_regions import random_region
 from support.regions import draw, judge, plans, read

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cotensor_tools.targets import TOOLCHAINS
-from cotensor_verifiers.draws import DISTRIBUTIONS
+from cotensor_verifiers.distributions import DISTRIBUTIONS
 from cotensor_world.targets import TARGETS
 from support.executors import EXECUTORS
 from support.regions import campaign, draw, judge, plans, read

@@ -9,6 +9,7 @@ import pytest
 from cotensor_tools.runner.client import Runner
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_verifiers.admission import Judge
+from cotensor_world.lowering.plan import Planner
 from cotensor_world.records import Proposal, Result, Status
 from cotensor_world.targets import TARGETS, narrowed
 from support.regions import campaign, read
@@ -45,15 +46,21 @@ PLAIN = {
 
 @pytest.fixture
 def verdict(target, tmp_path, monkeypatch):
-    """Judges a campaign's plain schedule, with `edit` applied to the generated kernels."""
+    """Judges a campaign's plain schedule, with `edit` applied to its kernels, or those of `instead`."""
 
-    def judge(text, edit=None, pins=None, timeout=60, device=None):
+    def judge(text, edit=None, pins=None, timeout=60, device=None, instead=None):
         contract, toolchain = read(text, target=target), TOOLCHAINS[target]
 
         def edited(plan):
             source = toolchain.print(plan)
-            if edit is None or plan.region is not contract.tasks[0].region:
+            if plan.region is not contract.tasks[0].region or not (edit or instead):
                 return source
+            if instead:
+                other = read(instead, target=target).tasks[0].region
+                config = {"fusion": "full", **plan.kernels[0].config}
+                return toolchain.print(
+                    Planner(other, toolchain.kernel, plan.kernels[0].device, plan.tuned_for).plan(config, plan.envelope)
+                )
             start = re.search(r'^(extern "C"|void stage)', source, re.MULTILINE).start()
             changed = edit(source[start:])
             assert changed != source[start:] or plan.tuned_for is None, source[start:]
@@ -129,6 +136,53 @@ def test_a_wrong_kernel_is_rejected(verdict, fault):
     text, edit, obligation = WRONG[fault]
     judgement = verdict(text, edit)
     assert judgement.status is Status.REJECTED and obligation in failures(judgement)
+
+
+LABELS = {"x": "f32[m, 128]", "t": {"type": "i32[m]", "min": -100, "max": 128000}}
+MASKED = "y = softmax(where(arange(128) < {}[:, None], x, -inf), 1)"
+NEARLY = {
+    "one term of a lone sum": (
+        {"x": "bf16[4096]"},
+        "y = sum(x * x)",
+        "y = sum(x * x * (arange(4096) != 1234))",
+        "bf16",
+    ),
+    "a block of a long sum": ({"x": "f32[500000]"}, "y = sum(x)", "y = sum(x * (arange(500000) // 128 != 77))", "f32"),
+    "a mask for short lengths only": (LABELS, MASKED.format("t"), MASKED.format("where(t > 16, 128, t)"), "f32"),
+    "a padding id": (LABELS, "y = where(t == 50256, 0, sum(x, 1))", "y = sum(x, 1)", "f32"),
+    "no guard for a row of zeros": (
+        {"x": "f32[m, 512]"},
+        "y = x / maximum(sqrt(sum(x * x, 1, keepdims=True)), 1e-12)",
+        "y = x / sqrt(sum(x * x, 1, keepdims=True))",
+        "f32",
+    ),
+    "all() as false": ({"x": "bool[m, 512]"}, "y = min(x, 1)", "y = min(x, 1) & (arange(m) < 0)", "bool"),
+    "no clipping": ({"x": "f32[m, 128]"}, "y = clip(x, -65504, 65504)", "y = x + 0", "f32"),
+}
+
+
+@pytest.mark.parametrize("fault", NEARLY)
+def test_the_kernel_of_a_nearly_equal_region_is_rejected(verdict, fault):
+    inputs, right, wrong, dtype = NEARLY[fault]
+    shapes = ROWS if "[m" in inputs["x"] else {}
+    right, wrong = (campaign(inputs, compute, {"y": dtype}, **shapes) for compute in (right, wrong))
+    assert "numerics" in failures(verdict(right, instead=wrong))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        campaign({"p": {"type": "bf16[m, 512]", "min": 0, "max": 1}}, "y = -sum(p * log(p), 1)", **ROWS),
+        campaign({"x": "f32[m, 128]", "t": "i64[m]"}, "y = sum(where(arange(128) == t[:, None], x, 0), 1)", **ROWS),
+        campaign({"x": "f32[m, 64]"}, "y = x - mean(x, 1, keepdims=True)", tolerance={"y": {"atol": 1e-4}}, **ROWS),
+        campaign({"x": "f32[m, 64]"}, "y = x / 3", {"y": "bf16"}, tolerance={"y": {"rtol": 1e-4}}, **ROWS),
+        campaign({"x": "f32[1, 64]", "g": "f32[1, 64]"}, "p = softmax(x, 0)\ny = p * (g - sum(p * g, 0))"),
+    ],
+    ids=["probabilities", "labels", "a tolerance for real data", "a tolerance below the type's step", "cancelling"],
+)
+def test_right_kernels_of_awkward_regions_are_admitted(verdict, text):
+    judgement = verdict(text)
+    assert judgement.status is Status.ADMITTED, judgement.claims
 
 
 def test_a_rejection_gives_the_shape_the_index_and_both_values(verdict):

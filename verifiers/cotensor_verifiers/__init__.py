@@ -1,7 +1,7 @@
 """The verifier: the only process that admits a design. Run as `python -m cotensor_verifiers`.
 
 - `reference` and `enclosure` evaluate a region in float64, with a bound on an honest kernel's error.
-- `draws` and `shapes` choose inputs; `arena` and `trial` run a kernel on them; `checkers` makes the claims.
+- `distributions`, `draws` and `shapes` make inputs; `arena` and `trial` run a kernel on them; `checkers` claims.
 - `admission` judges a campaign's finalists, and `signing` holds the key.
 """
 

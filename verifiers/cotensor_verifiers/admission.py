@@ -28,7 +28,7 @@ from cotensor_world.targets import TARGETS, Designs, narrowed
 
 _ALWAYS_UNCHECKED = (
     "Inputs were sampled: these are tests, not proofs, and other shapes in dims were not run",
-    "NaN and infinite inputs",
+    "NaN and infinite inputs, and errors within the tolerance, such as one lost term of a million",
     "That a caller's tensors keep to their declared min and max (scalars are checked on each call)",
 )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from cotensor_tools.runner.client import RunError, Runner
 from cotensor_verifiers.arena import Layout
-from cotensor_verifiers.draws import DISTRIBUTIONS, Distribution
+from cotensor_verifiers.distributions import DISTRIBUTIONS, Distribution
 from cotensor_verifiers.shapes import Test, tests_for
 from cotensor_verifiers.targets import Workspace
 from cotensor_verifiers.trial import Examiner, Fault
@@ -60,7 +60,7 @@ def examine_variant(
             must_inform = test.shape == program.tuned_for
             with examiner.arena(region, test.shape, program.scratch_bytes.at(test.shape)) as arena:
                 if not report.shapes:
-                    report.refusals = examiner.probe_guard(arena, region)
+                    report.refusals = examiner.probe_guard(arena, region, test.shape)
                 for number, distribution in enumerate(_in_order(test)):
                     if number >= len(test.distributions) and (informed == outputs or not must_inform):
                         break
@@ -85,10 +85,10 @@ def examine_variant(
     else:
         report.complete = True
         if blind := sorted(outputs - shown):
+            tuned = describe_shape(program.tuned_for or {})
             detail = (
-                f"no draw is evidence for {', '.join(blind)}: the reference is mostly NaN, "
-                "or its error bound is wider than its "
-                "values. Declare the inputs' min and max, or a tolerance"
+                f"no draw is evidence for {', '.join(blind)}{f' at {tuned}' * bool(tuned)}: the reference is "
+                "mostly NaN or zero, or its error bound is wider than its values. Narrow the inputs with min and max"
             )
             report.failures.append(Claim(obligation=NUMERICS, result=Result.INCONCLUSIVE, detail=detail))
     return report

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from cotensor_verifiers.boxes import Box, pieces, sides, whole
-from cotensor_verifiers.enclosure import Array, Interval, rounded, somewhere
+from cotensor_verifiers.enclosure import Array, Interval, either, rounded, somewhere
 from cotensor_verifiers.reference import Memo, Reference
 from cotensor_world.contract import Tolerance
-from cotensor_world.dtypes import DType
 from cotensor_world.region import Op, Region, Tensor
 from cotensor_world.sizes import Shape, describe
 
@@ -30,8 +29,12 @@ class Weight:
 
     @property
     def is_evidence(self) -> bool:
-        """Not if the reference is mostly NaN, or the bound is wider than the values."""
-        return 2 * self.unconstrained <= self.elements and self.width <= self.scale
+        """Not if the reference is mostly NaN, or the bound is wider than the values.
+
+        Terms that cancel exactly have no scale of their own. Then it is enough that the bound around zero is narrow.
+        """
+        cancels = self.scale < self.width / 100 and 1e-30 < self.width / self.elements < 1e-5
+        return 2 * self.unconstrained <= self.elements and (self.width <= self.scale or cancels)
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,14 @@ def compare(
     outputs: Readers,
     tolerances: Mapping[str, Tolerance],
     piece: int,
+    *,
+    strict: bool = True,
 ) -> Comparison:
-    """Reports the first mismatch, if there is one."""
+    """Reports the first mismatch, if there is one.
+
+    A declared tolerance replaces the bound if `strict`. Otherwise either will do: stresses are made to magnify
+    rounding, beyond what a tolerance meant for real data allows.
+    """
     mismatch = None
     bounded, exact = (Reference(xp, shape, inputs, piece, exact=flag) for flag in (False, True))
     results = list(zip(region.signature.outputs, region.results, strict=True))
@@ -62,18 +71,31 @@ def compare(
                 for tensor, node in results:
                     if tensor.extents(shape) != extents:
                         continue
-                    if tensor.name in tolerances:
-                        allowed = _within(xp, exact.value(node, box, memos[1]), tolerances[tensor.name])
-                    else:
-                        allowed = bounded.value(node, box, memos[0])
-                        if tensor.dtype is DType.F32 and node.op is not Op.CAST:
-                            ends = [rounded(xp, end, DType.F32) for end in allowed.ends]
-                            allowed = Interval(ends[0], ends[-1], allowed.wild)
+                    tolerance, options = tolerances.get(tensor.name), []
+                    if tolerance:
+                        source = node.args[0] if node.op is Op.CAST and node.dtype.is_float else node
+                        options.append(_stored(xp, _within(xp, exact.value(source, box, memos[1]), tolerance), tensor))
+                    if not (tolerance and strict):
+                        bound = bounded.value(node, box, memos[0])
+                        options.append(bound if node.op is Op.CAST else _stored(xp, bound, tensor))
+                    allowed = options[0] if len(options) == 1 else _either(xp, *options)
                     mismatch = mismatch or _mismatch(xp, tensor, box, allowed, outputs[tensor.name](box))
                     _weigh(xp, weights[tensor.name], box, allowed)
                 if mismatch:
                     break
     return Comparison(mismatch, weights)
+
+
+def _stored(xp: Any, value: Interval, tensor: Tensor) -> Interval:
+    if not tensor.dtype.is_float:
+        return value
+    ends = [rounded(xp, end, tensor.dtype) for end in value.ends]
+    return Interval(ends[0], ends[-1], value.wild)
+
+
+def _either(xp: Any, a: Interval, b: Interval) -> Interval:
+    one_is_nan = (a.low != a.low) != (b.low != b.low)
+    return Interval(xp.minimum(a.low, b.low), xp.maximum(a.high, b.high), either([a.wild, b.wild, one_is_nan]))
 
 
 def _within(xp: Any, value: Interval, tolerance: Tolerance) -> Interval:

@@ -1,57 +1,37 @@
-"""Inputs to test with. Each distribution is there because some wrong kernel passes all the others."""
+"""Draws inputs, a piece at a time, on whichever device the verifier works."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
+from cotensor_verifiers.distributions import Distribution, Pattern
 from cotensor_verifiers.enclosure import Array, rounded
-from cotensor_world.region import Tensor
+from cotensor_world.region import Op, Region, Tensor
+from cotensor_world.sizes import Shape
 
 _PERIODS = (131_071, 130_987)  # primes
 
 
-class Pattern(Enum):
-    DENSE = auto()
-    POSITIVE = auto()
-    NEGATIVE = auto()
-    SPARSE = auto()
-    ONE_HOT = auto()
-    FIRST = auto()
-    LAST = auto()
-    TIES = auto()
-
-
 @dataclass(frozen=True)
-class Distribution:
-    name: str
-    scale: float = 1.0
-    offset: float = 0.0
-    pattern: Pattern = Pattern.DENSE
-    everywhere: bool = False
-    """It applies to every input. Otherwise only the largest follow it, and weights stay normal."""
+class Landmarks:
+    """Where a region's behaviour is likely to change: at its own constants, and for an index, within its extents."""
 
+    reals: tuple[float, ...] = (0.0,)
+    integers: tuple[int, ...] = (0,)
+    extents: tuple[int, ...] = (1,)
 
-NORMAL = Distribution("normal")
-DISTRIBUTIONS = (
-    NORMAL,
-    Distribution("normal × 100", 100),
-    Distribution("one-hot", pattern=Pattern.ONE_HOT),
-    Distribution("normal × 0.01", 0.01),
-    Distribution("normal + 1000", offset=1000),
-    Distribution("positive", pattern=Pattern.POSITIVE, everywhere=True),
-    Distribution("1% sparse", pattern=Pattern.SPARSE),
-    Distribution("normal + 30000", offset=30000),
-    Distribution("exact ties", 40, pattern=Pattern.TIES, everywhere=True),
-    Distribution("negative", pattern=Pattern.NEGATIVE),
-    Distribution("normal − 3000", offset=-3000),
-    Distribution("normal × 0.0001", 1e-4),
-    Distribution("all inputs × 8", 8, everywhere=True),
-    Distribution("first position only", pattern=Pattern.FIRST),
-    Distribution("last position only", pattern=Pattern.LAST),
-)
+    @staticmethod
+    def of(region: Region, shape: Shape) -> "Landmarks":
+        constants = {0, *(node.value for node in region.nodes if node.op is Op.CONSTANT and abs(node.value) < 2**62)}
+        extents = {1, *(extent for node in region.nodes for extent in node.extents(shape))}
+        return Landmarks(
+            tuple(sorted({float(value) * factor for value in constants for factor in (1, -1, 0.97, 1.03, 3, -3)})),
+            tuple(sorted({int(value) + step for value in constants | extents for step in (-1, 0, 1)})),
+            tuple(sorted(extents)),
+        )
 
 
 class Source:
@@ -82,66 +62,92 @@ class Source:
         total = self._sum(self._uniform, count)
         return total - self._xp.floor(total)
 
-    def values(self, tensor: Tensor, distribution: Distribution, span: range, row: int) -> Array:
-        """The flat positions `span` of a tensor whose last axis has `row` elements, as float64 or int64."""
-        xp, count = self._xp, len(span)
-        mask = self._mask(distribution.pattern, span, row)
-        if not tensor.dtype.is_float:
-            return self._integers(tensor, distribution, count, mask)
-        values = self.normal(count) * distribution.scale + distribution.offset
-        if distribution.pattern in (Pattern.POSITIVE, Pattern.NEGATIVE):
-            values = (xp.abs(values) + 0.05) * (1.0 if distribution.pattern is Pattern.POSITIVE else -1.0)
-        elif distribution.pattern is Pattern.TIES:
-            values = xp.minimum(xp.maximum(xp.rint(values * 2.0) * 0.5, -127.0), 127.0)
-        if mask is not None:
-            values = xp.where(mask, values, 0.0)
-        return rounded(xp, self._into_range(tensor, values), tensor.dtype)
+    def _among(self, values: Sequence[float], count: int) -> Array:
+        return self._xp.asarray(np.array(values))[(self.uniform(count) * len(values)).astype(self._xp.int64)]
 
-    def _mask(self, pattern: Pattern, span: range, row: int) -> Array | None:
+    def values(
+        self, tensor: Tensor, extents: Sequence[int], distribution: Distribution, landmarks: Landmarks, span: range
+    ) -> Array:
+        """The flat positions `span` of a tensor, as float64 or int64."""
+        xp, count, pattern = self._xp, len(span), distribution.pattern
+        mask = self._mask(distribution, span, extents)
+        if not tensor.dtype.is_float:
+            low, high = integer_range(tensor)
+            values = self._integers(low, high, distribution, landmarks, count)
+            if mask is not None:
+                values = xp.where(mask, values, high if pattern is Pattern.CONSTANT_LINES else 0)
+            return xp.minimum(xp.maximum(values, low), high)
+        values = self.normal(count) * distribution.scale + distribution.offset
+        if pattern in (Pattern.POSITIVE, Pattern.NEGATIVE, Pattern.WINDOW):
+            values = (xp.abs(values) + (0.5 if pattern is Pattern.WINDOW else 0.05)) * (
+                -1.0 if pattern is Pattern.NEGATIVE else 1.0
+            )
+        elif pattern is Pattern.TIES:
+            values = xp.minimum(xp.maximum(xp.rint(values * 2.0) * 0.5, -127.0), 127.0)
+        elif pattern is Pattern.LANDMARKS:
+            values = xp.minimum(
+                xp.maximum(self._among(landmarks.reals, count), -tensor.dtype.largest), tensor.dtype.largest
+            )
+        if mask is not None:
+            values = xp.where(mask, values, 0.7 if pattern is Pattern.CONSTANT_LINES else 0.0)
+        return rounded(xp, self._into_range(tensor, values, distribution.ordinary), tensor.dtype)
+
+    def _mask(self, distribution: Distribution, span: range, extents: Sequence[int]) -> Array | None:
+        """Where the values are random. Elsewhere they are all the same."""
+        pattern, row = distribution.pattern, extents[-1]
         if pattern is Pattern.SPARSE:
             return self.uniform(len(span)) < 0.01
-        if pattern not in (Pattern.ONE_HOT, Pattern.FIRST, Pattern.LAST):
+        if pattern in (Pattern.DENSE, Pattern.POSITIVE, Pattern.NEGATIVE, Pattern.TIES, Pattern.LANDMARKS):
             return None
         position = self._xp.arange(span.start, span.stop, dtype=self._xp.int64)
+        if pattern is Pattern.WINDOW:
+            first, last = (round(share * math.prod(extents)) for share in distribution.window)
+            return (position >= first) & (position < last)
+        if pattern in (Pattern.ZERO_ROWS, Pattern.CONSTANT_LINES):
+            odd_rows = position // row % 2 == 1
+            return odd_rows if pattern is Pattern.ZERO_ROWS else odd_rows & (position % row % 2 == 1)
         if pattern is Pattern.ONE_HOT:  # moves along from row to row, so that enough rows try every position
             position = position - position // row + int(self.generator.integers(row))
         return position % row == (row - 1 if pattern is Pattern.LAST else 0)
 
-    def _into_range(self, tensor: Tensor, values: Array) -> Array:
+    def _into_range(self, tensor: Tensor, values: Array, ordinary: bool) -> Array:
         xp, largest = self._xp, tensor.dtype.largest
         if tensor.min is None and tensor.max is None:
             return values
-        low, high = (
-            -largest if tensor.min is None else float(tensor.min),
-            largest if tensor.max is None else float(tensor.max),
-        )
+        low = -largest if tensor.min is None else float(tensor.min)
+        high = largest if tensor.max is None else float(tensor.max)
         if tensor.min is None or tensor.max is None:
             inside = high - xp.abs(values) if tensor.min is None else xp.abs(values) + low
-        else:  # a little past both ends, so that the ends themselves are drawn
-            inside = (self.uniform(values.size) * 1.1 - 0.05) * (high - low) + low
+        else:
+            # An end is often a pole, as for the log of a probability. A stress reaches past both, and so draws them.
+            margin = min(0.01 * (high - low), 0.01)
+            low, high, beyond = (low + margin, high - margin, 0.0) if ordinary else (low, high, 0.05)
+            inside = (self.uniform(values.size) * (1 + 2 * beyond) - beyond) * (high - low) + low
         return xp.minimum(xp.maximum(xp.where((values < low) | (values > high), inside, values), low), high)
 
-    def _integers(self, tensor: Tensor, distribution: Distribution, count: int, mask: Array | None) -> Array:
+    def _integers(self, low: int, high: int, distribution: Distribution, landmarks: Landmarks, count: int) -> Array:
         xp = self._xp
-        low, high = integer_range(tensor)
         if distribution.offset:  # the ends, where a narrow accumulator overflows
             rare = self.uniform(count) < 0.05
-            values = xp.where(rare, high, low) if distribution.offset < 0 else xp.where(rare, low, high)
-        elif distribution.scale < 1:
-            values = xp.rint(self.normal(count) * 2.0).astype(xp.int64) + min(max(0, low + 2), high)
-        else:
-            spread = xp.floor(self.uniform(count) * float(high - low + 1) + float(low))
-            values = xp.minimum(spread, math.nextafter(2.0**63, 0)).astype(xp.int64)
-            if high - low > 1 << 50:  # more bits than a float64 draws
-                values = values ^ (self.uniform(count) * 65536.0).astype(xp.int64)
-        return xp.minimum(xp.maximum(values if mask is None else xp.where(mask, values, 0), low), high)
+            return xp.where(rare, high, low) if distribution.offset < 0 else xp.where(rare, low, high)
+        if distribution.scale < 1:
+            return xp.rint(self.normal(count) * 2.0).astype(xp.int64) + min(max(0, low + 2), high)
+        if distribution.pattern is Pattern.LANDMARKS:
+            return self._among([value for value in landmarks.integers if low <= value <= high] + [low, high], count)
+        spread = xp.floor(self.uniform(count) * float(high - low + 1) + float(low))
+        values = xp.minimum(spread, math.nextafter(2.0**63, 0)).astype(xp.int64)
+        if high - low > 1 << 50:  # more bits than a float64 draws
+            values = values ^ (self.uniform(count) * 65536.0).astype(xp.int64)
+        if distribution.scale > 1:
+            return values
+        # Half could be positions or lengths, which a draw over all of the range would seldom hit.
+        positions = (self.uniform(count) * self._among([n + 1.0 for n in landmarks.extents], count)).astype(xp.int64)
+        return xp.where((self.uniform(count) < 0.5) & (positions >= low) & (positions <= high), positions, values)
 
-    def scalar(self, tensor: Tensor, distribution: Distribution) -> float | int:
+    def scalar(self, tensor: Tensor, distribution: Distribution, landmarks: Landmarks) -> float | int:
         generator = self.generator
         if not tensor.dtype.is_float:
-            low, high = integer_range(tensor)
-            drawn = int(generator.integers(low, high, endpoint=True))
-            return [drawn, low, high, min(max(drawn % 7, low), high)][generator.integers(4)]
+            return int(self.values(tensor, (1,), distribution, landmarks, range(1))[0])
         value = abs(generator.standard_normal()) * [1.0, 1.0, 1e-5, 8.0][generator.integers(4)]
         value *= -1 if distribution.offset < 0 or distribution.pattern is Pattern.NEGATIVE else 1
         if tensor.min is not None and tensor.max is not None:

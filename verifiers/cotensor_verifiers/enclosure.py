@@ -11,13 +11,13 @@ import importlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 
 from cotensor_world.dtypes import DType
-from cotensor_world.region import COMPARISONS, Node, Op
+from cotensor_world.region import COMPARISONS, VIEWS, Node, Op
 
 Array = Any
 ROUNDOFF, UNDERFLOW = 2.0**-24, 2.0**-126
@@ -66,6 +66,17 @@ def somewhere(mask: Array) -> bool:
 def either(masks: Sequence[Array | None]) -> Array | None:
     present = [mask for mask in masks if mask is not None]
     return reduce(lambda a, b: a | b, present) if present else None
+
+
+@lru_cache(maxsize=4096)
+def _never_negative(node: Node) -> bool:
+    if node.op is Op.CONSTANT or not node.dtype.is_float:
+        return (node.value if node.dtype.is_float else node.limits[0]) >= 0
+    if node.op in (Op.ABS, Op.EXP, Op.SQRT, Op.SIGMOID) or (node.op is Op.MUL and node.args[0] is node.args[1]):
+        return True
+    keeps_sign = node.op in VIEWS or node.op in (Op.CAST, Op.ADD, Op.MUL, Op.DIV, Op.SUM, Op.MAX, Op.MIN, Op.MINIMUM)
+    signs = map(_never_negative, node.args)
+    return any(signs) if node.op is Op.MAXIMUM else keeps_sign and all(signs)
 
 
 class Arithmetic:
@@ -140,6 +151,8 @@ class Arithmetic:
             return self._select(node, *operands)
         if not node.dtype.is_float:
             return Interval(*self._integer(node, operands))
+        if op in (Op.SQRT, Op.RSQRT, Op.LOG) and _never_negative(node.args[0]):  # rounding does not change a sign
+            operands = [Interval(self.xp.maximum(first.low, 0.0), first.high, first.wild)]
         low, high, roundings, doubt = self._real(op, operands)
         return self.settle(low, high, roundings, either([doubt, *(operand.wild for operand in operands)]))
 

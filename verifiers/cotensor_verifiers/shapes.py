@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cotensor_verifiers.draws import DISTRIBUTIONS, Distribution
+from cotensor_verifiers.distributions import DISTRIBUTIONS, Distribution, windows
 from cotensor_world.region import VIEWS, Op, Region
 from cotensor_world.sizes import Range, Ranges, Shape
 
 _RAGGED = (7, 33, 257, 1031)
-MAX_EDGES = 16
+_FEW_ROWS, MAX_WINDOWS, MAX_EDGES = 8, 64, 16
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,11 @@ def tests_for(
 
     largest = {name: known.max for name, known in envelope.items()}
     broad = _shrunk(tuned or largest, envelope, within(allowance.small))
-    tests = [Test(broad, DISTRIBUTIONS)]
+    # One-hot rows try every position of a sum only if there are many rows.
+    sums = [node for node in region.nodes if node.op in (Op.SUM, Op.MATMUL) and node.elements.at(broad) <= _FEW_ROWS]
+    longest = max((node.args[0].elements.at(broad) for node in sums), default=0)
+    count = min(MAX_WINDOWS, longest // 64, allowance.large * 8 // work(region, broad))
+    tests = [Test(broad, DISTRIBUTIONS + windows(count if count > 1 else 0))]
     if tuned is not None and tuned != broad:
         tests.append(Test(tuned, affordable(tuned, 1)))
 

@@ -11,7 +11,8 @@ from cotensor_tools.runner.client import Runner
 from cotensor_tools.runner.service import Placement
 from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, Arena, Layout
 from cotensor_verifiers.comparison import Comparison, compare
-from cotensor_verifiers.draws import DISTRIBUTIONS, NORMAL, Distribution, Source
+from cotensor_verifiers.distributions import DISTRIBUTIONS, NORMAL, Distribution
+from cotensor_verifiers.draws import Landmarks, Source
 from cotensor_verifiers.targets import Workspace
 from cotensor_world.contract import Tolerance
 from cotensor_world.dtypes import DType
@@ -51,22 +52,23 @@ class Examiner:
         with self._workspace.shared(layout.size) as (memory, handle), self._runner.attached(handle, layout.size):
             yield Arena(self._workspace.xp, memory, layout, self._keys)
 
-    def _draw(self, arena: Arena, region: Region, distribution: Distribution) -> Arguments:
+    def _draw(self, arena: Arena, region: Region, shape: Shape, distribution: Distribution) -> Arguments:
         arguments: Arguments = []
+        landmarks = Landmarks.of(region, shape)
         largest = max((math.prod(place.shape) for place in arena.layout.inputs.values()), default=0)
         for tensor in region.signature.inputs:
             if not (place := arena.layout.inputs.get(tensor.name)):
-                arguments.append(self._source.scalar(tensor, distribution))
+                arguments.append(self._source.scalar(tensor, distribution, landmarks))
                 continue
             count, piece = math.prod(place.shape), self._workspace.piece
             own = distribution if distribution.everywhere or 4 * count > largest else NORMAL
             for start in range(0, count, piece):
                 span = range(start, min(start + piece, count))
-                arena.write(place, span, self._source.values(tensor, own, span, place.shape[-1]))
+                arena.write(place, span, self._source.values(tensor, place.shape, own, landmarks, span))
             arguments.append(place)
         return arguments
 
-    def _compare(self, arena: Arena, region: Region, shape: Shape, arguments: Arguments) -> Comparison:
+    def _compare(self, arena: Arena, region: Region, shape: Shape, arguments: Arguments, strict: bool) -> Comparison:
         xp, inputs = self._workspace.xp, {}
         for tensor, argument in zip(region.signature.inputs, arguments, strict=True):
             if isinstance(argument, Placement):
@@ -75,7 +77,7 @@ class Examiner:
                 inputs[tensor.name] = {(): xp.asarray(np.array(argument))}.__getitem__  # type: ignore[assignment]
         outputs = {name: arena.reader(place) for name, place in arena.layout.outputs.items()}
         piece = max(self._workspace.piece // -(-len(region.nodes) // 64), 1 << 12)
-        return compare(xp, region, shape, inputs, outputs, self._tolerances, piece)
+        return compare(xp, region, shape, inputs, outputs, self._tolerances, piece, strict=strict)
 
     def _launch(self, arena: Arena, arguments: Arguments, poison: int) -> str | None:
         arena.poison(poison)
@@ -86,7 +88,7 @@ class Examiner:
         """Draws inputs and launches the loaded kernel on them several times. Raises at the first fault."""
         layout, findings = arena.layout, Findings()
         with self._runner.exclusive():
-            arguments = self._draw(arena, region, distribution)
+            arguments = self._draw(arena, region, shape, distribution)
             before = {name: arena.fingerprint(place) for name, place in layout.inputs.items()}
             checked = set()
             for launch in range(LAUNCHES):
@@ -99,7 +101,7 @@ class Examiner:
                         raise Fault(MEMORY, f"it changed its input {name}")
                 # The same bits need no second comparison.
                 if (result := tuple(map(arena.fingerprint, layout.outputs.values()))) not in checked:
-                    comparison = self._compare(arena, region, shape, arguments)
+                    comparison = self._compare(arena, region, shape, arguments, distribution.ordinary)
                     if comparison.mismatch:
                         raise Fault(
                             REPEATS if launch else NUMERICS,
@@ -111,9 +113,9 @@ class Examiner:
         findings.repeatable = len(checked) == 1
         return findings
 
-    def probe_guard(self, arena: Arena, region: Region) -> int:
+    def probe_guard(self, arena: Arena, region: Region, shape: Shape) -> int:
         """Makes wrong calls, and returns how many. Raises if one is accepted or writes."""
-        arguments = self._draw(arena, region, NORMAL)
+        arguments = self._draw(arena, region, shape, NORMAL)
         wrong: dict[str, Arguments] = {"an extra argument": [*arguments, 0]}
         for position, (tensor, given) in enumerate(zip(region.signature.inputs, arguments, strict=True)):
             changed: dict[str, Placement | float | int] = {}
@@ -142,6 +144,6 @@ class Examiner:
             arena.poison(0)
             arena.breach()
             for distribution in DISTRIBUTIONS:
-                self._compare(arena, region, shape, self._draw(arena, region, distribution))
+                self._compare(arena, region, shape, self._draw(arena, region, shape, distribution), False)
             for place in layout.outputs.values():
                 arena.fingerprint(place)

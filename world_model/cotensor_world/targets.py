@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Protocol
 
 from cotensor_world.contract import Contract, Objective
@@ -67,9 +68,17 @@ TARGETS: dict[str, Target] = {
 
 def narrowed(space: DesignSpace, contract: Contract) -> DesignSpace:
     """`space`, with the contract's pins applied. An error names the pin in its `key`."""
+    whole = space
     for name, values in contract.space.items():
         try:
-            space = space.narrowed(name, values)
+            whole.narrowed(name, values)  # a pin that is wrong in itself gets its own message
+            try:
+                space = space.narrowed(name, values)
+            except InputError:
+                earlier = ", ".join(takewhile(name.__ne__, contract.space))
+                raise InputError(
+                    f"{name} cannot have this value with {earlier} as pinned", "Remove or widen one"
+                ) from None
         except InputError as error:
             error.key = ("space", name)
             raise

@@ -61,6 +61,7 @@ class Runner:
         self._rig, self._lock, self._timeout = rig, lock, timeout
         self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
         self._device: Device | None = None
+        self._used = False
 
     def start(self) -> None:
         """Returns at once; the first request waits for the child."""
@@ -76,7 +77,7 @@ class Runner:
 
     def close(self) -> None:
         if child := self._child:
-            self._child = self._device = None
+            self._child, self._device, self._used = None, None, False
             process, log = child
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -131,9 +132,16 @@ class Runner:
         return self._device
 
     def measure(self, executable: Executable, shape: Shape, effort: Effort, *, energy: bool = False) -> Measured:
-        self.describe()
-        with self.exclusive():
-            return Measured.model_validate(self._call("measure", executable, shape, effort, energy))
+        while True:
+            self.describe()
+            used, self._used = self._used, True
+            try:
+                with self.exclusive():
+                    return Measured.model_validate(self._call("measure", executable, shape, effort, energy))
+            except RunError as error:
+                # An earlier candidate may have damaged the process, so only a crash in a fresh one counts.
+                if error.transient or not used:
+                    raise
 
     def baseline_name(self) -> str:
         return str(self._request(_START_SECONDS, "baseline_name"))

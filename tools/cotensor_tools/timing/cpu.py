@@ -21,7 +21,7 @@ from cotensor_world.device import Cpu
 from cotensor_world.dtypes import DType
 from cotensor_world.values import digest
 
-_MAX_ROTATION = 192 << 20
+_MAX_ROTATION, _MARGIN = 192 << 20, 4096
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -87,7 +87,8 @@ class CpuRig(Rig):
         return available_memory()
 
     def allocate(self, size: int) -> Array:
-        return NUMPY.empty((size,), DType.I8, HOST)
+        # With a margin, so that a kernel which writes just outside does not damage the heap.
+        return NUMPY.empty((size + 2 * _MARGIN,), DType.I8, HOST)[_MARGIN:-_MARGIN]
 
     @contextmanager
     def attach(self, handle: str, size: int) -> Iterator[Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 
 from cotensor_world.campaign_file import workload
 from cotensor_world.campaign_file.document import Entry
@@ -25,6 +26,17 @@ class Overrides:
     evaluations: int | None = None
     seed: int = 0
     dims: Mapping[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dims, Mapping):
+            raise InputError(f"dims is {excerpt(self.dims)}", "Give a mapping, such as {'tokens': 4096}")
+        numbers = {"evaluations": 1 if self.evaluations is None else self.evaluations, "seed": self.seed}
+        for name, number in (numbers | {f"dims[{key!r}]": value for key, value in self.dims.items()}).items():
+            if not isinstance(number, Integral):
+                raise InputError(f"{name} is {excerpt(number)}", "Give a whole number")
+        for word in (self.target, self.search, *self.dims):
+            if not isinstance(word, str | None):
+                raise InputError(f"{excerpt(word)} is not a name", "Give a string")
 
 
 @dataclass(frozen=True)
