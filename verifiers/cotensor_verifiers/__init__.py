@@ -1,8 +1,9 @@
 """The verifier: the only process that admits a design. Run as `python -m cotensor_verifiers`.
 
 - `reference` and `enclosure` evaluate a region in float64, with a bound on an honest kernel's error.
-- `distributions`, `draws` and `shapes` make inputs; `arena` and `trial` run a kernel on them; `checkers` claims.
-- `admission` judges a campaign's finalists, and `signing` holds the key.
+- `distributions`, `draws` and `shapes` make inputs; `arena` and `trial` run a kernel on them.
+- `checkers` tests one variant, `claims` words the results, `admission` judges a campaign's finalists.
+- `signing` holds the key.
 """
 
 from functools import cache

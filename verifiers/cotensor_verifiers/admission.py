@@ -12,25 +12,19 @@ from cotensor_tools.timing.cpu import usable_cores
 from cotensor_tools.timing.rig import THOROUGH
 from cotensor_verifiers import verifier_version
 from cotensor_verifiers.checkers import Examination, examine_variant, failed_run
+from cotensor_verifiers.claims import limit_claims, not_checked, passed, test_claims, tested_shapes
 from cotensor_verifiers.shapes import tests_for, work
 from cotensor_verifiers.targets import WORKSPACES, Workspace
-from cotensor_verifiers.trial import LAUNCHES, Examiner
+from cotensor_verifiers.trial import Examiner
 from cotensor_world.analysis import compulsory_bytes, impossible
 from cotensor_world.contract import Contract, Objective
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
-from cotensor_world.obligations import BUILD, DETERMINISM, GUARD, MEMORY, NUMERICS, REPEATS, TIMING, limit_obligation
+from cotensor_world.obligations import BUILD, TIMING
 from cotensor_world.quantities import Evidence, Quantity, total
 from cotensor_world.records import Candidate, Claim, Judgement, Proposal, Result, Status, TaskResult, Variant
-from cotensor_world.sizes import describe_shape
 from cotensor_world.space import DesignSpace
 from cotensor_world.targets import TARGETS, Designs, narrowed
-
-_ALWAYS_UNCHECKED = (
-    "Inputs were sampled: these are tests, not proofs, and other shapes in dims were not run",
-    "NaN and infinite inputs, and errors within the tolerance, such as one lost term of a million",
-    "That a caller's tensors keep to their declared min and max (scalars are checked on each call)",
-)
 
 
 class Judge:
@@ -93,7 +87,8 @@ class Judge:
             self._builds |= dict(zip(fresh, pool.map(self._build, fresh.values()), strict=True))
         self._seed = secrets.randbits(63)  # only now, so that no build can depend on it
         self._examinations.clear()
-        self.__dict__.pop("_examiner", None)
+        if not self._unavailable:
+            self._examiner = Examiner(self._workspace, self._runner, self._contract.tolerance, self._seed)
         for task in range(len(self._contract.tasks)):
             for candidate in candidates:
                 if not illegal[candidate.id]:
@@ -110,19 +105,13 @@ class Judge:
             if judgement.status is Status.ADMITTED and len(self._contract.objectives) == 1:
                 return
 
-    @cached_property
-    def _examiner(self) -> Examiner:
-        return Examiner(self._workspace, self._runner, self._contract.tolerance, self._seed)
-
     def _illegality(self, proposal: Proposal) -> str | None:
         config = self._space.resolve(proposal.config)
         if reason := self._space.violation(config):
             return reason
-        return (
-            None
-            if self._designs.candidate(config) == proposal.candidate
-            else "it is not what its configuration gives on this device"
-        )
+        if self._designs.candidate(config) != proposal.candidate:
+            return "it is not what its configuration gives on this device"
+        return None
 
     def _build(self, variant: Variant) -> Build | Claim:
         plan = self._toolchain.plan(self._sources[variant.region], variant, self._device)
@@ -173,90 +162,53 @@ class Judge:
             metrics["scratch"] = Quantity(value=most, unit="B", evidence=Evidence.DECLARED)
         return metrics
 
+    def _examination(self, variant: Variant, build: Build) -> Examination:
+        if variant.id not in self._examinations:
+            region = self._sources[variant.region].region
+            found = examine_variant(self._workspace, self._runner, self._examiner, region, build.executable)
+            found.failures = [claim.model_copy(update={"variant": variant.id}) for claim in found.failures]
+            self._examinations[variant.id] = found
+        return self._examinations[variant.id]
+
     def _judgement(self, candidate: Candidate, illegality: str | None) -> Judgement:
-        variants, metrics = candidate.variants + candidate.fallbacks, self._metrics(candidate)
-        claims = [Claim(obligation=BUILD, result=Result.FAIL, detail=illegality)] if illegality else []
-        claims += [
-            c for v in variants for c in (self._builds.get(v.id), self._timings.get(v.id)) if isinstance(c, Claim)
-        ]
-        claims += self._limit_claims(metrics)
+        """Of the claims on each obligation the first counts, and failures are gathered before passes."""
+        contract, variants = self._contract, candidate.variants + candidate.fallbacks
+        required, metrics, results = (
+            self._target.obligations(contract),
+            self._metrics(candidate),
+            self._results(candidate),
+        )
         builds = {v.id: build for v in variants if isinstance(build := self._builds.get(v.id), Build)}
-        required = self._target.obligations(self._contract)
+        claims = [Claim(obligation=BUILD, result=Result.FAIL, detail=illegality)] if illegality else []
+        for found in (self._builds, self._timings):
+            claims += [claim for variant in variants if isinstance(claim := found.get(variant.id), Claim)]
+        claims += limit_claims(contract, metrics)
         examinations: list[Examination] = []
         for variant in variants:
-            if self._unavailable or any(claim.result is not Result.PASS for claim in claims):
-                break
-            if variant.id not in self._examinations:
-                region, executable = self._sources[variant.region].region, builds[variant.id].executable
-                self._examinations[variant.id] = examine_variant(
-                    self._workspace, self._runner, self._examiner, region, executable
-                )
-            examinations.append(self._examinations[variant.id])
-            claims += [
-                c.model_copy(update={"variant": variant.id})
-                for c in examinations[-1].failures
-                if c.obligation in required
-            ]
+            if not self._unavailable and all(claim.result is Result.PASS for claim in claims):
+                examinations.append(self._examination(variant, builds[variant.id]))
+                claims += [claim for claim in examinations[-1].failures if claim.obligation in required]
 
-        passed = {}
-        if len(builds) == len({variant.id for variant in variants}):
-            passed[BUILD] = f"{len(builds)} variants rebuilt, the fallback over all of dims"
-        if results := self._results(candidate):
-            passed[TIMING] = (
-                f"{min(len(r.measured.samples[Objective.LATENCY]) for r in results)} or more samples a shape"
-            )
-        complete = len(examinations) == len(variants) and all(found.complete for found in examinations)
-        if complete:
-            draws, shapes = (
-                sum(e.draws for e in examinations),
-                {describe_shape(s) for e in examinations for s in e.shapes},
-            )
-            declared = f"; declared tolerance on {', '.join(self._contract.tolerance)}" * bool(self._contract.tolerance)
-            elements = sum(found.elements for found in examinations)
-            passed |= {
-                NUMERICS: f"{elements:,} elements against float64, "
-                f"in {draws} draws on {len(shapes)} shape{'s' * (len(shapes) > 1)}{declared}",
-                MEMORY: "guard bands and input fingerprints intact after every launch",
-                REPEATS: f"{LAUNCHES} launches a draw, into poisoned outputs",
-                DETERMINISM: f"the same bits from all {LAUNCHES * draws} launches, draw by draw",
-                GUARD: f"{sum(found.refusals for found in examinations)} wrong calls refused, nothing written",
-            }
-        claims += [
-            Claim(obligation=obligation, result=Result.PASS, detail=detail) for obligation, detail in passed.items()
-        ]
+        if all(variant.id in builds for variant in variants):
+            claims.append(passed(BUILD, f"{len(builds)} variants rebuilt, the fallback over all of dims"))
+        if results:
+            fewest = min(len(result.measured.samples[Objective.LATENCY]) for result in results)
+            claims.append(passed(TIMING, f"{fewest} or more samples a shape"))
+        complete = len(examinations) == len(variants) and all(examined.complete for examined in examinations)
+        claims += test_claims(contract, examinations) if complete else []
         skipped = f"not run: {self._unavailable or 'an earlier check did not pass'}"
+        claims += [Claim(obligation=obligation, result=Result.INCONCLUSIVE, detail=skipped) for obligation in required]
         return Judgement(
             campaign=self._campaign,
-            contract=self._contract.content_hash(),
+            contract=contract.content_hash(),
             candidate=candidate.id,
             device=self._device,
             versions=self._toolchain.versions() | {"verifier": verifier_version()},
-            claims=tuple(
-                next(
-                    (c for c in claims if c.obligation == o),
-                    Claim(obligation=o, result=Result.INCONCLUSIVE, detail=skipped),
-                )
-                for o in required
-            ),
+            claims=tuple(next(claim for claim in claims if claim.obligation == obligation) for obligation in required),
             builds={variant: build.record for variant, build in builds.items()},
             metrics=metrics,
             tasks=results,
             seed=self._seed,
-            tested_shapes=tuple({describe_shape(s): dict(s) for e in examinations for s in e.shapes}.values()),
-            not_checked=(*_ALWAYS_UNCHECKED, *self._unreached(examinations)) if complete else (),
+            tested_shapes=tested_shapes(examinations),
+            not_checked=tuple(not_checked(contract, examinations)) if complete else (),
         )
-
-    def _limit_claims(self, metrics: dict[str, Quantity]) -> Iterator[Claim]:
-        for name, limit in self._contract.limits.items():
-            if found := metrics.get(name):
-                within = found.value <= limit.value
-                detail = f"{found} is {'within' if within else 'over'} the limit of {limit}"
-                yield Claim(
-                    obligation=limit_obligation(name), result=Result.PASS if within else Result.FAIL, detail=detail
-                )
-
-    def _unreached(self, examinations: Sequence[Examination]) -> Iterator[str]:
-        for source in self._sources.values():
-            for name, known in source.region.signature.dims.items():
-                if (most := max(shape.get(name, 0) for found in examinations for shape in found.shapes)) < known.max:
-                    yield f"{name} above {most}"

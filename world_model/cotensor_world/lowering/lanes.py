@@ -7,7 +7,7 @@ from functools import cached_property
 from cotensor_world.lowering.scalars import COL, PARTIALS, ROW, Access
 from cotensor_world.lowering.stage import Stage
 from cotensor_world.lowering.tracing import loop_ranges
-from cotensor_world.sizes import ONE, Range, Ranges, Size
+from cotensor_world.sizes import ONE, Atom, Quotient, Range, Ranges, Size
 
 MAX_LISTED_LANES = 64
 SECTOR_BYTES = 32
@@ -131,11 +131,23 @@ class SizedStage:
             ranges[name] = Range(min=0, max=known.max, multiple_of=multiple)
         ranges[self.variable] = Range(min=0, max=lanes, multiple_of=lanes)
 
-        def lane(number: int) -> Size:
-            return offset.substitute(self.variable, Size.symbol(self.variable, lanes) + number)
+        def lane(number: int, of: Size = offset) -> Size:
+            return of.substitute(self.variable, Size.symbol(self.variable, lanes) + number)
+
+        def level(atom: Atom) -> bool:
+            """A quotient of something linear that is equal in the first lane and the last is equal in all."""
+            if not isinstance(atom, Quotient) or any(
+                isinstance(a, Quotient) for m, _ in atom.numerator.terms for a in m
+            ):
+                return False
+            alone = Size((((atom,), 1),))
+            return lane(0, alone) == lane(lanes - 1, alone)
 
         first = lane(0)
-        stride = (offset.substitute(self.variable, Size.symbol(self.variable) + 1) - offset).constant
+        moving = Size(
+            tuple((m, c) for m, c in offset.terms if not all(self.variable not in a.symbols or level(a) for a in m))
+        )
+        stride = (moving.substitute(self.variable, Size.symbol(self.variable) + 1) - moving).constant
         steps: tuple[int, ...] | range
         if stride is not None:
             steps = range(0, stride * lanes, stride) if stride else (0,) * lanes

@@ -1,0 +1,53 @@
+"""Words what the checks found, and what they did not look at, for a verdict."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from cotensor_verifiers.checkers import Examination
+from cotensor_verifiers.trial import LAUNCHES
+from cotensor_world.contract import Contract
+from cotensor_world.obligations import DETERMINISM, GUARD, MEMORY, NUMERICS, REPEATS, Obligation, limit_obligation
+from cotensor_world.quantities import Quantity
+from cotensor_world.records import Claim, Result
+from cotensor_world.sizes import describe_shape
+
+
+def passed(obligation: Obligation, detail: str) -> Claim:
+    return Claim(obligation=obligation, result=Result.PASS, detail=detail)
+
+
+def limit_claims(contract: Contract, metrics: Mapping[str, Quantity]) -> Iterator[Claim]:
+    for name, limit in contract.limits.items():
+        if found := metrics.get(name):
+            result, side = (Result.PASS, "within") if found.value <= limit.value else (Result.FAIL, "over")
+            yield Claim(
+                obligation=limit_obligation(name), result=result, detail=f"{found} is {side} the limit of {limit}"
+            )
+
+
+def tested_shapes(examinations: Sequence[Examination]) -> tuple[dict[str, int], ...]:
+    return tuple({describe_shape(shape): dict(shape) for found in examinations for shape in found.shapes}.values())
+
+
+def test_claims(contract: Contract, examinations: Sequence[Examination]) -> list[Claim]:
+    """For examinations that ran to their end. A failure that one of them recorded overrides the pass here."""
+    draws, elements = sum(found.draws for found in examinations), sum(found.elements for found in examinations)
+    shapes = len(tested_shapes(examinations))
+    extent = f"{elements:,} elements against float64, in {draws} draws on {shapes} shape{'s' * (shapes > 1)}"
+    declared = f"; declared tolerance on {', '.join(contract.tolerance)}" if contract.tolerance else ""
+    return [
+        passed(NUMERICS, extent + declared),
+        passed(MEMORY, "guard bands and input fingerprints intact after every launch"),
+        passed(REPEATS, f"{LAUNCHES} launches a draw, into poisoned outputs"),
+        passed(DETERMINISM, f"the same bits from all {LAUNCHES * draws} launches, draw by draw"),
+        passed(GUARD, f"{sum(found.refusals for found in examinations)} wrong calls refused, nothing written"),
+    ]
+
+
+def not_checked(contract: Contract, examinations: Sequence[Examination]) -> Iterator[str]:
+    yield "Inputs were sampled: these are tests, not proofs, and other shapes in dims were not run"
+    yield "NaN and infinite inputs, and errors within the tolerance, such as one lost term of a million"
+    yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
+    for layer in contract.workload:
+        for name, known in layer.source.region.signature.dims.items():
+            if (most := max(shape.get(name, 0) for shape in tested_shapes(examinations))) < known.max:
+                yield f"{name} above {most}"
