@@ -1,7 +1,9 @@
 """The embedded workshop: workers in this process, with candidate code and the verifier each in a child."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from cotensor.verifier_process import VerifierProcess
@@ -14,8 +16,9 @@ from cotensor_tools.targets import TOOLCHAINS
 from cotensor_ui.terminal import progress
 from cotensor_world.errors import UnavailableError
 from cotensor_world.history import History
-from cotensor_world.records import Built, Proposal, Reuse, Role, Tool, Variant, observation_key
+from cotensor_world.records import Built, Observation, Proposal, Reuse, Role, Tool, Variant, observation_key
 
+_COMMIT_SECONDS = 0.3
 Report = Callable[[str], None]
 """Receives lines of progress."""
 
@@ -95,20 +98,22 @@ class EmbeddedWorkshop:
     def measure(self) -> None:
         if TOOLCHAINS[self._history.contract.target].shares_host or not self._import.is_alive():
             self._measure_baselines()
-        for task, variant in self._unobserved(Tool.MEASURE):
-            compiled = self.history().seen(Tool.COMPILE, task, variant)
-            if self._history.cancel_requested:
-                break
-            if self._history.search_seconds >= self._history.contract.budget.seconds and self._history.evaluations(
-                task
-            ):
-                continue
-            assert compiled and isinstance(compiled.outcome, Built)
-            seen = worker.measure_variant(
-                self._request(task, variant), self._reader.blob(compiled.outcome.binary), self._runner
-            )
-            self._worker.append(self._campaign, [seen], key=seen.key)
+        waiting = deque(self._unobserved(Tool.MEASURE))
+        while waiting and not self.history().cancel_requested:
+            seen = list(self._measure_some(waiting))
+            self._worker.append(self._campaign, seen, key=seen[0].key if seen else None)
         self._report(progress(self.history()))
+
+    def _measure_some(self, waiting: deque[tuple[int, Variant]]) -> Iterator[Observation]:
+        """Quick timings share a commit. A crash repeats only those that had not reached the ledger."""
+        history, deadline = self._history, time.monotonic() + _COMMIT_SECONDS
+        while waiting and time.monotonic() < deadline:
+            task, variant = waiting.popleft()
+            if history.search_seconds < history.contract.budget.seconds or not history.evaluations(task):
+                compiled = history.seen(Tool.COMPILE, task, variant)
+                assert compiled and isinstance(compiled.outcome, Built)
+                binary = self._reader.blob(compiled.outcome.binary)
+                yield worker.measure_variant(self._request(task, variant), binary, self._runner)
 
     def verify(self, candidates: Sequence[str]) -> None:
         self._measure_baselines()

@@ -24,10 +24,14 @@ CASES = {
         (SOFTMAX.format(1), GPU | {"keep": "registers", "cluster": 4, "one_pass": True}),
         (SOFTMAX.format(1), GPU | {"keep": "shared", "cluster": 2, "rows": 2, "unroll": 2, "one_pass": False}),
         (SOFTMAX.format(1), GPU | {"keep": "reread", "cluster": 1, "split": 4, "rows": 8, "one_pass": True}),
-        (SOFTMAX.format(0), GPU | {"keep": "reread", "split": 2, "rows": 8, "vector": 4, "one_pass": False}),
+        (
+            SOFTMAX.format(0),
+            GPU | {"keep": "reread", "cluster": 1, "split": 2, "rows": 8, "vector": 4, "one_pass": False},
+        ),
         (LAYERNORM.format(1), GPU | {"keep": "registers", "cluster": 1, "prefetch": True, "one_pass": True}),
         (LAYERNORM.format(1), GPU | {"keep": "reread", "cluster": 1, "split": 1, "rows": 128, "one_pass": True}),
-        (LAYERNORM.format(0), GPU | {"keep": "shared", "rows": 32, "streaming": True, "one_pass": True}),
+        (SOFTMAX.format(0), GPU | {"keep": "registers", "cluster": 2, "rows": 64, "vector": 2, "one_pass": True}),
+        (LAYERNORM.format(0), GPU | {"keep": "shared", "cluster": 4, "rows": 32, "streaming": True, "one_pass": True}),
         (BACKWARD, GPU | {"rows": 2, "resident": 1, "vector": 4, "prefetch": True}),
     ],
     "cpu": [

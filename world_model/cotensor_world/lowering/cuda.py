@@ -101,7 +101,7 @@ class CudaKernel(Kernel):
             return [*found, choice("prefetch", layer, (False, True), "fetch the next row while working on this one")]
         if not stage.reduces:
             return [*found, unroll]
-        if self.device.capability >= 90 and not stage.across:
+        if self.device.capability >= 90:
             found.append(choice("cluster", layer, powers_of_two(1, 8), "blocks that share a row within one launch"))
         if len(stage.body(False).passes) == 1:
             return [*found, unroll]

@@ -172,8 +172,8 @@ class Planner:
         kernels, partials = [], _TYPICAL_PARTIALS
         for stage in fusion.stages:
             own: Config = {local: config[name] for local, name in self._names[stage] if name in config}
-            # Counts of partial results within a factor of two want much the same schedule.
-            own = own or self.modelled(self.sized(stage, 1 << partials.bit_length() - 1))
+            # Counts of partial results within a factor of four want much the same schedule.
+            own = own or self.modelled(self.sized(stage, 16 ** round(math.log(partials, 16))))
             kernels.append(self.kind.on(self.device, _sized(stage, dims, partials), own))
             if stage.tallies:
                 partials = kernels[-1].partials
