@@ -25,6 +25,7 @@ class Examination:
     """Claims that did not pass."""
     complete: bool = False
     shapes: list[Shape] = field(default_factory=list)
+    distributions: set[Distribution] = field(default_factory=set)
     draws: int = 0
     elements: int = 0
     refusals: int = 0
@@ -67,6 +68,7 @@ def examine_variant(
                     where = f"{at}, with {distribution.name} inputs"
                     findings = examiner.examine(arena, region, test.shape, distribution)
                     informed |= findings.evidence_for
+                    report.distributions.add(distribution)
                     report.draws += 1
                     report.elements += findings.elements
                     if not findings.repeatable and not report.failures:

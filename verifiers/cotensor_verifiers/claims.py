@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from cotensor_verifiers.checkers import Examination
+from cotensor_verifiers.distributions import DISTRIBUTIONS
 from cotensor_verifiers.trial import LAUNCHES
 from cotensor_world.contract import Contract
 from cotensor_world.obligations import DETERMINISM, GUARD, MEMORY, NUMERICS, REPEATS, Obligation, limit_obligation
@@ -47,6 +48,8 @@ def not_checked(contract: Contract, examinations: Sequence[Examination]) -> Iter
     yield "Inputs were sampled: these are tests, not proofs, and other shapes in dims were not run"
     yield "NaN and infinite inputs, and errors within the tolerance, such as one lost term of a million"
     yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
+    if skipped := [d.name for d in DISTRIBUTIONS if not all(d in found.distributions for found in examinations)]:
+        yield f"These inputs, as dims allows no shape small enough: {', '.join(skipped)}"
     for layer in contract.workload:
         for name, known in layer.source.region.signature.dims.items():
             if (most := max(shape.get(name, 0) for shape in tested_shapes(examinations))) < known.max:

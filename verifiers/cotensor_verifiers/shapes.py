@@ -67,7 +67,10 @@ def tests_for(
     sums = [node for node in region.nodes if node.op in (Op.SUM, Op.MATMUL) and node.elements.at(broad) <= _FEW_ROWS]
     longest = max((node.args[0].elements.at(broad) for node in sums), default=0)
     count = min(MAX_WINDOWS, longest // 64, allowance.large * 8 // work(region, broad))
-    tests = [Test(broad, DISTRIBUTIONS + windows(count if count > 1 else 0))]
+    # Fixed dimensions cannot be shrunk, so this shape too may be large. Then it gets the first distributions only.
+    relative = work(region, broad) / allowance.large
+    enough = max(int(len(DISTRIBUTIONS) / relative), 6 if relative <= 16 else 2)
+    tests = [Test(broad, DISTRIBUTIONS[:enough] + windows(count if count > 1 else 0))]
     if tuned is not None and tuned != broad:
         tests.append(Test(tuned, affordable(tuned, 1)))
 
