@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from cotensor.importers.liberty import read_liberty
 from cotensor_agents.searchers import SEARCHERS
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.campaign_file.campaign import Overrides, Surroundings, read_campaign
 from cotensor_world.campaign_file.document import MAX_BYTES, Entry, load
+from cotensor_world.device import Library
 from cotensor_world.errors import InputError, UnavailableError, excerpt
 
 
@@ -38,11 +40,18 @@ class CampaignFile:
         self._root = _document(self._path)
         name = "".join(filter(str.isprintable, self._path.stem))[:100] or "campaign"
         self.contract = read_campaign(
-            self._root, overrides, Surroundings(name, default_target, list(SEARCHERS), self._workload)
+            self._root, overrides, Surroundings(name, default_target, list(SEARCHERS), self._workload, self._liberty)
         )
 
+    def _beside(self, entry: Entry) -> Path:
+        return self._path.parent / entry.text().replace("\\", "/")
+
+    def _liberty(self, entry: Entry) -> Library:
+        with entry.blamed():
+            return read_liberty(self._beside(entry))
+
     def _workload(self, entry: Entry) -> Entry:
-        path = self._path.parent / entry.text().replace("\\", "/")
+        path = self._beside(entry)
         if not os.path.isfile(path):
             raise entry.error(
                 f"there is no workload file {excerpt(str(path), 200)}",

@@ -19,7 +19,7 @@ from cotensor_world.targets import TARGETS
 
 def read(text, **overrides):
     content = text.encode() if isinstance(text, str) else text
-    around = Surroundings("test", lambda: "cpu", ["guided"], lambda entry: None)
+    around = Surroundings("test", lambda: "cpu", ["guided"], lambda entry: None, lambda entry: None)
     return read_campaign(load(content, "test.yaml"), Overrides(**overrides), around)
 
 

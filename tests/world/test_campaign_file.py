@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from cotensor_world.contract import Contract
+from cotensor_world.device import Technology
 from cotensor_world.errors import InputError
+from cotensor_world.quantities import format_amount
 from support.regions import campaign, read
 
 EXAMPLE = (Path(__file__).parents[2] / "examples" / "add_rmsnorm.yaml").read_text()
@@ -91,6 +93,7 @@ def test_dim_overrides_tune_a_range_and_replace_a_fixed_size():
         ("name: add-rmsnorm", "target: gpu", "unknown target 'gpu'", "cuda"),
         ("name: add-rmsnorm", "policy: {mode: certified}", "needs proofs", "adaptive"),
         ("name: add-rmsnorm", "tolerance: {z: {rtol: 1}}", "unknown key 'z'", "y, h"),
+        ("name: add-rmsnorm", "technology: {node: 7 nm}", "cpu target takes no technology", "accelerator"),
         ("  inputs:", "\tinputs:", "tab", "spaces"),
     ],
 )
@@ -120,3 +123,43 @@ def test_what_is_not_a_campaign_is_refused_quickly(content):
         read(content)
     assert raised.value.line
     assert time.process_time() - began < 1
+
+
+def accelerator(**keys):
+    return campaign({"x": "i8[4, 8]", "w": "i8[8, 4]"}, "y = x @ w", {"y": "i32"}, target="accelerator", **keys)
+
+
+def test_a_technology_is_filled_in_only_for_a_target_that_takes_one():
+    assert read(EXAMPLE).technology is None
+    assert read(accelerator()).technology.name == "28 nm at 500 MHz, simulated"
+    given = {"node": "0.18 um", "clock": "1.2GHz", "memory_latency": 7, "memory_bandwidth": 4}
+    contract = read(accelerator(technology=given))
+    assert contract.technology == Technology(node_nm=180, clock_hz=1.2e9, memory_latency=7, memory_bandwidth=4)
+    assert Contract.model_validate_json(contract.model_dump_json()) == contract
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("node", 28, "not an amount with a known unit.*nm"),
+        ("node", "0 nm", "the node is 0 nm.*from 1 nm"),
+        ("clock", "500 GHz", "the clock is 500 GHz.*100 GHz"),
+        ("memory_latency", 0, "from 1 to 1000"),
+        ("memory_bandwidth", 2048, "from 1 to 1024"),
+        ("clok", "1 GHz", "unknown key.*'clock'"),
+    ],
+)
+def test_a_mistaken_technology_gets_its_line(key, value, message):
+    text = accelerator(technology={key: value})
+    with pytest.raises(InputError, match=message) as raised:
+        read(text)
+    assert raised.value.line == line_of(text, key)
+
+
+@pytest.mark.parametrize("area", ["2 mm2", "2mm²", "2 mm^2", "2e6 µm²", "2000000 um2", "2e6 um^2"])
+def test_an_area_is_read_in_any_spelling_and_shown_in_one(area):
+    assert str(read(accelerator(constraints={"area": area})).limits["area"]) == "2 mm²"
+
+
+def test_cycles_are_shown_whole():
+    assert format_amount(1234567.4, "cycles") == "1,234,567 cycles"

@@ -1,12 +1,13 @@
 """Evaluates a region on demand, a box at a time. It reads the region's graph and nothing of the lowering."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
-from cotensor_verifiers.boxes import Box, flat_span, pieces, replaced, sides, tiling, volume
+from cotensor_verifiers.boxes import Box, flat_span, pieces, replaced, sides, tiling, volume, whole
 from cotensor_verifiers.enclosure import Arithmetic, Array, Interval, either, somewhere
-from cotensor_world.region import REDUCTIONS, Node, Op
+from cotensor_world.region import REDUCTIONS, Convolution, Node, Op
 from cotensor_world.sizes import Shape
 
 Memo = dict[tuple[Node, Box], Interval]
@@ -69,6 +70,8 @@ class Reference:
                 return self._concatenate(node, box, memo)
             case Op.MATMUL:
                 return self._remembered(node, box, memo, self._matmul)
+            case Op.CONV2D:
+                return self._remembered(node, box, memo, self._conv2d)
         if node.op in REDUCTIONS:
             return self._remembered(node, box, memo, self._argmax if node.op is Op.ARGMAX else self._reduce)
         return self._arithmetic.apply(node, [self.value(arg, box, memo) for arg in node.args])
@@ -219,21 +222,86 @@ class Reference:
         return Interval(first, xp.maximum(sure, last))
 
     def _matmul(self, node: Node, box: Box, memo: Memo) -> Interval:
-        xp, (left, right) = self._xp, node.args
-        inner, real = self._extent(left)[-1], node.dtype.is_float
+        (left, right), inner = node.args, node.terms.at(self._shape)
         step = max(4 * self._piece // max(volume(box[:-1]), volume(box[:-2]) * len(box[-1])), 1)
+
+        def factors() -> Iterator[tuple[Interval, Interval]]:
+            for start in range(0, inner, step):
+                span, scope = range(start, min(start + step, inner)), memo if step >= inner else {}
+                yield self.filled(left, (*box[:-1], span), scope), self.filled(right, (*box[:-2], span, box[-1]), scope)
+
+        return self._products(node, factors())
+
+    def _conv2d(self, node: Node, box: Box, memo: Memo) -> Interval:
+        """Each group is a product of its filters with its windows."""
+        assert node.convolution is not None
+        per_group = self._extent(node)[1] // node.convolution.groups
+        parts = []
+        for group, members in groupby(box[1], lambda channel: channel // per_group):
+            channels = list(members)
+            part = replaced(box, 1, range(channels[0], channels[-1] + 1, box[1].step))
+            parts.append(self._products(node, self._group_factors(node, part, group)))
+        return self._joined(parts, 1).map(lambda array: array.reshape(sides(box)))
+
+    def _group_factors(self, node: Node, box: Box, group: int) -> Iterator[tuple[Interval, Interval]]:
+        """Filters as [channels, taps] and windows as [batch, taps, positions], a few taps at a time."""
+        assert node.convolution is not None
+        (image, filters), batch = node.args, box[0]
+        _, depth, height, width = self._extent(filters)
+        # Windows that lie apart are cut from more elements than they hold.
+        sparsity = max(math.prod(node.convolution.stride) * box[2].step * box[3].step // (height * width), 1)
+        step = max(4 * self._piece // max(len(box[1]), volume((batch, *box[2:])) * sparsity), 1)
+        for taps in pieces(whole((depth, height, width)), step):
+            channels = range(group * depth + taps[0].start, group * depth + taps[0].stop)
+            weights = self.filled(filters, (box[1], *taps), {})
+            windows = self._windows(image, node.convolution, replaced(box, 1, channels), taps[1:])
+            yield weights.map(lambda array: array.reshape(len(box[1]), -1)), windows
+
+    def _windows(self, image: Node, convolution: Convolution, box: Box, taps: Box) -> Interval:
+        """What `taps` read at the output positions of `box`, whose second side counts the input's channels."""
+        xp, shape = self._xp, (len(box[0]), len(box[1]) * volume(taps), volume(box[2:]))
+        inside, within, indices, lengths = [], [], [], []
+        for axis, (outputs, offsets) in enumerate(zip(box[2:], taps, strict=True)):
+            stride, dilation = convolution.stride[axis], convolution.dilation[axis]
+            first, last = (
+                outputs[end] * stride + offsets[end] * dilation - convolution.padding[axis][0] for end in (0, -1)
+            )
+            by_output, by_tap = outputs.step * stride * (len(outputs) > 1), dilation * (len(offsets) > 1)
+            step = math.gcd(by_output, by_tap) or 1
+            padded = range(first, last + 1, step)
+            start, stop = (len(range(first, min(end, last + 1), step)) for end in (0, self._extent(image)[2 + axis]))
+            inside.append(padded[start:stop])
+            within.append(slice(start, stop))
+            lengths.append(len(padded))
+            indices.append((xp.arange(len(offsets))[:, None] * by_tap + xp.arange(len(outputs)) * by_output) // step)
+        if not all(inside):
+            zeros = xp.zeros(shape)
+            return Interval(zeros, zeros)
+
+        def gathered(array: Array) -> Array:
+            canvas = xp.zeros((*array.shape[:2], *lengths), array.dtype)
+            canvas[:, :, within[0], within[1]] = array
+            flat = indices[0][:, None, :, None] * lengths[1] + indices[1][None, :, None, :]
+            return canvas.reshape(*array.shape[:2], -1).take(flat.reshape(-1), axis=2).reshape(shape)
+
+        read = tuple(range(side[0], side[-1] + 1, side.step) for side in inside)
+        return self.filled(image, (*box[:2], *read), {}).map(gathered)
+
+    def _products(self, node: Node, factors: Iterable[tuple[Interval, Interval]]) -> Interval:
+        """The sum of the matrix products of `factors`, which hold all of the node's terms between them."""
+        xp, inner, real = self._xp, node.terms.at(self._shape), node.dtype.is_float
         in_floats = real or max(map(abs, node.limits)) < 1 << 52  # then the fast product is exact
         centre: Array = 0
         radius = sizes = centre
-        for start in range(0, inner, step):
-            span, scope = range(start, min(start + step, inner)), memo if step >= inner else {}
-            a, b = self.filled(left, (*box[:-1], span), scope), self.filled(right, (*box[:-2], span, box[-1]), scope)
-            a, b = (v.map(lambda x: xp.ascontiguousarray(x, xp.float64 if in_floats else xp.int64)) for v in (a, b))
-            a_middle, b_middle = (v.low / 2 + v.high / 2 if in_floats else v.low for v in (a, b))
+        for pair in factors:
+            a, b = (v.map(lambda x: xp.ascontiguousarray(x, xp.float64 if in_floats else xp.int64)) for v in pair)
+            spread = a.low is not a.high or b.low is not b.high
+            a_middle, b_middle = (v.low / 2 + v.high / 2 if in_floats and spread else v.low for v in (a, b))
             centre = centre + a_middle @ b_middle
-            product = xp.abs(a_middle) @ xp.abs(b_middle)
-            reach = product
-            if a.low is not a.high or b.low is not b.high:
+            if not (real or spread):
+                continue
+            reach = product = xp.abs(a_middle) @ xp.abs(b_middle)
+            if spread:
                 reach = (xp.abs(a_middle) + (a.high - a_middle)) @ (xp.abs(b_middle) + (b.high - b_middle))
             radius, sizes = radius + (reach - product), sizes + reach
         if not real:

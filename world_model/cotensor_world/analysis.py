@@ -1,5 +1,6 @@
 """Facts about a region that hold however it is compiled."""
 
+import math
 from collections import defaultdict
 from itertools import combinations
 
@@ -11,7 +12,8 @@ from cotensor_world.sizes import Shape
 
 
 def multiply_accumulates(region: Region, shape: Shape) -> int:
-    return sum((node.elements * node.args[0].shape[-1]).at(shape) for node in region.nodes if node.op is Op.MATMUL)
+    """A convolution's products with its padding count too."""
+    return sum(node.elements.at(shape) * node.terms.at(shape) for node in region.nodes)
 
 
 def compulsory_bytes(region: Region, shape: Shape, *, masked: bool = True) -> int:
@@ -32,11 +34,29 @@ def compulsory_bytes(region: Region, shape: Shape, *, masked: bool = True) -> in
             total += needed * node.dtype.bytes
         if node.op is Op.SLICE and share[node] == 1:
             whole_slices[node.args[0]].append(node)
-        for arg in node.args[:1] if node.op is Op.WHERE and not masked else node.args:
+        for position, arg in enumerate(node.args[:1] if node.op is Op.WHERE and not masked else node.args):
             size = arg.elements.at(shape)
             reached = {Op.SLICE: needed / size, Op.CONCATENATE: 1 - (count - needed) / size}.get(node.op, share[node])
+            if node.op is Op.CONV2D and position == 0:
+                reached *= _share_read(node, 0, shape) * _share_read(node, 1, shape)
             share[arg] = max(share[arg], reached)
     return round(total)
+
+
+def _share_read(node: Node, axis: int, shape: Shape) -> float:
+    """The share of its input's rows (axis 0) or columns (axis 1) that some window of a convolution reads."""
+    assert node.convolution is not None
+    length, taps, outputs = (tensor.shape[2 + axis].at(shape) for tensor in (*node.args, node))
+    stride, dilation = node.convolution.stride[axis], node.convolution.dilation[axis]
+    # Taps that are `period` apart read the same lattice of positions, `shift` outputs further on.
+    period, shift = (step // math.gcd(stride, dilation) for step in (stride, dilation))
+    read = 0
+    for tap in range(min(taps, period)):
+        first, repeats = tap * dilation - node.convolution.padding[axis][0], len(range(tap, taps, period))
+        runs, run = (1, outputs + (repeats - 1) * shift) if shift <= outputs else (repeats, outputs)
+        for start in range(first, first + runs * shift * stride, shift * stride):
+            read += len(range(start if start >= 0 else start % stride, min(start + run * stride, length), stride))
+    return read / length
 
 
 def impossible(time: Quantity, region: Region, shape: Shape, device: Device) -> str | None:
@@ -59,7 +79,7 @@ def _overlap(first: Node, second: Node, shape: Shape) -> bool:
 
 
 def warnings_for(contract: Contract) -> list[str]:
-    return [
+    return [*contract.notes] + [
         f"output '{name}' does not depend on the input{f' at {task.label}' * bool(task.shape)}"
         for task in contract.tasks
         for name in constant_outputs(task.region, task.shape)

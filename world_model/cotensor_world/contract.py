@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import cached_property, lru_cache
 
+from cotensor_world.device import Technology
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import InputError, suggest
 from cotensor_world.language.functions import operand
@@ -94,7 +95,7 @@ def _check_range(declared: Declaration, dtype: DType) -> None:
         )
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def _cached_region(source: str) -> Region:
     return RegionSource.model_validate_json(source).parse(lambda *_: nullcontext())
 
@@ -105,6 +106,14 @@ class Layer(Value):
     name: str
     source: RegionSource
     shapes: tuple[dict[str, int], ...]
+
+
+class Unsupported(Value):
+    """A part of a workload that no design will run, and so no figure includes."""
+
+    name: str
+    reason: str
+    macs: int = 0
 
 
 class Objective(StrEnum):
@@ -140,6 +149,10 @@ class Task:
     label: str
     source: RegionSource
     shape: Shape
+    count: int = 1
+    """How many of the workload's layers are this region at this shape."""
+    layers: tuple[str, ...] = ()
+    """Their names."""
 
     @property
     def region(self) -> Region:
@@ -160,15 +173,25 @@ class Contract(Value):
     seed: int
     space: dict[str, tuple[Choice, ...]]
     tolerance: dict[str, Tolerance]
+    technology: Technology | None = None
+    """Present exactly when the target takes one."""
+    unsupported: tuple[Unsupported, ...] = ()
+    """Operators that are not regions, and the layers of `workload` that the target cannot run."""
+    notes: tuple[str, ...] = ()
+    """What was assumed or ignored in reading the campaign. Every report repeats them."""
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
-        named = len(self.workload) > 1
-        return tuple(
-            Task(":".join(filter(None, [layer.name * named, describe_shape(shape)])) or layer.name, layer.source, shape)
-            for layer in self.workload
-            for shape in layer.shapes
-        )
+        """Equal layers make one task, under the first one's label. Unsupported layers make none."""
+        named, skipped = len(self.workload) > 1, {item.name for item in self.unsupported}
+        found: dict[object, Task] = {}
+        for layer in self.workload:
+            for shape in () if layer.name in skipped else layer.shapes:
+                label = ":".join(filter(None, [layer.name * named, describe_shape(shape)])) or layer.name
+                key = (layer.source.id, frozenset(shape.items()))
+                task = found.get(key, Task(label, layer.source, shape, count=0))
+                found[key] = replace(task, count=task.count + 1, layers=(*task.layers, layer.name))
+        return tuple(found.values())
 
     @property
     def measured(self) -> tuple[Objective, ...]:

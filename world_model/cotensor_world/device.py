@@ -4,7 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from cotensor_world.quantities import format_amount
 from cotensor_world.values import Value
+
+MAX_MEMORY_LATENCY, MAX_MEMORY_BANDWIDTH = 1000, 1024
 
 
 class Gpu(Value):
@@ -38,4 +41,35 @@ class Cpu(Value):
         return self.cores * 192 * 6e9
 
 
-Device = Annotated[Gpu | Cpu, Field(discriminator="kind")]
+class Library(Value):
+    """A liberty file of standard cells."""
+
+    path: str
+    """Absolute."""
+    digest: str
+    """The SHA-256 of its bytes."""
+
+
+class Technology(Value):
+    """What an accelerator is built in and attached to. It is supplied, never chosen."""
+
+    kind: Literal["technology"] = "technology"
+    node_nm: float = 28.0
+    clock_hz: float = 500e6
+    memory_latency: int = Field(default=40, ge=1, le=MAX_MEMORY_LATENCY)
+    """Cycles."""
+    memory_bandwidth: int = Field(default=32, ge=1, le=MAX_MEMORY_BANDWIDTH)
+    """Bytes a cycle, in each direction."""
+    liberty: Library | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.node_nm:g} nm at {format_amount(self.clock_hz, 'Hz')}, simulated"
+
+    @property
+    def peak_bandwidth(self) -> float:
+        """Bytes a second, reading and writing at once."""
+        return 2 * self.memory_bandwidth * self.clock_hz
+
+
+Device = Annotated[Gpu | Cpu | Technology, Field(discriminator="kind")]

@@ -43,16 +43,24 @@ _SHOWN: dict[str, dict[str, float]] = {
     "B": {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30},
     "J": {"nJ": 1e-9, "µJ": 1e-6, "mJ": 1e-3, "J": 1},
     "B/s": {"MB/s": 1e6, "GB/s": 1e9, "TB/s": 1e12},
+    "Hz": {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9},
+    "nm": {"nm": 1},
+    "mm²": {"mm²": 1},
 }
 _ALSO_READ: dict[str, dict[str, float]] = {
     "s": {"us": 1e-6, "sec": 1, "second": 1, "seconds": 1, "min": 60, "minute": 60, "minutes": 60, "h": 3600},
     "B": {"bytes": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9},
     "J": {"uJ": 1e-6},
+    "Hz": {"KHz": 1e3, "Mhz": 1e6, "Ghz": 1e9},
+    "nm": {"µm": 1e3, "um": 1e3},
+    "mm²": {"mm2": 1, "mm^2": 1, "µm²": 1e-6, "µm2": 1e-6, "µm^2": 1e-6, "um²": 1e-6, "um2": 1e-6, "um^2": 1e-6},
 }
 _AMOUNT = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)\s*")
 
 
 def format_amount(value: float, unit: str) -> str:
+    if unit == "cycles":
+        return f"{value:,.0f} cycles"
     scales = list(_SHOWN.get(unit, {unit: 1}).items())
     name, scale = next((item for item in reversed(scales) if abs(value) >= item[1]), scales[0])
     return f"{value / scale:.{4 if abs(value / scale) >= 100 else 3}g} {name}".rstrip()

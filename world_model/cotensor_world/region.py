@@ -61,6 +61,8 @@ class Op(StrEnum):
     ARGMAX = auto()
     # [..., M, K] by [..., K, N], with equal leading axes.
     MATMUL = auto()
+    # [N, C, H, W] by [O, C / groups, KH, KW], giving [N, O, OH, OW]. The filter is not flipped.
+    CONV2D = auto()
 
 
 VIEWS = frozenset({Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.SLICE, Op.CONCATENATE})
@@ -77,6 +79,21 @@ class Window:
     step: int
 
 
+@dataclass(frozen=True)
+class Convolution:
+    """Along each axis, tap `k` of output `i` reads input `i * stride + k * dilation - padding[0]`, or 0 outside it."""
+
+    stride: tuple[int, int] = (1, 1)
+    padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
+    """(top, bottom), (left, right)."""
+    dilation: tuple[int, int] = (1, 1)
+    groups: int = 1
+
+    def outputs(self, axis: int, length: Size, taps: Size) -> Size:
+        """The output's height (axis 0) or width (axis 1), rounded down."""
+        return (length + sum(self.padding[axis]) - (taps - 1) * self.dilation[axis] - 1) // self.stride[axis] + 1
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """One tensor. The builder makes equal expressions one node, so identity is equality."""
@@ -90,11 +107,19 @@ class Node:
     size: Size = ZERO  # SIZE
     axes: tuple[int, ...] = ()  # reductions, TRANSPOSE, CONCATENATE
     windows: tuple[Window, ...] = ()  # SLICE
+    convolution: Convolution | None = None  # CONV2D
     limits: tuple[int, int] = (0, 0)  # every value of a type that is not floating lies within
 
     @cached_property
     def elements(self) -> Size:
         return product(self.shape)
+
+    @cached_property
+    def terms(self) -> Size:
+        """The products that are summed into each element of a MATMUL or a CONV2D; 0 for any other node."""
+        if self.op is Op.CONV2D:
+            return product(self.args[1].shape[1:])
+        return self.args[0].shape[-1] if self.op is Op.MATMUL else ZERO
 
     @cached_property
     def depth(self) -> int:

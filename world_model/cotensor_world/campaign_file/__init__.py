@@ -1,1 +1,4 @@
-"""Campaign files: `document` reads YAML or JSON with its line numbers, `workload` and `campaign` make the contract."""
+"""Campaign files.
+
+`document` reads YAML or JSON with its line numbers; `workload`, `technology` and `campaign` make the contract.
+"""

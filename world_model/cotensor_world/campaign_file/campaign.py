@@ -1,20 +1,35 @@
 """From a campaign file to a contract."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 
-from cotensor_world.campaign_file import workload
+from cotensor_world.analysis import multiply_accumulates
+from cotensor_world.campaign_file import technology, workload
 from cotensor_world.campaign_file.document import Entry
-from cotensor_world.contract import Budget, Contract, Objective, Policy, Tolerance
+from cotensor_world.contract import Budget, Contract, Layer, Objective, Policy, Tolerance, Unsupported
+from cotensor_world.device import Library
 from cotensor_world.errors import InputError, excerpt, suggest
-from cotensor_world.quantities import Quantity, parse_amount
+from cotensor_world.network import Network
+from cotensor_world.quantities import Quantity
 from cotensor_world.targets import TARGETS
 
-KEYS = ("name", "workload", "target", "objectives", "constraints", "policy", "budget", "search", "space", "tolerance")
-DEFAULT_BUDGET = Budget(evaluations=40, seconds=120)
+KEYS = (
+    "name",
+    "workload",
+    "target",
+    "objectives",
+    "constraints",
+    "policy",
+    "budget",
+    "search",
+    "space",
+    "tolerance",
+    "technology",
+)
+NETWORK_TARGET = "accelerator"
 MAX_EVALUATIONS, MAX_SEED = 100_000, 2**63 - 1
-_LIMIT_UNITS = {"scratch": "B", "latency": "s", "energy": "J"}
+_LIMIT_UNITS = {"scratch": "B", "latency": "s", "energy": "J", "area": "mm²"}
 
 
 @dataclass(frozen=True)
@@ -47,44 +62,75 @@ class Surroundings:
     default_target: Callable[[], str]
     searchers: Sequence[str]
     """The first is the default."""
-    open_workload: Callable[[Entry], Entry]
+    open_workload: Callable[[Entry], Entry | Network]
     """Reads the file that an entry names."""
+    open_liberty: Callable[[Entry], Library]
+    """Checks and identifies the cell library that an entry names."""
 
 
-def read_campaign(root: Entry, overrides: Overrides, around: Surroundings) -> Contract:
+def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundings) -> Contract:
     """`root` is a campaign, or a bare workload."""
-    fields = {"workload": root} if _is_workload(root) else root.mapping(KEYS, required=("workload",))
-    body = fields["workload"]
-    if not body.is_mapping and not body.is_list:
-        body = around.open_workload(body).find("workload")
+    fields = {} if isinstance(root, Network) or _is_workload(root) else root.mapping(KEYS, required=("workload",))
+    body = fields.get("workload", root)
+    if isinstance(body, Entry) and not body.is_mapping and not body.is_list:
+        body = around.open_workload(body)
+        body = body.find("workload") if isinstance(body, Entry) else body
     name = workload.read_name(fields["name"]) if "name" in fields else around.name
-    layer = workload.read_workload(body, name, overrides.dims)
+    if isinstance(body, Network):
+        network = body
+    else:
+        network = Network(layers=(workload.read_workload(body, name, overrides.dims),))
+        name = name if "name" in fields else network.layers[0].name
 
     def picked(key: str, given: str | None, known: Sequence[str]) -> str | None:
         if given is not None and given not in known:
             raise InputError(f"unknown {key} {excerpt(given)}", suggest(given, known))
         return given or (fields[key].word(known, key) if key in fields else None)
 
-    target = picked("target", overrides.target, list(TARGETS)) or around.default_target()
+    target = picked("target", overrides.target, list(TARGETS))
+    target = target or (NETWORK_TARGET if isinstance(body, Network) else around.default_target())
+    offers = TARGETS[target]
+    if "technology" in fields and not offers.takes_technology:
+        takers = " or ".join(key for key, other in TARGETS.items() if other.takes_technology)
+        raise fields["technology"].error(
+            f"the {target} target takes no technology", f"Remove it, or set target: {takers}"
+        )
+    process = _section(fields, "technology", technology.KEYS)
     if not 0 <= overrides.seed <= MAX_SEED:
         raise InputError(f"the seed is {overrides.seed}", f"Give a whole number from 0 to {MAX_SEED}")
-    constraints = _section(fields, "constraints", (*_LIMIT_UNITS, "area", "deterministic"))
+    constraints = _section(fields, "constraints", (*_LIMIT_UNITS, "deterministic"))
     deterministic = constraints.pop("deterministic", None)
-    outputs = [output.name for output in layer.source.outputs]
+    outputs = list({output.name: None for layer in network.layers for output in layer.source.outputs})
     return Contract(
-        name=name if "name" in fields else layer.name,
-        workload=(layer,),
+        name=name,
+        workload=network.layers,
         target=target,
-        objectives=_objectives(fields["objectives"], target) if "objectives" in fields else (Objective.LATENCY,),
+        objectives=_objectives(fields["objectives"], target) if "objectives" in fields else offers.default_objectives,
         limits={metric: _limit(metric, entry, target) for metric, entry in constraints.items()},
         deterministic=deterministic.flag() if deterministic else False,
         policy=_policy(_section(fields, "policy", ("mode", "foreign"))),
-        budget=_budget(_section(fields, "budget", ("evaluations", "time")), overrides.evaluations),
+        budget=_budget(
+            _section(fields, "budget", ("evaluations", "time")), overrides.evaluations, offers.default_budget
+        ),
         search=picked("search", overrides.search, around.searchers) or around.searchers[0],
         seed=overrides.seed,
         space={key: tuple(item.choice() for item in entry.items()) for key, entry in _section(fields, "space").items()},
         tolerance={key: _tolerance(entry) for key, entry in _section(fields, "tolerance", outputs).items()},
+        technology=technology.read_technology(process, around.open_liberty) if offers.takes_technology else None,
+        unsupported=(*network.unsupported, *_refused(network.layers, offers.refusal)),
+        notes=(*network.notes, *technology.technology_notes(process)),
     )
+
+
+def _refused(layers: Sequence[Layer], refusal: Callable[[Layer], str | None]) -> Iterator[Unsupported]:
+    reasons: dict[tuple[str, str], str | None] = {}
+    for layer in layers:
+        key = (layer.source.id, repr(layer.shapes))
+        if key not in reasons:
+            reasons[key] = refusal(layer)
+        if reason := reasons[key]:
+            macs = multiply_accumulates(layer.source.region, layer.shapes[0])
+            yield Unsupported(name=layer.name, reason=reason, macs=macs)
 
 
 def _is_workload(root: Entry) -> bool:
@@ -104,15 +150,12 @@ def _objectives(entry: Entry, target: str) -> tuple[Objective, ...]:
     return found
 
 
-def _amount(entry: Entry, unit: str) -> Quantity:
-    with entry.blamed():
-        return parse_amount(entry.text(), unit)
-
-
 def _limit(metric: str, entry: Entry, target: str) -> Quantity:
     if metric not in (offered := TARGETS[target].limits):
-        raise entry.error(f"a {target} design has no {metric} to constrain", f"Constrain {' or '.join(offered)}")
-    return _amount(entry, _LIMIT_UNITS[metric])
+        raise entry.error(
+            f"a design for the {target} target has no {metric} to constrain", f"Constrain {' or '.join(offered)}"
+        )
+    return entry.amount(_LIMIT_UNITS[metric])
 
 
 def _policy(fields: Mapping[str, Entry]) -> Policy:
@@ -123,13 +166,11 @@ def _policy(fields: Mapping[str, Entry]) -> Policy:
     return Policy(foreign="foreign" in fields and fields["foreign"].flag())
 
 
-def _budget(fields: Mapping[str, Entry], evaluations: int | None) -> Budget:
-    written = (
-        fields["evaluations"].integer(1, MAX_EVALUATIONS) if "evaluations" in fields else DEFAULT_BUDGET.evaluations
-    )
+def _budget(fields: Mapping[str, Entry], evaluations: int | None, default: Budget) -> Budget:
+    written = fields["evaluations"].integer(1, MAX_EVALUATIONS) if "evaluations" in fields else default.evaluations
     if evaluations is not None and not 1 <= evaluations <= MAX_EVALUATIONS:
         raise InputError(f"evaluations is {evaluations}", f"Give a whole number from 1 to {MAX_EVALUATIONS}")
-    seconds = _amount(fields["time"], "s").value if "time" in fields else DEFAULT_BUDGET.seconds
+    seconds = fields["time"].amount("s").value if "time" in fields else default.seconds
     if not seconds:
         raise fields["time"].error("the time budget is 0", "Allow some time, such as 2 min")
     return Budget(evaluations=evaluations or written, seconds=seconds)

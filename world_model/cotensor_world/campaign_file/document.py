@@ -15,6 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from cotensor_world.errors import InputError, excerpt, suggest
+from cotensor_world.quantities import Quantity, parse_amount
 
 MAX_BYTES, MAX_NESTING = 128 << 10, 32
 _MARKS = (
@@ -198,6 +199,10 @@ class Entry:
         if value != int(value) or not least <= value <= most:
             raise self._expected(f"a whole number from {least} to {most}", f"{min(max(int(value), least), most)}, say")
         return int(value)
+
+    def amount(self, unit: str) -> Quantity:
+        with self.blamed():
+            return parse_amount(self.text(), unit)
 
     def flag(self) -> bool:
         if isinstance(self.node, ScalarNode) and (word := self.node.value.lower()) in ("true", "false"):

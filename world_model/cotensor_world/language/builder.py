@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import InputError
 from cotensor_world.language.integers import limits_of, narrowest
-from cotensor_world.region import COMPARISONS, TRANSCENDENTALS, Node, Op, Tensor, Window
+from cotensor_world.region import COMPARISONS, TRANSCENDENTALS, Convolution, Node, Op, Tensor, Window
 from cotensor_world.sizes import ONE, ZERO, Ranges, Size, describe, product
 
 MAX_NODES, MAX_DEPTH, MAX_RANK, MAX_ELEMENTS = 2000, 200, 8, 1 << 48
@@ -203,3 +203,33 @@ class Builder:
             dtype = narrowest(limits)
         node = Node(Op.MATMUL, (left, right), (*batch, product(rows), product(columns)), dtype, limits=limits)
         return self.reshape(self._add(node), batch + rows + columns)
+
+    def conv2d(self, first: Node, second: Node, convolution: Convolution) -> Node:
+        image, filters = self._alike([first, second])
+        (batch, channels, *lengths), (count, depth, *taps) = image.shape, filters.shape
+        groups = convolution.groups
+        if channels != depth * groups:
+            raise InputError(
+                f"mismatched shapes: conv2d's input has {channels} channels, and its weight takes {depth * groups}",
+                "The input is [batch, channels, height, width], the weight [out, channels // groups, height, width]",
+            )
+        if count.multiple(self.dims) % groups:
+            raise InputError(
+                f"conv2d's {count} output channels do not divide into {groups} groups",
+                "Make the weight's first extent a multiple of groups",
+            )
+        outputs = [convolution.outputs(axis, lengths[axis], taps[axis]) for axis in (0, 1)]
+        if any(size.bounds(self.dims)[0] < 1 for size in outputs):
+            raise InputError(
+                f"conv2d's filter {describe(taps)}, with its dilation, can be larger than "
+                f"the input {describe(lengths)} with its padding",
+                "Pad the input, shrink the filter, or raise the min of the input's dimensions",
+            )
+        dtype, limits = DType.F32, (0, 0)
+        if not image.dtype.is_float:
+            low, high = image.limits
+            read = (min(low, 0), max(high, 0)) if any(map(any, convolution.padding)) else (low, high)
+            limits = self._summed(limits_of(Op.MUL, [read, filters.limits]), product(filters.shape[1:]))
+            dtype = narrowest(limits)
+        shape = (batch, count, *outputs)
+        return self._add(Node(Op.CONV2D, (image, filters), shape, dtype, convolution=convolution, limits=limits))

@@ -7,11 +7,11 @@ from functools import reduce
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import InputError, excerpt
 from cotensor_world.language.builder import Builder, Operand
-from cotensor_world.region import Node, Op
+from cotensor_world.region import Convolution, Node, Op
 from cotensor_world.sizes import ONE, Size, describe, product
 
 Function = Callable[..., Node]
-MAX_WHOLE_POWER = 8
+MAX_WHOLE_POWER, MAX_WINDOW_STEP = 8, 1 << 20
 
 
 def kind_of(value: object) -> str:
@@ -197,6 +197,78 @@ def _softmax(builder: Builder, x: object, dim: object = None, *, axis: object = 
     return builder.apply(Op.DIV, weights, builder.reduce(Op.SUM, weights, axes))
 
 
+def _setting(name: str, value: object, least: int) -> int:
+    number = value.constant if isinstance(value, Size) else value
+    if isinstance(number, bool) or not isinstance(number, int) or not least <= number <= MAX_WINDOW_STEP:
+        raise InputError(
+            f"conv2d's {name} is {'a list' if isinstance(value, tuple) else kind_of(value)}",
+            f"Give a fixed whole number from {least} to {MAX_WINDOW_STEP}",
+        )
+    return number
+
+
+def _both(name: str, value: object) -> tuple[object, object]:
+    items = _sequence(value)
+    if len(items) not in (1, 2):
+        raise InputError(f"conv2d's {name} has {len(items)} items", "Give one number, or a pair: (height, width)")
+    return items[0], items[-1]
+
+
+def _pair(name: str, value: object, least: int) -> tuple[int, int]:
+    first, second = _both(name, value)
+    return _setting(name, first, least), _setting(name, second, least)
+
+
+def _padding(value: object, filters: Node, stride: tuple[int, int], dilation: tuple[int, int]) -> tuple[object, object]:
+    if not isinstance(value, str):
+        return _both("padding", value)
+    if value == "valid":
+        return 0, 0
+    if value != "same":
+        raise InputError(
+            f"conv2d's padding is {excerpt(value)}",
+            "Write 'same', 'valid', a number, (height, width) or ((top, bottom), (left, right))",
+        )
+    if stride != (1, 1) or any(size.symbols for size in filters.shape[2:]):
+        raise InputError(
+            "padding='same' needs a stride of 1 and a filter of fixed size",
+            "Give the padding itself, as ((top, bottom), (left, right))",
+        )
+    height, width = ((size.offset - 1) * step for size, step in zip(filters.shape[2:], dilation, strict=True))
+    return (height // 2, height - height // 2), (width // 2, width - width // 2)
+
+
+def _conv2d(
+    builder: Builder,
+    input: object,
+    weight: object,
+    bias: object = None,
+    stride: object = 1,
+    padding: object = 0,
+    dilation: object = 1,
+    groups: object = 1,
+) -> Node:
+    image, filters = builder.lift(operand(input)), builder.lift(operand(weight))
+    if len(image.shape) not in (3, 4) or len(filters.shape) != 4:
+        raise InputError(
+            f"mismatched shapes: conv2d of {describe(image.shape)} by {describe(filters.shape)}",
+            "The input is [batch, channels, height, width], the weight [out, channels // groups, height, width]",
+        )
+    strides, dilations = _pair("stride", stride, 1), _pair("dilation", dilation, 1)
+    vertical, horizontal = (_pair("padding", ends, 0) for ends in _padding(padding, filters, strides, dilations))
+    convolution = Convolution(strides, (vertical, horizontal), dilations, _setting("groups", groups, 1))
+    result = builder.conv2d(builder.reshape(image, (ONE, *image.shape)[-4:]), filters, convolution)
+    if bias is not None:
+        offsets = builder.lift(operand(bias))
+        if offsets.shape != filters.shape[:1]:
+            raise InputError(
+                f"mismatched shapes: conv2d's bias is {describe(offsets.shape)}",
+                f"Give one value for each output channel, {describe(filters.shape[:1])}; name the stride: stride=2",
+            )
+        result = builder.apply(Op.ADD, result, builder.reshape(offsets, (*offsets.shape, ONE, ONE)))
+    return builder.reshape(result, result.shape[-len(image.shape) :])
+
+
 _UNARY = (Op.EXP, Op.LOG, Op.SQRT, Op.RSQRT, Op.TANH, Op.ERF, Op.SIGMOID, Op.SIN, Op.COS, Op.ABS, Op.ROUND)
 FUNCTIONS: dict[str, Function] = {
     **{op.value: _unary(op) for op in _UNARY},
@@ -214,5 +286,6 @@ FUNCTIONS: dict[str, Function] = {
     "gelu": _gelu,
     "silu": _silu,
     "softmax": _softmax,
+    "conv2d": _conv2d,
     **{dtype.value: _cast(dtype) for dtype in DType},
 }
