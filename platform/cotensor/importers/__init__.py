@@ -1,1 +1,5 @@
-"""Readers of other tools' files: `liberty` for cell libraries."""
+"""Readers of other tools' files.
+
+`onnx_model` (over `onnx_shapes`), `scalesim` (over `spreadsheet`) and `timeloop` each make a network, and `formats`
+picks among them. `liberty` identifies a cell library.
+"""
