@@ -16,7 +16,8 @@ MAX_TABLE_BYTES, MAX_SIZE = 1 << 20, 1 << 32
 _CONVOLUTION = ("ifmap height", "ifmap width", "filter height", "filter width", "channels", "num filter", "strides")
 _PRODUCT = ("M", "N", "K")
 _FORMS = f"Write a name, then either {', '.join(_CONVOLUTION)}, or M, N, K"
-_COMMENT = re.compile(r"#|//")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)|//")  # but not a spreadsheet's #REF! or #N/A
+_HEADING = re.compile(r"(?i)ifmap|filter|^[mnk]$")
 
 
 def is_table(content: bytes) -> bool:
@@ -71,8 +72,10 @@ def _layer_rows(text: str) -> tuple[Row | None, list[Row]]:
     margin = 0
     for row in read_rows(text):
         if not rows and _is_header(row):
-            margin = next((at for at, cell in enumerate(row.cells[:-3]) if re.match("(?i)layer|name", cell)), 0)
+            margin = next((at for at, cell in enumerate(row.cells[:-3]) if _is_name(cell)), 0)
             header = replace(row, cells=row.cells[margin:])
+            if any(map(_HEADING.search, row.cells[: margin + 1])) or (not header[0] and _is_name(header.cells[-1])):
+                raise InputError("the table does not start with a column of names", _FORMS, line=row.line)
             continue
         if _COMMENT.match(row[0]):
             continue
@@ -109,10 +112,13 @@ def _columns(header: Row | None, first: Row) -> tuple[str, ...]:
 
 
 def _is_header(row: Row) -> bool:
-    words = [cell for cell in row.cells[1:] if cell]
-    known = any(re.search(r"(?i)ifmap|filter|^[mnk]$", cell) for cell in words)
-    named = re.match(r"(?i)\W*(layer|name)([\W_]*names?)?$", row[0]) is not None
-    return len(words) > 2 and not any(map(is_number, words)) and (known or named)
+    words = [cell for cell in row.cells if cell]
+    known = sum(bool(_HEADING.search(cell)) for cell in words) > 1
+    return len(words) > 2 and not any(map(is_number, words)) and (known or (_is_name(row[0]) and len(words) > 3))
+
+
+def _is_name(heading: str) -> bool:
+    return re.fullmatch(r"(?i)\W*(layers?|name)([\W_]*name)?", heading) is not None
 
 
 def _order_notes(header: Row | None, columns: Sequence[str]) -> Iterator[str]:
