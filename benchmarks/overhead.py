@@ -21,7 +21,7 @@ from cotensor.files import CampaignFile
 from cotensor.verifier_process import VerifierProcess
 from cotensor_agents import loop
 from cotensor_store.home import Home
-from cotensor_tools import worker
+from cotensor_tools.kernels import KernelBench
 from cotensor_tools.runner.client import Runner
 from cotensor_world.campaign_file.campaign import Overrides
 
@@ -55,7 +55,7 @@ def candidate_seconds(path, target):
         tempfile.TemporaryDirectory() as folder,
         Campaigns(Home(Path(folder))) as campaigns,
         timed(loop, "run_campaign", "loop"),
-        timed(worker, "compile_variants", "tools"),
+        timed(KernelBench, "compile", "tools"),
         timed(Runner, "measure", "tools"),
         timed(EmbeddedWorkshop, "_measure_baselines", "tools"),
         timed(VerifierProcess, "judge", "tools"),

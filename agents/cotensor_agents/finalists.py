@@ -3,19 +3,14 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 
+from cotensor_agents.searchers import Aim
 from cotensor_agents.trials import Trial
 from cotensor_world.contract import Choice, Contract, Objective
 from cotensor_world.history import dominates
+from cotensor_world.targets import TARGETS
 
-RUNNERS_UP, MAX_FRONT, _WEIGHT_STEPS, _EARLY = 3, 4, 8, 8
+RUNNERS_UP, _WEIGHT_STEPS, _EARLY = 3, 8, 8
 Combination = tuple[Trial, ...]
-
-
-def wanted(contract: Contract) -> tuple[Objective, ...]:
-    """The metrics that search should bring down: the objectives, then those that only have a limit."""
-    return tuple(
-        dict.fromkeys([*contract.objectives, *(name for name in contract.measured if name in contract.limits)])
-    )
 
 
 def _metric(trial: Trial, name: Objective) -> float:
@@ -32,9 +27,11 @@ def finalists(contract: Contract, groups: Sequence[Sequence[Trial]]) -> list[dic
     measured = [[trial for trial in group if trial.metrics] for group in groups]
     if not all(measured):
         return []
-    names = wanted(contract)
+    names = Aim.of(contract).wanted
     scale = {name: sum(min(_metric(trial, name) for trial in group) for group in measured) for name in names}
-    found: dict[tuple[str, ...], Combination] = {}
+    # Weighted sums find only the convex part of a front. With one group there is nothing to combine, so all compete.
+    alone = measured[0] if len(measured) == 1 else []
+    found: dict[tuple[str, ...], Combination] = {(trial.candidate,): (trial,) for trial in alone}
     for steps in product(range(_WEIGHT_STEPS + 1), repeat=len(names)):
         if sum(steps) == _WEIGHT_STEPS:
             weights: Mapping[Objective, float] = {
@@ -63,8 +60,8 @@ def finalists(contract: Contract, groups: Sequence[Sequence[Trial]]) -> list[dic
         early = tuple(min(group[:_EARLY], key=lambda trial: _metric(trial, names[0])) for group in measured)
         chosen = chosen[:RUNNERS_UP] + [early] * (excess(early) == 1 and early not in chosen[:RUNNERS_UP])
     else:
-        front = [c for c in chosen if not any(dominates(scores(other), scores(c)) for other in chosen)]
-        chosen = [
-            front[at] for at in sorted({round(step * (len(front) - 1) / (MAX_FRONT - 1)) for step in range(MAX_FRONT)})
-        ]
+        distinct = {tuple(scores(combination)): combination for combination in chosen}.values()
+        front = [c for c in distinct if not any(dominates(scores(other), scores(c)) for other in distinct)]
+        most = TARGETS[contract.target].front
+        chosen = [front[at] for at in sorted({round(step * (len(front) - 1) / (most - 1)) for step in range(most)})]
     return [{name: value for trial in combination for name, value in trial.config.items()} for combination in chosen]

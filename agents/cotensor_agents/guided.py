@@ -7,7 +7,8 @@ from random import Random
 import numpy as np
 
 from cotensor_agents import moves, surrogate
-from cotensor_agents.searchers import Suggestion
+from cotensor_agents.frontier import Frontier
+from cotensor_agents.searchers import Aim, Searcher, Suggestion
 from cotensor_agents.trials import Point, Trial
 from cotensor_world.contract import Objective
 from cotensor_world.quantities import total
@@ -15,6 +16,13 @@ from cotensor_world.space import Config, DesignSpace, Prediction
 
 _LISTABLE, _SAMPLES, _PERSISTENCE = 600, 120, 20_000
 _CLIMBS, _LEADERS, _LEAPS, _POOL, _MEMORY = 3, 3, 16, 400, 160
+
+
+def guided(space: DesignSpace, aim: Aim, seed: int) -> Searcher:
+    """A space that predicts more than its latency has models of every metric, which are good enough to lead."""
+    if any(relation.objective is not Objective.LATENCY for relation in space.relations):
+        return Frontier(space, aim, seed)
+    return Guided(space, aim.wanted, seed)
 
 
 class Guided:

@@ -10,18 +10,16 @@ from typing import TypedDict
 from langgraph.graph import END, START, StateGraph
 from langsmith import tracing_context
 
-from cotensor_agents.finalists import finalists, wanted
-from cotensor_agents.searchers import Suggestion, searcher
+from cotensor_agents.finalists import finalists
+from cotensor_agents.searchers import Aim, Suggestion, searcher
 from cotensor_agents.trials import Trial, trials
 from cotensor_agents.workshop import Workshop
 from cotensor_world.contract import Choice, Objective
 from cotensor_world.history import History
 from cotensor_world.records import Proposal, Result, Status
 from cotensor_world.space import Config, DesignSpace
-from cotensor_world.targets import Designs
+from cotensor_world.targets import TARGETS, Designs
 
-BATCH = 8
-"""Variants of one task that are compiled together. It is fixed, so that a seed means the same on any machine."""
 VERIFICATION_ROUNDS = 3
 
 
@@ -35,16 +33,16 @@ class _Campaign:
     def __init__(self, workshop: Workshop, designs: Designs, space: DesignSpace) -> None:
         self.workshop, self.designs, self.groups = workshop, designs, space.groups()
         self.contract = contract = workshop.history().contract
-        self.searchers = [searcher(contract.search)(group, wanted(contract), contract.seed) for group in self.groups]
+        self.searchers = [searcher(contract.search)(group, Aim.of(contract), contract.seed) for group in self.groups]
 
     def _allowance(self, history: History, group: DesignSpace) -> int:
         assert history.started
-        budget = self.contract.budget
+        budget, batch = self.contract.budget, TARGETS[self.contract.target].batch
         if history.started.unavailable:  # nothing will be learned: one batch shows that the region compiles
-            return 0 if history.proposals else min(BATCH, budget.evaluations)
+            return 0 if history.proposals else min(batch, budget.evaluations)
         if history.out_of_time:
             return 0
-        return min(BATCH, budget.evaluations - max(map(history.spent, group.tasks)))
+        return min(batch, budget.evaluations - max(map(history.spent, group.tasks)))
 
     def _submit(self, history: History, suggestions: Sequence[Suggestion]) -> list[str]:
         proposals = [

@@ -1,12 +1,12 @@
 """What a searcher is, and the ones there are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Protocol
 
 from cotensor_agents.trials import Trial
-from cotensor_world.contract import Objective
+from cotensor_world.contract import Contract, Objective
 from cotensor_world.space import Config, DesignSpace
 
 
@@ -17,6 +17,22 @@ class Suggestion:
     parent: str | None = None
 
 
+@dataclass(frozen=True)
+class Aim:
+    objectives: tuple[Objective, ...]
+    limits: Mapping[Objective, float]
+
+    @staticmethod
+    def of(contract: Contract) -> "Aim":
+        limited = (name for name in contract.measured if name in contract.limits)
+        return Aim(contract.objectives, {name: contract.limits[name].value for name in limited})
+
+    @property
+    def wanted(self) -> tuple[Objective, ...]:
+        """The metrics that search should bring down: the objectives, then those that only have a limit."""
+        return tuple(dict.fromkeys([*self.objectives, *self.limits]))
+
+
 class Searcher(Protocol):
     """Searches one independent group of a design space."""
 
@@ -24,11 +40,11 @@ class Searcher(Protocol):
         """Up to `count` legal configurations that are not in `tried`; none once it can find no more."""
 
 
-SEARCHERS = {"guided": "cotensor_agents.guided:Guided"}
+SEARCHERS = {"guided": "cotensor_agents.guided:guided"}
 """The first is the default. Each is imported when it is used."""
 
 
-def searcher(name: str) -> Callable[[DesignSpace, Sequence[Objective], int], Searcher]:
-    """What makes the named searcher from a space, the metrics to minimise and a seed."""
+def searcher(name: str) -> Callable[[DesignSpace, Aim, int], Searcher]:
+    """What makes the named searcher from a space, an aim and a seed."""
     module, _, attribute = SEARCHERS[name].partition(":")
     return getattr(import_module(module), attribute)  # type: ignore[no-any-return]

@@ -17,7 +17,7 @@ class Trial:
     candidate: str
     """The first that had it."""
     metrics: Mapping[Objective, float] | None
-    """Summed over the group's tasks. None if it failed or could not be run."""
+    """Summed over the group's tasks, with those of its hardware. None if it failed or could not be run."""
 
     @property
     def point(self) -> Point:
@@ -36,8 +36,8 @@ def trials(history: History, group: DesignSpace, faulty: Collection[str | None] 
         if (point := tuple(config.items())) not in found:
             variants = [(task, proposal.candidate.variants[task]) for task in group.tasks]
             parts = [part for task, v in variants if v.id not in faulty and (part := history.metrics(task, v))]
-            metrics = (
-                {name: sum(part[name] for part in parts) for name in parts[0]} if len(parts) == len(variants) else None
-            )
+            metrics = history.shared_metrics(proposal.candidate) if len(parts) == len(variants) else None
+            if metrics is not None:
+                metrics |= {name: sum(part[name] for part in parts) for name in parts[0]}
             found[point] = Trial(config, proposal.candidate.id, metrics)
     return list(found.values())

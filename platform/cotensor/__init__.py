@@ -1,4 +1,4 @@
-"""Cotensor: finds the fastest kernel for a tensor computation that an independent verifier admits.
+"""Cotensor: finds the best kernel or accelerator for a tensor computation that an independent verifier admits.
 
 The public Python surface is `optimize` and the four errors below. Everything else may change.
 """
@@ -40,5 +40,8 @@ def optimize(
     from cotensor_world.campaign_file.campaign import Overrides
 
     file = CampaignFile(campaign, Overrides(target, search, evaluations, seed, dims or {}))
+    if (layers := len(file.contract.workload)) > 1:
+        cause = f"the workload has {layers} layers, and optimize returns the function of one"
+        raise InputError(cause, "Use cotensor run for a network", file=str(campaign))
     with Campaigns() as campaigns:
         return campaigns.kernel(campaigns.run(file))

@@ -15,19 +15,18 @@ from cotensor_store.home import Home
 from cotensor_store.reader import Reader
 from cotensor_store.tables import CampaignRow
 from cotensor_store.writer import Writer
-from cotensor_tools.runner.client import Runner
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.targets import TOOLCHAINS
+from cotensor_tools.worker import Bench
 from cotensor_ui.summary import CampaignSummary, summarise
 from cotensor_verifiers import verifier_version
 from cotensor_world.analysis import warnings_for
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, UnavailableError
 from cotensor_world.history import History
-from cotensor_world.program import Executable
-from cotensor_world.records import CancelRequested, Failed, Opened, Result, Role, Started, Status, Stopped
+from cotensor_world.records import CancelRequested, Failed, Opened, Result, Role, Started, Status, Stopped, Tool
 from cotensor_world.space import DesignSpace
-from cotensor_world.targets import TARGETS, Designs, narrowed
+from cotensor_world.targets import TARGETS, Designs, narrowed, require_runnable
 
 _CANCEL_SECONDS = 10
 
@@ -54,6 +53,7 @@ class Campaigns:
         """Runs a new campaign to its end, and returns its id."""
         campaign = secrets.token_hex(6)
         with file.blamed():
+            require_runnable(file.contract)
             self._drive(campaign, file.contract, new=True)
         return campaign
 
@@ -88,34 +88,32 @@ class Campaigns:
         return self.summary(row.id).status if row.status == Status.ADMITTED else row.status
 
     def kernel(self, campaign: str) -> Kernel:
-        """The best design, from the very binaries that its verdict names."""
+        """The best design for a workload of one region, from the very binaries that its verdict names."""
         history = self.reader.history(campaign)
         contract = history.contract
         if not (designs := history.designs(current_versions(contract.target))):
             summary = self.summary(campaign)
             error = UnavailableError if summary.unavailable else CotensorError
             raise error(f"no design was admitted: {summary.reason}", f"See cotensor show {campaign}")
-        judgement, toolchain, (layer,) = designs[0], TOOLCHAINS[contract.target], contract.workload
+        judgement, toolchain, source = designs[0], TOOLCHAINS[contract.target], contract.tasks[0].source
         candidate = history.proposals[judgement.candidate].candidate
         executables = [
-            Executable(
-                toolchain.plan(layer.source, variant, judgement.device).program,
-                self.reader.blob(judgement.builds[variant.id].binary),
-            )
-            for variant in candidate.variants + candidate.fallbacks
+            toolchain.executable(source, v, judgement.device, self.reader.blob(judgement.builds[v.id].binary))
+            for v in candidate.variants + candidate.fallbacks
         ]
-        return Kernel(toolchain.backend, executables)
+        return Kernel(toolchain.driver(self.home.builds), executables)
 
     def _drive(self, campaign: str, contract: Contract, *, new: bool) -> None:
         toolchain, target = TOOLCHAINS[contract.target], TARGETS[contract.target]
         with ExitStack() as stack:
-            runner = stack.enter_context(closing(Runner(toolchain.rig, self.home.lock(contract.target))))
+            bench = toolchain.bench(contract, self.home.lock(contract.target), self.home.builds)
+            stack.callback(bench.close)
             try:
                 toolchain.require_hardware()
-                runner.start()
+                bench.start()
                 import cotensor_agents.loop  # noqa: F401  # a second's work, done while the runner starts
 
-                started = Started(device=runner.describe(), versions=toolchain.versions())
+                started = Started(device=bench.describe(), versions=toolchain.versions())
             except UnavailableError as error:
                 started = Started(
                     device=target.assumed_device,
@@ -131,7 +129,7 @@ class Campaigns:
                 self._report(f"campaign {campaign}: {contract.name}, {contract.target} on {started.device.name}")
                 for warning in warnings_for(contract):
                     self._report(f"warning: {warning}")
-                stopped = self._search(campaign, runner, verifier, designs, space)
+                stopped = self._search(campaign, bench, verifier, designs, space)
             except UnavailableError as error:
                 stopped = Stopped(status=Status.INCONCLUSIVE, reason=str(error).rstrip("."), unavailable=True)
             except BaseException as error:
@@ -143,15 +141,14 @@ class Campaigns:
             self._owner.append(campaign, [stopped])
 
     def _search(
-        self, campaign: str, runner: Runner, verifier: VerifierProcess, designs: Designs, space: DesignSpace
+        self, campaign: str, bench: Bench, verifier: VerifierProcess, designs: Designs, space: DesignSpace
     ) -> Stopped:
         from cotensor_agents.loop import run_campaign
 
         history = self.reader.history(campaign)
         versions = current_versions(history.contract.target)
-        TOOLCHAINS[history.contract.target].compiler_version()  # refuses if there is no compiler
-        with closing(EmbeddedWorkshop(self.database, history, versions, runner, verifier, self._report)) as workshop:
-            run_campaign(workshop, designs, space)
+        TOOLCHAINS[history.contract.target].require_tools()
+        run_campaign(EmbeddedWorkshop(self.database, history, versions, bench, verifier, self._report), designs, space)
         return _outcome(self.reader.follow(history), versions, space)
 
 
@@ -176,6 +173,7 @@ def _outcome(history: History, versions: Mapping[str, str], space: DesignSpace) 
         claim = min(unmet, key=lambda claim: (claim.result is not Result.FAIL, claim.detail.startswith("not run")))
         return Stopped(status=last.status, reason=f"{claim.obligation.name}: {claim.detail}")
     outcomes = [seen.outcome for task in range(len(history.contract.tasks)) for seen in history.evaluations(task)]
+    outcomes += [seen.outcome for seen in history.observations.values() if seen.tool is Tool.SYNTHESISE]
     failure = next(outcome for outcome in reversed(outcomes) if isinstance(outcome, Failed))
     status = Status.INCONCLUSIVE if failure.transient else Status.REJECTED
-    return Stopped(status=status, reason=f"every candidate failed for some shape; the last: {failure.reason.strip()}")
+    return Stopped(status=status, reason=f"every candidate failed; the last: {failure.reason.strip()}")

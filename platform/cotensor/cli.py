@@ -13,7 +13,7 @@ import typer
 from cotensor_world.errors import CotensorError
 
 app = typer.Typer(
-    help="Find the fastest kernel for a tensor computation that an independent verifier admits.",
+    help="Find the best kernel or accelerator for a tensor computation that an independent verifier admits.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -21,12 +21,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A campaign file, or a bare workload file.")]
+File = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A campaign, a bare workload, or a network (ONNX, SCALE-Sim, Timeloop).")
+]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A campaign's or a design's id, or the start of one.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Target = Annotated[str | None, typer.Option(help="cuda or cpu. Default: the file's, else cuda if there is a GPU.")]
+Target = Annotated[
+    str | None,
+    typer.Option(
+        help="cuda, cpu or accelerator. Default: the file's; accelerator for a network; else cuda if there is a GPU."
+    ),
+]
 Search = Annotated[str | None, typer.Option(help="The searcher. Default: the file's, else guided.")]
-Evaluations = Annotated[int | None, typer.Option(help="Timings for each tuning shape.")]
+Evaluations = Annotated[int | None, typer.Option(help="Timings for each tuning shape, or architectures to simulate.")]
 Seed = Annotated[int, typer.Option(help="Seeds the search.")]
 Dims = Annotated[list[str] | None, typer.Option("--dim", metavar="NAME=N", help="Tune for this size. Repeatable.")]
 

@@ -21,6 +21,7 @@ from cotensor_tools.targets import TOOLCHAINS
 from cotensor_ui import terminal
 from cotensor_ui.inspection import inspection
 from cotensor_ui.summary import CampaignSummary
+from cotensor_ui.tables import marked, table
 from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.errors import CotensorError, InputError, UnavailableError, excerpt
 from cotensor_world.targets import TARGETS, narrowed
@@ -171,8 +172,8 @@ def doctor(as_json: bool) -> None:
         print(json.dumps({"default_target": target, "checks": [check.model_dump() for check in checks]}, indent=2))
         return
     details = [check.detail if check.present else f"{check.detail} It would add {check.adds}." for check in checks]
-    marks = [terminal.marked("ok" if check.present else "missing") for check in checks]
-    terminal.table(_console(), [""] * 3, zip(marks, [check.name for check in checks], details, strict=True), indent=0)
+    marks = [marked("ok" if check.present else "missing") for check in checks]
+    table(_console(), [""] * 3, zip(marks, [check.name for check in checks], details, strict=True), indent=0)
     print(f"\nThe default target here is {target}.")
 
 

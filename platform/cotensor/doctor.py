@@ -8,8 +8,9 @@ from contextlib import closing
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader
+from cotensor_tools.hardware import simulators, yosys
+from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.runner.client import Runner
-from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.errors import CotensorError, UnavailableError
 from cotensor_world.values import Value
 
@@ -23,7 +24,7 @@ class Check(Value):
 
 
 def _device(home: Home, target: str) -> str:
-    toolchain = TOOLCHAINS[target]
+    toolchain = KERNEL_TOOLCHAINS[target]
     toolchain.require_hardware()
     with closing(Runner(toolchain.rig, home.lock(target))) as runner:
         return runner.describe().name
@@ -46,11 +47,14 @@ def examine(home: Home, only: Collection[str] = ()) -> list[Check]:
         ("Python", "everything", platform.python_version),
         ("ledger", "everything", lambda: _ledger(home)),
         ("processor", "the cpu target", lambda: _device(home, "cpu")),
-        ("C compiler", "the cpu target", TOOLCHAINS["cpu"].compiler_version),
-        ("NVRTC", "compiling for the cuda target, with or without a GPU", TOOLCHAINS["cuda"].compiler_version),
+        ("C compiler", "the cpu target", KERNEL_TOOLCHAINS["cpu"].compiler_version),
+        ("NVRTC", "compiling for the cuda target, with or without a GPU", KERNEL_TOOLCHAINS["cuda"].compiler_version),
         ("CuPy", "launching and verifying on a GPU", lambda: _package("cupy", extra)),
         ("GPU", "timing and admitting cuda designs", lambda: _device(home, "cuda")),
         ("NVML", "energy as an objective", lambda: _package("pynvml", extra)),
+        ("C++ compiler", "the accelerator target", simulators.compiler_version),
+        ("Yosys", "the accelerator target", yosys.version),
+        ("Verilator", "faster builds and simulation of accelerators", simulators.verilator_version),
         ("PyTorch", "a PyTorch baseline in place of CuPy's or NumPy's", lambda: _package("torch", "Install torch")),
     ]
     checks = []

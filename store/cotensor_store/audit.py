@@ -12,7 +12,7 @@ from cotensor_store.projections import project
 from cotensor_store.reader import inflate
 from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow
 from cotensor_store.trust import read_checkpoint, verified
-from cotensor_world.records import Built, Event, Judgement, Observation, Verdict
+from cotensor_world.records import Built, Event, Judgement, Observation, Synthesised, Verdict
 from cotensor_world.values import digest
 
 MAX_PROBLEMS = 100
@@ -93,16 +93,16 @@ def _problems(home: Home, session: Session, report: Audit) -> Iterator[str]:
 
 
 def _references(home: Home, session: Session, event: Event, report: Audit) -> Iterator[str]:
-    builds: list[Built] = []
+    builds: list[Built | Synthesised | None] = []
     match event.record:
-        case Observation(outcome=Built() as built):
+        case Observation(outcome=Built() | Synthesised() as built):
             builds = [built]
         case Verdict(signed=signed):
             report.verdicts += 1
             if judgement := verified(home, signed, Judgement):
-                builds = list(judgement.builds.values())
+                builds = [*judgement.builds.values(), judgement.hardware]
             else:
                 yield f"the verdict in event {event.sequence} is not signed by a trusted key"
-    for name in (name for built in builds for name in (built.source, built.binary)):
+    for name in (name for built in builds if built for name in built.artefacts):
         if not session.exec(select(BlobRow.digest).where(BlobRow.digest == name)).first():
             yield f"artefact {name[:12]}, named by event {event.sequence}, is missing"

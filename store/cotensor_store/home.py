@@ -34,6 +34,15 @@ class Home:
         return self.root / "verifier" / "signing.key"
 
     @property
+    def builds(self) -> Path:
+        return self.root / "builds"
+
+    @property
+    def verifier_builds(self) -> Path:
+        """Apart from the workers', which a verifier does not trust."""
+        return self.root / "verifier" / "builds"
+
+    @property
     def trusted_keys(self) -> Path:
         return self.root / "trusted"
 

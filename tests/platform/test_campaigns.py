@@ -168,7 +168,7 @@ def test_a_changed_generator_or_region_reuses_nothing(write, monkeypatch):
     assert cotensor_json("run", write(compute="y = softmax(x * 2, -1)", **pins))["reused"] == 0
     from cotensor.campaigns import Campaigns
 
-    monkeypatch.setattr("cotensor_tools.targets._generator_version", lambda: "next")
+    monkeypatch.setattr("cotensor_tools.kernels._generator_version", lambda: "next")
     assert TOOLCHAINS["cpu"].versions()["generator"] == "next"
     with Campaigns() as campaigns, pytest.raises(api.CotensorError, match="the generator changed"):
         campaigns.kernel(identifier)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from cotensor_tools import worker
+from cotensor_tools.kernels import KernelBench
 from cotensor_tools.runner.client import Runner
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_tools.timing.rig import THOROUGH
@@ -31,9 +32,8 @@ class Bench:
 
     def measure(self, ending=""):
         source = self.toolchain.print(self.plan).rstrip().removesuffix("}") + ending + "}"
-        return worker.measure_variant(
-            self.request, self.toolchain.compile(source, self.device).content, self.runner
-        ).outcome
+        job = self.request, self.toolchain.compile(source, self.device).content
+        return KernelBench(self.toolchain, self.runner).measure([job], bool)[0].outcome
 
 
 def test_a_fault_or_a_hang_costs_one_candidate(target, tmp_path):

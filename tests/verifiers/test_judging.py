@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.runner.client import Runner
-from cotensor_tools.targets import TOOLCHAINS
-from cotensor_verifiers.admission import Judge
+from cotensor_verifiers.admission import KernelJudge
 from cotensor_world.lowering.plan import Planner
 from cotensor_world.records import Proposal, Result, Status
 from cotensor_world.targets import TARGETS, narrowed
@@ -49,7 +49,7 @@ def verdict(target, tmp_path, monkeypatch):
     """Judges a campaign's plain schedule, with `edit` applied to its kernels, or those of `instead`."""
 
     def judge(text, edit=None, pins=None, timeout=60, device=None, instead=None):
-        contract, toolchain = read(text, target=target), TOOLCHAINS[target]
+        contract, toolchain = read(text, target=target), KERNEL_TOOLCHAINS[target]
 
         def edited(plan):
             source = toolchain.print(plan)
@@ -66,15 +66,15 @@ def verdict(target, tmp_path, monkeypatch):
             assert changed != source[start:] or plan.tuned_for is None, source[start:]
             return source[:start] + changed
 
-        monkeypatch.setitem(TOOLCHAINS, target, replace(toolchain, print=edited))
+        monkeypatch.setitem(KERNEL_TOOLCHAINS, target, replace(toolchain, print=edited))
         with closing(Runner(toolchain.rig, tmp_path / "lock", timeout)) as runner:
             if device:
                 monkeypatch.setattr(runner, "describe", lambda real=runner.describe: device(real()))
             designs = TARGETS[target].designs(contract, runner.describe())
             config = narrowed(designs.space, contract).resolve(PLAIN[target] | (pins or {}))
             proposal = Proposal(config=config, candidate=designs.candidate(config), author="test", rationale="")
-            ((judgement, _),) = Judge("c", contract, runner).judge([proposal])
-        monkeypatch.setitem(TOOLCHAINS, target, toolchain)
+            ((judgement, _),) = KernelJudge("c", contract, runner).judge([proposal])
+        monkeypatch.setitem(KERNEL_TOOLCHAINS, target, toolchain)
         return judgement
 
     return judge

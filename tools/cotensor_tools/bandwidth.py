@@ -1,10 +1,10 @@
 """Memory bandwidth, measured with kernels, for a device that declares none."""
 
+from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.runner.client import Runner
-from cotensor_tools.targets import TOOLCHAINS
 from cotensor_tools.timing.rig import QUICK, summarised
 from cotensor_world.contract import Declaration, Objective, RegionSource
-from cotensor_world.device import Device
+from cotensor_world.device import Cpu, Device, Gpu
 from cotensor_world.lowering.plan import Planner
 from cotensor_world.quantities import Quantity
 
@@ -13,7 +13,8 @@ _PROBES = ("y = x", "y = sum(x, axis=1)")
 
 def measured_bandwidth(target: str, device: Device, runner: Runner) -> Quantity:
     """The faster of a copy and a read, each over 32 MiB that no cache holds, under the cost model's schedule."""
-    toolchain, rates = TOOLCHAINS[target], []
+    toolchain, rates = KERNEL_TOOLCHAINS[target], []
+    assert isinstance(device, Gpu | Cpu)
     for compute in _PROBES:
         inputs, outputs = (Declaration(name="x", type="f32[512, 16384]"),), (Declaration(name="y", type="f32"),)
         region = RegionSource(dims={}, inputs=inputs, compute=compute, outputs=outputs).region

@@ -1,28 +1,37 @@
-"""The tools that a campaign calls. Each takes a request and returns an observation; a failure is one too."""
+"""What a campaign asks of a target's tools. Each takes a request and returns an observation; a failure is one too."""
 
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
 
 from cotensor_tools.compilers import CompileError
-from cotensor_tools.runner.client import RunError, Runner
-from cotensor_tools.targets import TOOLCHAINS
-from cotensor_tools.timing.cpu import usable_cores
-from cotensor_tools.timing.rig import QUICK, THOROUGH
-from cotensor_world.analysis import impossible
-from cotensor_world.contract import Objective, RegionSource
+from cotensor_tools.runner.client import RunError
+from cotensor_tools.runtime.backend import Backend
+from cotensor_world.contract import Choice, Contract, RegionSource
+from cotensor_world.device import Device
 from cotensor_world.program import Executable
 from cotensor_world.records import Context, Failed, Observation, Outcome, Tool, Variant
-from cotensor_world.values import Value
+from cotensor_world.values import Value, digest
 
 _MAX_LOG = 4000
+_SOURCE_SUFFIXES = (".py", ".h", ".cuh", ".cpp", ".v")
+GiveUp = Callable[[], bool]
+"""Asked now and then during long work. Once it is true, what is unfinished is dropped."""
 
 
 class Request(Value):
     source: RegionSource
     variant: Variant
+    context: Context
+
+
+class Shared(Value):
+    """A request about a candidate's design-time values."""
+
+    hardware: str
+    config: dict[str, Choice]
     context: Context
 
 
@@ -33,7 +42,75 @@ class Report:
     """The artefacts that it names by digest."""
 
 
-def _observe(tool: Tool, subject: str, context: Context, run: Callable[[], Outcome]) -> Observation:
+class Baseline(Protocol):
+    """What a user would run without us."""
+
+    def prepare(self) -> None:
+        """Returns at once."""
+
+    def due(self) -> bool:
+        """Whether to measure it now, before any variant."""
+
+    def measure(self, source: RegionSource, context: Context) -> Observation: ...
+
+    def close(self) -> None: ...
+
+
+class Bench(Protocol):
+    """One campaign's tools."""
+
+    @property
+    def baseline(self) -> Baseline | None: ...
+
+    @property
+    def width(self) -> int:
+        """How many variants to hand `measure` at a time."""
+
+    def start(self) -> None:
+        """Returns at once."""
+
+    def describe(self) -> Device: ...
+
+    def synthesise(self, requests: Sequence[Shared], give_up: GiveUp) -> list[Report]: ...
+
+    def compile(self, requests: Sequence[Request]) -> list[Report]: ...
+
+    def measure(self, jobs: Sequence[tuple[Request, bytes]], give_up: GiveUp) -> list[Observation]:
+        """Each job has the binary that `compile` made."""
+
+    def rest(self) -> None:
+        """Frees what the verifier may need."""
+
+    def close(self) -> None: ...
+
+
+class Toolchain(Protocol):
+    @property
+    def require_hardware(self) -> Callable[[], None]: ...
+
+    @property
+    def device_at_a_glance(self) -> Callable[[], Device | None]: ...
+
+    def require_tools(self) -> None: ...
+
+    def versions(self) -> dict[str, str]:
+        """Evidence made under other versions is stale."""
+
+    def bench(self, contract: Contract, lock: Path, cache: Path) -> Bench:
+        """Processes that share `lock` take turns on the device. Builds may be kept in `cache`."""
+
+    def executable(self, source: RegionSource, variant: Variant, device: Device, binary: bytes) -> Executable: ...
+
+    def driver(self, cache: Path) -> Backend: ...
+
+
+def code_version(folders: Iterable[Path]) -> str:
+    """A digest of source files: unlike a version number, it cannot be left unchanged by mistake."""
+    paths = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in _SOURCE_SUFFIXES]
+    return digest(b"\0".join(path.read_bytes() for path in paths))[:12]
+
+
+def observe(tool: Tool, subject: str, context: Context, run: Callable[[], Outcome]) -> Observation:
     started = time.perf_counter()
     try:
         outcome = run()
@@ -43,44 +120,4 @@ def _observe(tool: Tool, subject: str, context: Context, run: Callable[[], Outco
         outcome = Failed(reason=str(error)[:_MAX_LOG], transient=True)  # a full disk looks the same
     return Observation(
         tool=tool, subject=subject, context=context, outcome=outcome, seconds=time.perf_counter() - started
-    )
-
-
-def compile_variant(request: Request) -> Report:
-    toolchain, device = TOOLCHAINS[request.variant.target], request.context.device
-    blobs: list[bytes] = []
-
-    def run() -> Outcome:
-        build = toolchain.build(toolchain.plan(request.source, request.variant, device), device)
-        blobs.extend([build.source.encode(), build.binary.content])
-        return build.record
-
-    return Report(_observe(Tool.COMPILE, request.variant.id, request.context, run), tuple(blobs))
-
-
-def compile_variants(requests: Sequence[Request]) -> list[Report]:
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        return list(pool.map(compile_variant, requests))
-
-
-def measure_variant(request: Request, binary: bytes, runner: Runner) -> Observation:
-    context = request.context
-
-    def run() -> Outcome:
-        plan = TOOLCHAINS[request.variant.target].plan(request.source, request.variant, context.device)
-        energy = Objective.ENERGY in context.measured
-        measured = runner.measure(Executable(plan.program, binary), context.shape, QUICK, energy=energy)
-        reason = impossible(measured.metrics[Objective.LATENCY], request.source.region, context.shape, context.device)
-        return Failed(reason=reason, transient=True) if reason else measured
-
-    return _observe(Tool.MEASURE, request.variant.id, context, run)
-
-
-def measure_baseline(source: RegionSource, context: Context, runner: Runner) -> Observation:
-    energy = Objective.ENERGY in context.measured
-    name = "the array library"
-    with suppress(RunError):  # then so does the measurement fail, and say why
-        name = runner.baseline_name()
-    return _observe(
-        Tool.BASELINE, name, context, lambda: runner.measure_baseline(source, context.shape, THOROUGH, energy=energy)
     )

@@ -1,10 +1,10 @@
 """A contract, resolved, as plain values. Their JSON is what `inspect --json` prints."""
 
 from cotensor_world.analysis import compulsory_bytes, multiply_accumulates, warnings_for
-from cotensor_world.contract import Choice, Contract, Layer
+from cotensor_world.contract import Choice, Contract, Layer, Unsupported
 from cotensor_world.obligations import Obligation
 from cotensor_world.region import Tensor
-from cotensor_world.space import DesignSpace, Variable
+from cotensor_world.space import DesignSpace, Variable, listed
 from cotensor_world.targets import TARGETS
 from cotensor_world.values import Value
 
@@ -29,6 +29,8 @@ class VariableSummary(Value):
     domain: tuple[Choice, ...]
     meaning: str
     exists_when: tuple[str, ...]
+    possible: str
+    """What it may be pinned to, where that is more than its domain."""
 
 
 class CouplingSummary(Value):
@@ -49,8 +51,8 @@ class GroupSummary(Value):
 class Inspection(Value):
     contract: Contract
     regions: tuple[RegionSummary, ...]
-    unsupported: tuple[dict[str, str], ...]
-    """Layers that the target cannot run. The kernel targets run every region that the language can state."""
+    unsupported: tuple[Unsupported, ...]
+    """Layers that the target cannot run, and operators that are not regions."""
     space: tuple[GroupSummary, ...]
     obligations: tuple[Obligation, ...]
     warnings: tuple[str, ...]
@@ -80,6 +82,7 @@ def _variable(variable: Variable) -> VariableSummary:
         domain=variable.domain,
         meaning=variable.meaning,
         exists_when=tuple(conditions),
+        possible=listed(variable.possible),
     )
 
 
@@ -100,7 +103,7 @@ def inspection(contract: Contract, space: DesignSpace) -> Inspection:
     return Inspection(
         contract=contract,
         regions=tuple(map(_region, contract.workload)),
-        unsupported=(),
+        unsupported=contract.unsupported,
         space=tuple(groups),
         obligations=TARGETS[contract.target].obligations(contract),
         warnings=tuple(warnings_for(contract)),

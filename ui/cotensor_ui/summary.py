@@ -1,11 +1,11 @@
 """A campaign's results as plain values. Their JSON is what `run --json` and `show --json` print."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from cotensor_world.analysis import warnings_for
-from cotensor_world.contract import Choice, Objective
+from cotensor_world.analysis import multiply_accumulates, warnings_for
+from cotensor_world.contract import Choice, Objective, Unsupported
 from cotensor_world.history import History, changes
-from cotensor_world.quantities import Evidence, Quantity, total
+from cotensor_world.quantities import Quantity, total
 from cotensor_world.records import Failed, Judgement, KernelResources, Measured, Status
 from cotensor_world.values import Value
 
@@ -22,11 +22,14 @@ class ObligationSummary(Value):
 class ShapeSummary(Value):
     label: str
     shape: dict[str, int]
+    layers: tuple[str, ...]
+    """All that are this region at this shape. The metrics here are for one."""
     config: dict[str, Choice]
     serves: dict[str, str]
     """The variant's envelope."""
     metrics: dict[str, Quantity]
     resources: KernelResources | None
+    limited_by: str | None
 
 
 class DesignSummary(Value):
@@ -37,7 +40,9 @@ class DesignSummary(Value):
     obligations: tuple[ObligationSummary, ...]
     shapes: tuple[ShapeSummary, ...]
     sources: dict[str, str]
-    """The digest of each variant's generated source."""
+    """The digest of each variant's generated source, and of the Verilog."""
+    area_method: str | None
+    """None for a design with no hardware of its own."""
     bandwidth: Quantity | None
     tested_shapes: tuple[dict[str, int], ...]
     not_checked: tuple[str, ...]
@@ -62,6 +67,11 @@ class CampaignSummary(Value):
     failed: int
     baseline: str | None
     warnings: tuple[str, ...]
+    layers: int
+    """That the figures are for."""
+    macs: int
+    unsupported: tuple[Unsupported, ...]
+    """What they leave out."""
     designs: tuple[DesignSummary, ...]
     """Admitted and current, the best first."""
     not_admitted: tuple[DesignSummary, ...]
@@ -74,7 +84,7 @@ STALE = "stale"
 def _ratio(numerator: Quantity, denominator: Quantity) -> Quantity:
     value = numerator.value / denominator.value
     spread = sum(part.uncertainty / part.value for part in (numerator, denominator) if part.value)
-    return Quantity(value=value, unit="x", evidence=Evidence.MEASURED, uncertainty=value * spread)
+    return Quantity(value=value, unit="x", evidence=denominator.evidence, uncertainty=value * spread)
 
 
 def _against(metrics: Mapping[str, Quantity], floor: Quantity, baseline: Mapping[str, Quantity]) -> dict[str, Quantity]:
@@ -89,8 +99,8 @@ def _against(metrics: Mapping[str, Quantity], floor: Quantity, baseline: Mapping
 
 def _design(history: History, judgement: Judgement, stale: list[str]) -> DesignSummary:
     proposal = history.earlier_proposals.get(judgement.candidate) or history.proposals[judgement.candidate]
-    shapes, baselines = [], []
-    for number, (task, result) in enumerate(zip(history.contract.tasks, judgement.tasks, strict=False)):
+    contract, shapes, baselines = history.contract, [], []
+    for number, (task, result) in enumerate(zip(contract.tasks, judgement.tasks, strict=False)):
         seen = None if stale else history.baseline(number)
         baselines.append(seen.outcome.metrics if seen and isinstance(seen.outcome, Measured) else {})
         variant = proposal.candidate.variants[number]
@@ -99,18 +109,29 @@ def _design(history: History, judgement: Judgement, stale: list[str]) -> DesignS
             ShapeSummary(
                 label=task.label,
                 shape=dict(task.shape),
+                layers=task.layers,
                 config=variant.config,
                 serves={name: str(known) for name, known in variant.envelope.items()},
                 metrics=_against(result.measured.metrics, result.floor, baselines[-1]),
                 resources=build.resources,
+                limited_by=result.measured.limited_by,
             )
         )
-    labelled = [*zip((task.label for task in history.contract.tasks), proposal.candidate.variants, strict=True)]
-    labelled += [("fallback", variant) for variant in proposal.candidate.fallbacks]
+    labelled = [*zip((task.label for task in contract.tasks), proposal.candidate.variants, strict=True)]
+    names = {task.source.id: f"{task.layers[0]}:" * (len(contract.workload) > 1) for task in contract.tasks}
+    labelled += [(f"{names[variant.region]}fallback", variant) for variant in proposal.candidate.fallbacks]
+    sources = {"verilog": judgement.hardware.source} if judgement.hardware else {}
+    for label, variant in labelled:
+        if variant.id in judgement.builds:
+            sources[label + "'" * (label in sources)] = judgement.builds[variant.id].source
     metrics = judgement.metrics
     if shapes:
-        baseline = {name: total(part[name] for part in baselines) for name in baselines[0]} if all(baselines) else {}
-        metrics = _against(metrics, total(result.floor for result in judgement.tasks), baseline)
+
+        def summed(parts: Iterable[Quantity]) -> Quantity:
+            return total(part.times(task.count) for part, task in zip(parts, contract.tasks, strict=True))
+
+        baseline = {name: summed(part[name] for part in baselines) for name in baselines[0]} if all(baselines) else {}
+        metrics = _against(metrics, summed(result.floor for result in judgement.tasks), baseline)
     return DesignSummary(
         id=judgement.design,
         status=STALE if stale else judgement.status,
@@ -121,7 +142,8 @@ def _design(history: History, judgement: Judgement, stale: list[str]) -> DesignS
             for claim in judgement.claims
         ),
         shapes=tuple(shapes),
-        sources={label: judgement.builds[v.id].source for label, v in labelled if v.id in judgement.builds},
+        sources=sources,
+        area_method=judgement.hardware.method if judgement.hardware else None,
         bandwidth=judgement.tasks[0].bandwidth if judgement.tasks else None,
         tested_shapes=judgement.tested_shapes,
         not_checked=judgement.not_checked,
@@ -171,6 +193,9 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
             *warnings_for(contract),
             *(f"the baseline could not be timed: {why.reason}" for why in unmeasured[:1]),
         ),
+        layers=len({name for task in contract.tasks for name in task.layers}),
+        macs=sum(task.count * multiply_accumulates(task.region, task.shape) for task in contract.tasks),
+        unsupported=contract.unsupported,
         designs=tuple(_design(history, judgement, []) for judgement in designs),
         not_admitted=tuple(others),
     )

@@ -1,52 +1,48 @@
 """Draws summaries as text. The console must have markup off: names and compiler output are shown as they are."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable
 from datetime import datetime
 
 from rich.console import Console
-from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from cotensor_store.tables import CampaignRow
+from cotensor_ui import accelerators
 from cotensor_ui.inspection import Inspection
 from cotensor_ui.summary import CampaignSummary, DesignSummary, ShapeSummary
-from cotensor_world.contract import Choice, Objective
+from cotensor_ui.tables import marked, settings, table
+from cotensor_world.contract import Objective
 from cotensor_world.history import History
 from cotensor_world.quantities import Evidence, format_amount
 from cotensor_world.records import Measured
 from cotensor_world.sizes import describe, describe_shape
-from cotensor_world.space import spelled
+from cotensor_world.space import listed
 
-_COLOURS = {"pass": "green", "admitted": "green", "ok": "green", "fail": "red", "rejected": "red"}
-
-
-def marked(word: str) -> Text:
-    return Text(word, style=f"bold {_COLOURS.get(word, 'yellow')}")
-
-
-def table(console: Console, headings: Sequence[str], rows: Iterable[Sequence[str | Text]], indent: int = 2) -> None:
-    grid = Table(*headings, box=None, show_header=any(headings), header_style="dim", pad_edge=False)
-    for column in grid.columns:
-        column.overflow = "fold"
-    for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
-    console.print(Padding(grid, (0, 0, 0, indent), expand=False))
-
-
-def _settings(config: Mapping[str, Choice]) -> str:
-    return " ".join(f"{name}={spelled(value)}" for name, value in config.items())
+_LISTED_TASKS = 4
 
 
 def progress(history: History) -> str:
-    """One line: how far each tuning shape has come."""
-    parts = []
+    """One line: how far each tuning shape has come, or the whole workload if it shares hardware or has many."""
+    parts, bests = [], []
     for number, task in enumerate(history.contract.tasks):
         outcomes = [seen.outcome for seen in history.evaluations(number)]
         times = [outcome.metrics[Objective.LATENCY].value for outcome in outcomes if isinstance(outcome, Measured)]
         best = f", best {format_amount(min(times), 's')}" if times else ""
         parts.append(f"{task.label}: {history.spent(number)}/{history.contract.budget.evaluations}{best}")
-    return "   ".join(parts)
+        bests.append(min(times, default=math.inf) * task.count)
+    candidates = [proposal.candidate for proposal in history.proposals.values()]
+    if any(candidate.hardware for candidate in candidates):
+        found = ([history.metrics(*item) for item in enumerate(c.variants)] for c in candidates)
+        fastest = min(
+            (sum(p[Objective.LATENCY] for p in parts if p) for parts in found if all(parts)), default=math.inf
+        )
+    elif len(parts) > _LISTED_TASKS:
+        fastest = sum(bests)
+    else:
+        return "   ".join(parts)
+    spent = f"{max(map(history.spent, range(len(parts))))}/{history.contract.budget.evaluations} evaluated"
+    return spent + (f", the fastest {format_amount(fastest, 's')}" if fastest < math.inf else "")
 
 
 def _shape_row(shape: ShapeSummary) -> list[str]:
@@ -71,7 +67,9 @@ def _design(console: Console, summary: CampaignSummary, design: DesignSummary) -
     console.print(Text.assemble("\nDesign ", (design.id, "bold"), ": ", marked(design.status)))
     for cause in design.stale:
         console.print(f"  {cause}")
-    if design.shapes and design.bandwidth:
+    if design.shapes and design.area_method:
+        accelerators.show_design(console, summary, design)
+    elif design.shapes and design.bandwidth:
         headings = [
             "shape",
             "time",
@@ -93,7 +91,7 @@ def _design(console: Console, summary: CampaignSummary, design: DesignSummary) -
             used = shape.resources
             resources = f"; {used.registers} registers, {used.spill_bytes} bytes spilled" if used else ""
             serves = "".join(f"; serves {name} {known}" for name, known in shape.serves.items())
-            rows.append([shape.label, _settings(shape.config) + resources + serves])
+            rows.append([shape.label, settings(shape.config) + resources + serves])
         table(console, ["", ""], rows)
     console.print("\nChecked")
     table(console, [""] * 4, ([marked(o.result), o.name, o.evidence, o.detail] for o in design.obligations))
@@ -111,12 +109,15 @@ def show_campaign(console: Console, summary: CampaignSummary) -> None:
         f", {count} {word}" for count, word in ((summary.reused, "reused"), (summary.failed, "failed")) if count
     )
     place = f"{summary.target} on {summary.device}" if summary.device else summary.target
-    console.print(
-        f"{place}; {summary.search} search, {summary.evaluations} of {summary.budget} evaluations a shape{extras}"
-    )
+    console.print(f"{place}; {summary.search} search, {summary.evaluations} of {summary.budget} evaluations{extras}")
     for warning in summary.warnings:
         console.print(f"warning: {warning}", style="yellow")
-    for design in summary.designs or summary.not_admitted[-1:]:
+    accelerators.show_unsupported(console, summary.unsupported)
+    shown = summary.designs or summary.not_admitted[-1:]
+    if len(shown) > 1 and shown[0].area_method:
+        accelerators.show_front(console, summary)
+        shown = shown[:1]
+    for design in shown:
         _design(console, summary, design)
     if summary.status in ("interrupted", "cancelled", "stale"):
         console.print(f"\nTo carry on: cotensor resume {summary.campaign}")
@@ -138,14 +139,14 @@ def show_inspection(console: Console, found: Inspection) -> None:
     ] * contract.deterministic
     tolerances = [f"{name}: rtol {t.rtol:g}, atol {t.atol:g}" for name, t in contract.tolerance.items()]
     console.print(Text(contract.name, style="bold"))
-    settings = [
+    facts = [
         ["target", contract.target],
+        *[["technology", technology.name] for technology in [contract.technology] if technology],
         ["objectives", ", ".join(contract.objectives)],
         ["constraints", ", ".join(limits) or "none"],
         [
             "budget",
-            f"{contract.budget.evaluations} evaluations a shape, "
-            f"{contract.budget.seconds:g} s of {contract.search} search",
+            f"{contract.budget.evaluations} evaluations, {contract.budget.seconds:g} s of {contract.search} search",
         ],
         [
             "tolerance",
@@ -153,8 +154,11 @@ def show_inspection(console: Console, found: Inspection) -> None:
         ],
         ["obligations", ", ".join(obligation.name for obligation in found.obligations)],
     ]
-    table(console, ["", ""], settings)
-    for layer, region in zip(contract.workload, found.regions, strict=True):
+    table(console, ["", ""], facts)
+    network = len(contract.workload) > 1
+    if network:
+        accelerators.show_layers(console, found.regions)
+    for layer, region in zip(contract.workload, () if network else found.regions, strict=False):
         console.print(
             f"\nRegion {region.name}: {format_amount(region.bytes, 'B')} to move, "
             f"{region.macs:,} matrix multiply-accumulates"
@@ -163,10 +167,16 @@ def show_inspection(console: Console, found: Inspection) -> None:
         for role, tensors in (("input", region.inputs), ("output", region.outputs)):
             rows += [[role, name, t.dtype + describe(t.shape) * bool(t.shape)] for name, t in tensors.items()]
         table(console, [""] * 3, rows + [["tuned for", "", describe_shape(shape)] for shape in layer.shapes if shape])
+    accelerators.show_unsupported(console, found.unsupported, in_full=True)
     for group in found.space:
         console.print(f"\nVariables, under the constraints {', '.join(group.constraints)}")
         rows = [
-            [v.name, v.layer, ", ".join(map(spelled, v.domain)), "; only if ".join([v.meaning, *v.exists_when])]
+            [
+                v.name,
+                v.layer,
+                listed(v.domain) + f" (if pinned: {v.possible})" * bool(v.possible),
+                "; only if ".join([v.meaning, *v.exists_when]),
+            ]
             for v in group.variables
         ]
         table(console, ["name", "layer", "values", "meaning"], rows)

@@ -9,16 +9,15 @@ import os
 import queue
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader
 from cotensor_store.writer import Writer
-from cotensor_tools.runner.client import Runner
-from cotensor_tools.targets import TOOLCHAINS
-from cotensor_verifiers.admission import Judge
 from cotensor_verifiers.signing import Signer
+from cotensor_verifiers.targets import JUDGES
 from cotensor_world.errors import CotensorError
 from cotensor_world.records import Role, Verdict
 
@@ -31,11 +30,13 @@ def _listen(requests: "queue.Queue[list[str]]", closed: threading.Event) -> None
     closed.set()
 
 
-def _serve(database: Database, signer: Signer, campaign: str, requests: "queue.Queue[list[str]]") -> None:
+def _serve(
+    database: Database, signer: Signer, campaign: str, requests: "queue.Queue[list[str]]", ending: ExitStack
+) -> None:
     reader, writer = Reader(database), Writer(database, Role.VERIFIER)
     history = reader.history(campaign)
-    target = history.contract.target
-    judge = Judge(campaign, history.contract, Runner(TOOLCHAINS[target].rig, database.home.lock(target)))
+    judge = JUDGES[history.contract.target](campaign, history.contract, database.home)
+    ending.callback(judge.close)
     judge.prepare()
     while True:
         candidates = requests.get()
@@ -66,9 +67,11 @@ def main(home: Home, campaign: str | None) -> None:
     if campaign is None:
         return
 
+    ending = ExitStack()
+
     def serve() -> None:
         try:
-            _serve(database, signer, campaign, requests)
+            _serve(database, signer, campaign, requests, ending)
         except Exception as error:
             _report(error)
 
@@ -78,6 +81,7 @@ def main(home: Home, campaign: str | None) -> None:
     while not closed.wait(CHECKPOINT_SECONDS):
         signer.checkpoint(reader)
     signer.checkpoint(reader)
+    ending.close()
 
 
 if __name__ == "__main__":

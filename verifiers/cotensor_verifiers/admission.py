@@ -1,4 +1,4 @@
-"""Judges a campaign's finalists. It takes the contract and the proposals from the ledger, and no worker's word."""
+"""Judges a campaign's kernels. It takes the contract and the proposals from the ledger, and no worker's word."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 from cotensor_tools.compilers import CompileError
+from cotensor_tools.kernels import KERNEL_TOOLCHAINS, Build
 from cotensor_tools.runner.client import RunError, Runner
-from cotensor_tools.targets import TOOLCHAINS, Build
 from cotensor_tools.timing.cpu import usable_cores
 from cotensor_tools.timing.rig import THOROUGH
 from cotensor_verifiers import verifier_version
 from cotensor_verifiers.checkers import Examination, examine_variant, failed_run
-from cotensor_verifiers.claims import limit_claims, not_checked, passed, test_claims, tested_shapes
+from cotensor_verifiers.claims import illegality, limit_claims, not_checked, passed, settled, test_claims, tested_shapes
 from cotensor_verifiers.shapes import tests_for, work
-from cotensor_verifiers.targets import WORKSPACES, Workspace
 from cotensor_verifiers.trial import Examiner
+from cotensor_verifiers.workspaces import WORKSPACES, Workspace
 from cotensor_world.analysis import compulsory_bytes, impossible
 from cotensor_world.contract import Contract, Objective
 from cotensor_world.device import Device
@@ -27,13 +27,13 @@ from cotensor_world.space import DesignSpace
 from cotensor_world.targets import TARGETS, Designs, narrowed
 
 
-class Judge:
-    """Judges candidates under one contract. What it finds out about a variant serves every candidate that has it."""
+class KernelJudge:
+    """What it finds out about a variant serves every candidate that has it."""
 
     def __init__(self, campaign: str, contract: Contract, runner: Runner) -> None:
         self._campaign, self._contract, self._runner = campaign, contract, runner
-        self._toolchain, self._target = TOOLCHAINS[contract.target], TARGETS[contract.target]
-        self._sources = {layer.source.id: layer.source for layer in contract.workload}
+        self._toolchain, self._target = KERNEL_TOOLCHAINS[contract.target], TARGETS[contract.target]
+        self._sources = {task.source.id: task.source for task in contract.tasks}
         self._builds: dict[str, Build | Claim] = {}
         self._timings: dict[str, TaskResult | Claim] = {}
         self._examinations: dict[str, Examination] = {}
@@ -62,7 +62,6 @@ class Judge:
         return self._workspace.bandwidth(self._device, self._runner)
 
     def prepare(self) -> None:
-        """Work that can be done while the search runs."""
         if not self._unavailable and self._workspace.compiles_on_first_use:
             self._designs.candidate(self._space.resolve({}))
             examiner = Examiner(self._workspace, self._runner, self._contract.tolerance, 0)
@@ -73,8 +72,7 @@ class Judge:
                     examiner.rehearse(region, shape)
 
     def judge(self, proposals: Sequence[Proposal]) -> Iterator[tuple[Judgement, list[bytes]]]:
-        """Each judgement, with the artefacts that it names. With one objective it stops at the first admitted."""
-        illegal = {proposal.candidate.id: self._illegality(proposal) for proposal in proposals}
+        illegal = {proposal.candidate.id: illegality(self._designs, self._space, proposal) for proposal in proposals}
         candidates = [proposal.candidate for proposal in proposals]
         fresh = {
             v.id: v
@@ -105,13 +103,8 @@ class Judge:
             if judgement.status is Status.ADMITTED and len(self._contract.objectives) == 1:
                 return
 
-    def _illegality(self, proposal: Proposal) -> str | None:
-        config = self._space.resolve(proposal.config)
-        if reason := self._space.violation(config):
-            return reason
-        if self._designs.candidate(config) != proposal.candidate:
-            return "it is not what its configuration gives on this device"
-        return None
+    def close(self) -> None:
+        """Its runner ends with this process."""
 
     def _build(self, variant: Variant) -> Build | Claim:
         plan = self._toolchain.plan(self._sources[variant.region], variant, self._device)
@@ -151,8 +144,9 @@ class Judge:
     def _metrics(self, candidate: Candidate) -> dict[str, Quantity]:
         metrics: dict[str, Quantity] = {}
         if results := self._results(candidate):
+            counted = list(zip(results, (task.count for task in self._contract.tasks), strict=True))
             metrics |= {
-                name.value: total(result.measured.metrics[name] for result in results)
+                name.value: total(result.measured.metrics[name].times(count) for result, count in counted)
                 for name in self._contract.measured
             }
         builds = [self._builds.get(variant.id) for variant in candidate.variants + candidate.fallbacks]
@@ -170,8 +164,7 @@ class Judge:
             self._examinations[variant.id] = found
         return self._examinations[variant.id]
 
-    def _judgement(self, candidate: Candidate, illegality: str | None) -> Judgement:
-        """Of the claims on each obligation the first counts, and failures are gathered before passes."""
+    def _judgement(self, candidate: Candidate, illegal: str | None) -> Judgement:
         contract, variants = self._contract, candidate.variants + candidate.fallbacks
         required, metrics, results = (
             self._target.obligations(contract),
@@ -179,7 +172,7 @@ class Judge:
             self._results(candidate),
         )
         builds = {v.id: build for v in variants if isinstance(build := self._builds.get(v.id), Build)}
-        claims = [Claim(obligation=BUILD, result=Result.FAIL, detail=illegality)] if illegality else []
+        claims = [Claim(obligation=BUILD, result=Result.FAIL, detail=illegal)] if illegal else []
         for found in (self._builds, self._timings):
             claims += [claim for variant in variants if isinstance(claim := found.get(variant.id), Claim)]
         claims += limit_claims(contract, metrics)
@@ -196,15 +189,13 @@ class Judge:
             claims.append(passed(TIMING, f"{fewest} or more samples a shape"))
         complete = len(examinations) == len(variants) and all(examined.complete for examined in examinations)
         claims += test_claims(contract, examinations) if complete else []
-        skipped = f"not run: {self._unavailable or 'an earlier check did not pass'}"
-        claims += [Claim(obligation=obligation, result=Result.INCONCLUSIVE, detail=skipped) for obligation in required]
         return Judgement(
             campaign=self._campaign,
             contract=contract.content_hash(),
             candidate=candidate.id,
             device=self._device,
             versions=self._toolchain.versions() | {"verifier": verifier_version()},
-            claims=tuple(next(claim for claim in claims if claim.obligation == obligation) for obligation in required),
+            claims=settled(required, claims, self._unavailable or "an earlier check did not pass"),
             builds={variant: build.record for variant, build in builds.items()},
             metrics=metrics,
             tasks=results,

@@ -7,8 +7,8 @@ from cotensor_tools.runner.client import RunError, Runner
 from cotensor_verifiers.arena import Layout
 from cotensor_verifiers.distributions import DISTRIBUTIONS, Distribution
 from cotensor_verifiers.shapes import Test, tests_for
-from cotensor_verifiers.targets import Workspace
 from cotensor_verifiers.trial import Examiner, Fault
+from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.analysis import constant_outputs
 from cotensor_world.obligations import DETERMINISM, MEMORY, NUMERICS
 from cotensor_world.program import Executable

@@ -1,6 +1,6 @@
 """Words what the checks found, and what they did not look at, for a verdict."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from cotensor_verifiers.checkers import Examination
 from cotensor_verifiers.distributions import DISTRIBUTIONS
@@ -8,21 +8,38 @@ from cotensor_verifiers.trial import LAUNCHES
 from cotensor_world.contract import Contract
 from cotensor_world.obligations import DETERMINISM, GUARD, MEMORY, NUMERICS, REPEATS, Obligation, limit_obligation
 from cotensor_world.quantities import Quantity
-from cotensor_world.records import Claim, Result
+from cotensor_world.records import Claim, Proposal, Result
 from cotensor_world.sizes import describe_shape
+from cotensor_world.space import DesignSpace
+from cotensor_world.targets import Designs
 
 
 def passed(obligation: Obligation, detail: str) -> Claim:
     return Claim(obligation=obligation, result=Result.PASS, detail=detail)
 
 
-def limit_claims(contract: Contract, metrics: Mapping[str, Quantity]) -> Iterator[Claim]:
+def illegality(designs: Designs, space: DesignSpace, proposal: Proposal) -> str | None:
+    config = space.resolve(proposal.config)
+    if reason := space.violation(config):
+        return reason
+    if designs.candidate(config) != proposal.candidate:
+        return "it is not what its configuration gives on this device"
+    return None
+
+
+def settled(required: Sequence[Obligation], claims: Sequence[Claim], why_not_run: str) -> tuple[Claim, ...]:
+    """For each obligation the first claim counts, so failures must be gathered before passes."""
+    unmet = [Claim(obligation=item, result=Result.INCONCLUSIVE, detail=f"not run: {why_not_run}") for item in required]
+    return tuple(next(claim for claim in (*claims, *unmet) if claim.obligation == item) for item in required)
+
+
+def limit_claims(
+    contract: Contract, metrics: Mapping[str, Quantity], obligation: Callable[[str], Obligation] = limit_obligation
+) -> Iterator[Claim]:
     for name, limit in contract.limits.items():
         if found := metrics.get(name):
             result, side = (Result.PASS, "within") if found.value <= limit.value else (Result.FAIL, "over")
-            yield Claim(
-                obligation=limit_obligation(name), result=result, detail=f"{found} is {side} the limit of {limit}"
-            )
+            yield Claim(obligation=obligation(name), result=result, detail=f"{found} is {side} the limit of {limit}")
 
 
 def tested_shapes(examinations: Sequence[Examination]) -> tuple[dict[str, int], ...]:
@@ -50,7 +67,7 @@ def not_checked(contract: Contract, examinations: Sequence[Examination]) -> Iter
     yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
     if skipped := [d.name for d in DISTRIBUTIONS if not all(d in found.distributions for found in examinations)]:
         yield f"These inputs, as dims allows no shape small enough: {', '.join(skipped)}"
-    for layer in contract.workload:
-        for name, known in layer.source.region.signature.dims.items():
+    for source in {task.source.id: task.source for task in contract.tasks}.values():
+        for name, known in source.region.signature.dims.items():
             if (most := max(shape.get(name, 0) for shape in tested_shapes(examinations))) < known.max:
                 yield f"{name} above {most}"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cotensor_verifiers.distributions import DISTRIBUTIONS, Distribution, windows
-from cotensor_world.region import VIEWS, Op, Region
+from cotensor_world.region import VIEWS, Node, Op, Region
 from cotensor_world.sizes import Range, Ranges, Shape
 
 _RAGGED = (7, 33, 257, 1031)
@@ -28,13 +28,11 @@ class Test:
 
 
 def work(region: Region, shape: Shape) -> int:
-    def cost(node_op: Op, elements: int, inner: int) -> int:
-        return elements * max(inner // 64, 1) if node_op is Op.MATMUL else elements
+    def cost(node: Node) -> int:
+        terms = node.terms.at(shape) if node.op in (Op.MATMUL, Op.CONV2D) else 0
+        return node.elements.at(shape) * max(terms // 64, 1)
 
-    nodes = [node for node in region.nodes if node.op not in VIEWS or node in region.results]
-    return max(
-        cost(n.op, n.elements.at(shape), n.args[0].shape[-1].at(shape) if n.op is Op.MATMUL else 0) for n in nodes
-    )
+    return max(cost(node) for node in region.nodes if node.op not in VIEWS or node in region.results)
 
 
 def _nearest(known: Range, value: int) -> int:

@@ -1,101 +1,35 @@
-"""Where the verifier does its arithmetic for each target, and the memory that it shares with the runner."""
+"""Each target's judge."""
 
-import mmap
-import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
-import numpy as np
-
-from cotensor_tools.bandwidth import measured_bandwidth
+from cotensor_store.home import Home
+from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.runner.client import Runner
-from cotensor_tools.runtime.gpu import import_cupy
-from cotensor_tools.timing.cpu import available_memory, keep_freed_memory
-from cotensor_tools.timing.gpu import free_gpu_bytes
-from cotensor_verifiers.enclosure import Array
-from cotensor_verifiers.shapes import Allowance
-from cotensor_world.device import Device
-from cotensor_world.quantities import Evidence, Quantity
-
-_GPU_PAGE = 2 << 20
+from cotensor_verifiers.admission import KernelJudge
+from cotensor_verifiers.hardware.admission import HardwareJudge
+from cotensor_world.contract import Contract
+from cotensor_world.records import Judgement, Proposal
 
 
-class Workspace(ABC):
-    xp: Any
-    """NumPy or CuPy."""
-    piece: int
-    """Elements to work on at once."""
-    allowance: Allowance
-    compiles_on_first_use: bool
+class Judge(Protocol):
+    """Judges candidates under one contract."""
 
-    @abstractmethod
-    def free_bytes(self) -> int: ...
+    def prepare(self) -> None:
+        """Work that can be done while the search runs."""
 
-    @abstractmethod
-    def shared(self, size: int) -> AbstractContextManager[tuple[Array, str]]:
-        """An i8 array, and the handle by which the runner attaches to it."""
+    def judge(self, proposals: Sequence[Proposal]) -> Iterator[tuple[Judgement, list[bytes]]]:
+        """Each judgement, with the artefacts that it names. With one objective it stops at the first admitted."""
 
-    @abstractmethod
-    def finish(self) -> None:
-        """Makes everything written so far visible to the runner."""
-
-    @abstractmethod
-    def bandwidth(self, device: Device, runner: Runner) -> Quantity:
-        """The rate that a design's share of the limit is stated against."""
+    def close(self) -> None: ...
 
 
-class HostWorkspace(Workspace):
-    xp, piece, allowance, compiles_on_first_use = np, 1 << 15, Allowance(small=1 << 18, large=1 << 22), False
-
-    def __init__(self) -> None:
-        keep_freed_memory()
-
-    def free_bytes(self) -> int:
-        return available_memory()
-
-    @contextmanager
-    def shared(self, size: int) -> Iterator[tuple[Array, str]]:
-        with open(os.memfd_create("cotensor"), "r+b") as file:
-            file.truncate(size)
-            yield np.frombuffer(mmap.mmap(file.fileno(), size), np.int8), f"/proc/{os.getpid()}/fd/{file.fileno()}"
-
-    def finish(self) -> None:
-        """Writes to shared pages are seen at once."""
-
-    def bandwidth(self, device: Device, runner: Runner) -> Quantity:
-        return measured_bandwidth("cpu", device, runner)
+def _kernel_judge(campaign: str, contract: Contract, home: Home) -> Judge:
+    return KernelJudge(campaign, contract, Runner(KERNEL_TOOLCHAINS[contract.target].rig, home.lock(contract.target)))
 
 
-class GpuWorkspace(Workspace):
-    allowance, compiles_on_first_use = Allowance(small=1 << 22, large=1 << 28), True
-
-    def __init__(self) -> None:
-        self.xp = import_cupy()
-        self.piece = 1 << min(24, (self.xp.cuda.Device().mem_info[1] >> 12).bit_length() - 1)
-
-    def free_bytes(self) -> int:
-        working_space = 256 * self.piece
-        return free_gpu_bytes() - working_space
-
-    @contextmanager
-    def shared(self, size: int) -> Iterator[tuple[Array, str]]:
-        cuda = self.xp.cuda
-        if size > cuda.Device().mem_info[0] // 2:
-            self.xp.get_default_memory_pool().free_all_blocks()
-        # An allocation of its own, in whole pages: a handle gives away all of the allocation that it points into.
-        memory = cuda.Memory(-(-size // _GPU_PAGE) * _GPU_PAGE)
-        yield (
-            self.xp.ndarray(size, "int8", cuda.MemoryPointer(memory, 0)),
-            bytes(cuda.runtime.ipcGetMemHandle(memory.ptr)).hex(),
-        )
-
-    def finish(self) -> None:
-        self.xp.cuda.Device().synchronize()
-
-    def bandwidth(self, device: Device, runner: Runner) -> Quantity:
-        return Quantity(value=device.peak_bandwidth, unit="B/s", evidence=Evidence.DECLARED)
-
-
-WORKSPACES: dict[str, Callable[[], Workspace]] = {"cuda": GpuWorkspace, "cpu": HostWorkspace}
+JUDGES: dict[str, Callable[[str, Contract, Home], Judge]] = {
+    "cuda": _kernel_judge,
+    "cpu": _kernel_judge,
+    "accelerator": lambda campaign, contract, home: HardwareJudge(campaign, contract, home.verifier_builds),
+}

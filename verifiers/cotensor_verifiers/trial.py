@@ -13,7 +13,7 @@ from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, Arena, Layout
 from cotensor_verifiers.comparison import Comparison, compare
 from cotensor_verifiers.distributions import DISTRIBUTIONS, NORMAL, Distribution
 from cotensor_verifiers.draws import Landmarks, Source
-from cotensor_verifiers.targets import Workspace
+from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.contract import Tolerance
 from cotensor_world.dtypes import DType
 from cotensor_world.obligations import GUARD, MEMORY, NUMERICS, REPEATS, Obligation

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from cotensor_world.contract import Contract, Objective
 from cotensor_world.records import (
     CancelRequested,
+    Candidate,
     Context,
     Event,
     Failed,
@@ -16,6 +17,7 @@ from cotensor_world.records import (
     Started,
     Status,
     Stopped,
+    Synthesised,
     Tool,
     Variant,
     observation_key,
@@ -105,10 +107,27 @@ class History:
         return self.seen(Tool.MEASURE, task, variant)
 
     def metrics(self, task: int, variant: Variant) -> dict[Objective, float] | None:
+        """For all the layers that the task stands for."""
         seen = self.seen(Tool.MEASURE, task, variant)
         if seen is None or not isinstance(seen.outcome, Measured):
             return None
-        return {Objective(name): quantity.value for name, quantity in seen.outcome.metrics.items()}
+        return _objectives(seen.outcome, self.contract.tasks[task].count)
+
+    @property
+    def hardware_context(self) -> Context:
+        """For what depends on no region."""
+        assert self.started
+        return Context(region="", shape={}, device=self.started.device, versions=self.started.versions, measured=())
+
+    def synthesis(self, hardware: str) -> Observation | None:
+        return self.observations.get(observation_key(Tool.SYNTHESISE, hardware, self.hardware_context))
+
+    def shared_metrics(self, candidate: Candidate) -> dict[Objective, float] | None:
+        """What belongs to its hardware and to no task. None if that failed, or is not yet known."""
+        if candidate.hardware is None:
+            return {}
+        seen = self.synthesis(candidate.hardware)
+        return _objectives(seen.outcome) if seen and isinstance(seen.outcome, Synthesised) else None
 
     def evaluations(self, task: int) -> list[Observation]:
         variants = {p.candidate.variants[task].id: p.candidate.variants[task] for p in self.proposals.values()}
@@ -125,11 +144,13 @@ class History:
         )
 
     def unsettled(self) -> list[tuple[int, Variant]]:
-        """Proposed, but not yet evaluated."""
-        proposed = {
-            (task, v.id): (task, v) for p in self.proposals.values() for task, v in enumerate(p.candidate.variants)
-        }
-        return [item for _, item in sorted(proposed.items(), key=lambda pair: pair[0][0]) if not self.evaluation(*item)]
+        """Proposed, but not yet evaluated: one hardware after another, and task by task on each."""
+        on_hardware: dict[str | None, dict[tuple[int, str], tuple[int, Variant]]] = {}
+        for candidate in (proposal.candidate for proposal in self.proposals.values()):
+            on_hardware.setdefault(candidate.hardware, {}).update(
+                ((task, v.id), (task, v)) for task, v in enumerate(candidate.variants) if not self.evaluation(task, v)
+            )
+        return [item for items in on_hardware.values() for item in sorted(items.values(), key=lambda item: item[0])]
 
     def baseline(self, task: int) -> Observation | None:
         found = (seen for seen in reversed(self.observations.values()) if seen.tool is Tool.BASELINE)
@@ -147,6 +168,10 @@ class History:
         scores = {j.candidate: [j.metrics[name].value for name in self.contract.objectives] for j in admitted}
         front = [j for j in admitted if not any(dominates(other, scores[j.candidate]) for other in scores.values())]
         return sorted(front, key=lambda judgement: scores[judgement.candidate])
+
+
+def _objectives(outcome: Measured | Synthesised, times: int = 1) -> dict[Objective, float]:
+    return {name: outcome.metrics[name].value * times for name in Objective if name in outcome.metrics}
 
 
 def dominates(first: list[float], second: list[float]) -> bool:

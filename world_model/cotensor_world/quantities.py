@@ -23,6 +23,9 @@ class Quantity(Value):
     uncertainty: float = 0.0
     """Half the width of the likely range, in the same unit."""
 
+    def times(self, count: int) -> "Quantity":
+        return self.model_copy(update={"value": self.value * count, "uncertainty": self.uncertainty * count})
+
     def __str__(self) -> str:
         return format_amount(self.value, self.unit)
 

@@ -1,5 +1,6 @@
 """Everything that the ledger stores. Changing a field here changes the ledger's format."""
 
+import json
 from enum import StrEnum, auto
 from functools import cached_property
 from typing import Annotated, Literal
@@ -41,7 +42,12 @@ class Candidate(Identified):
     variants: tuple[Variant, ...]
     """One for each task of the contract, in order."""
     fallbacks: tuple[Variant, ...]
-    """One for each region, covering all of its dims."""
+    """One for each region, covering all of its dims. An accelerator needs none for a region of one shape."""
+
+    @cached_property
+    def hardware(self) -> str | None:
+        """Names the design-time values, if there are any."""
+        return digest(json.dumps(self.shared, sort_keys=True)) if self.shared else None
 
 
 class Context(Identified):
@@ -56,6 +62,7 @@ class Context(Identified):
 
 class Tool(StrEnum):
     COMPILE = auto()
+    SYNTHESISE = auto()
     MEASURE = auto()
     BASELINE = auto()
 
@@ -72,12 +79,29 @@ class Built(Value):
     """Both are digests of blobs."""
     resources: KernelResources | None = None
 
+    @property
+    def artefacts(self) -> tuple[str, ...]:
+        return self.source, self.binary
+
 
 class Measured(Value):
     kind: Literal["measured"] = "measured"
     metrics: dict[str, Quantity]
     samples: dict[str, tuple[float, ...]]
     method: str
+    limited_by: str | None = None
+
+
+class Synthesised(Value):
+    kind: Literal["synthesised"] = "synthesised"
+    source: str
+    """The digest of the Verilog."""
+    metrics: dict[str, Quantity]
+    method: str
+
+    @property
+    def artefacts(self) -> tuple[str, ...]:
+        return (self.source,)
 
 
 class Failed(Value):
@@ -89,7 +113,7 @@ class Failed(Value):
     """It may not happen again (a timeout, no memory), so no other campaign reuses it."""
 
 
-Outcome = Annotated[Built | Measured | Failed, Field(discriminator="kind")]
+Outcome = Annotated[Built | Synthesised | Measured | Failed, Field(discriminator="kind")]
 
 
 def observation_key(tool: Tool, subject: str, context: Context) -> str:
@@ -101,7 +125,7 @@ class Observation(Value):
     kind: Literal["observation"] = "observation"
     tool: Tool
     subject: str
-    """A variant's id, or the name of a baseline."""
+    """A variant's id, a candidate's `hardware`, or the name of a baseline."""
     context: Context
     outcome: Outcome
     seconds: float
@@ -183,9 +207,9 @@ class TaskResult(Value):
 
     measured: Measured
     floor: Quantity
-    """The least time that the task's compulsory bytes take."""
+    """The least time that the task's compulsory bytes take, or its operations if they take longer."""
     bandwidth: Quantity
-    """The rate behind the floor."""
+    """The rate of bytes behind the floor."""
 
 
 class Judgement(Value):
@@ -203,6 +227,7 @@ class Judgement(Value):
     """Of the inputs, drawn after the build."""
     tested_shapes: tuple[dict[str, int], ...]
     not_checked: tuple[str, ...]
+    hardware: Synthesised | None = None
 
     @property
     def design(self) -> str:

@@ -20,6 +20,10 @@ def spelled(value: Choice) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)[:60]
 
 
+def listed(values: Sequence[Choice]) -> str:
+    return f"{values[0]} to {values[-1]}" if isinstance(values, range) else ", ".join(map(spelled, values))
+
+
 class DesignLayer(StrEnum):
     WORKLOAD = auto()
     COMPILER = auto()
@@ -55,8 +59,10 @@ class Variable:
     stage: Horizon = Horizon.COMPILE
     under: tuple[Condition, ...] = ()
     """It exists only while all of these hold. They name earlier variables."""
-    task: int | None = None
-    """The task whose variant it shapes; None if all share it."""
+    tasks: tuple[int, ...] = ()
+    """Those whose variants it shapes."""
+    possible: Sequence[Choice] = ()
+    """What a campaign may pin it to, where that is more than is searched by default."""
 
     @property
     def local_name(self) -> str:
@@ -116,7 +122,7 @@ class DesignSpace:
 
     @cached_property
     def tasks(self) -> tuple[int, ...]:
-        return tuple(sorted({variable.task for variable in self.variables if variable.task is not None}))
+        return tuple(sorted({task for variable in self.variables for task in variable.tasks}))
 
     @property
     def points(self) -> int:
@@ -168,11 +174,10 @@ class DesignSpace:
             raise InputError(f"this design space has no variable {excerpt(name)}", suggest(name, known))
         space = self
         for variable in matched:
-            allowed = [(type(choice), choice) for choice in variable.domain]
+            offered = variable.possible or variable.domain
+            allowed = {(type(choice), choice) for choice in offered}
             if wrong := [value for value in values if (type(value), value) not in allowed]:
-                raise InputError(
-                    f"{name} cannot be {spelled(wrong[0])}", f"Choose from {', '.join(map(spelled, variable.domain))}"
-                )
+                raise InputError(f"{name} cannot be {spelled(wrong[0])}", f"Choose from {listed(offered)}")
             space = space._keeping(variable.name, values)
             # Where a variable does not exist, it is as if it had its first value. Any other needs it to exist.
             for condition in variable.under if variable.domain[0] not in values else ():
@@ -181,9 +186,9 @@ class DesignSpace:
 
     def _keeping(self, name: str, values: Sequence[Choice | None]) -> DesignSpace:
         (variable,) = (variable for variable in self.variables if variable.name == name)
-        if not (domain := tuple(choice for choice in variable.domain if choice in values)):
+        if not (domain := tuple(choice for choice in variable.possible or variable.domain if choice in values)):
             raise InputError(f"these pins leave no value for {variable.local_name}", "Remove or widen one of them")
-        variables = tuple(replace(v, domain=domain) if v is variable else v for v in self.variables)
+        variables = tuple(replace(v, domain=domain, possible=()) if v is variable else v for v in self.variables)
         return replace(
             self,
             variables=variables,

@@ -1,20 +1,26 @@
 """The targets, as the world model knows them. Tools and verifiers keep tables with the same keys."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import Protocol
 
-from cotensor_world.contract import Contract, Objective
-from cotensor_world.device import Cpu, Device, Gpu
+from cotensor_world.accelerator.recognition import refusal
+from cotensor_world.accelerator.search_space import AcceleratorSpace
+from cotensor_world.analysis import multiply_accumulates
+from cotensor_world.contract import Budget, Contract, Layer, Objective
+from cotensor_world.device import Cpu, Device, Gpu, Technology
 from cotensor_world.errors import InputError
 from cotensor_world.lowering.cpu import CpuKernel
 from cotensor_world.lowering.cuda import CudaKernel
-from cotensor_world.lowering.search_space import KernelSpace
-from cotensor_world.obligations import Obligation, kernel_obligations
+from cotensor_world.lowering.search_space import KernelSpace, kernel_refusal
+from cotensor_world.obligations import Obligation, accelerator_obligations, kernel_obligations
 from cotensor_world.records import Candidate
 from cotensor_world.space import Config, DesignSpace
+
+_KERNEL_BUDGET = Budget(evaluations=40, seconds=120)
 
 
 class Designs(Protocol):
@@ -35,6 +41,17 @@ class Target:
     obligations: Callable[[Contract], tuple[Obligation, ...]]
     assumed_device: Device
     """Stands in where there is no real one: for checking a file, and for compiling without running."""
+    refusal: Callable[[Layer], str | None]
+    """Why a layer cannot run on this target."""
+    default_objectives: tuple[Objective, ...] = (Objective.LATENCY,)
+    default_budget: Budget = _KERNEL_BUDGET
+    takes_technology: bool = False
+    batch: int = 8
+    """Candidates that are built together. It is fixed, so that a seed means the same on any machine."""
+    front: int = 4
+    """The most points of a Pareto front that go to the verifier."""
+    most_macs: float = math.inf
+    """That one evaluation may take."""
 
 
 _HOPPER = Gpu(
@@ -59,11 +76,52 @@ TARGETS: dict[str, Target] = {
         partial(KernelSpace, CudaKernel),
         kernel_obligations,
         _HOPPER,
+        kernel_refusal,
     ),
     "cpu": Target(
-        (Objective.LATENCY,), ("scratch", "latency"), partial(KernelSpace, CpuKernel), kernel_obligations, _PROCESSOR
+        (Objective.LATENCY,),
+        ("scratch", "latency"),
+        partial(KernelSpace, CpuKernel),
+        kernel_obligations,
+        _PROCESSOR,
+        kernel_refusal,
+    ),
+    "accelerator": Target(
+        (Objective.LATENCY, Objective.AREA, Objective.ENERGY),
+        ("area", "latency", "energy"),
+        AcceleratorSpace,
+        accelerator_obligations,
+        Technology(),
+        refusal,
+        default_objectives=(Objective.LATENCY, Objective.AREA, Objective.ENERGY),
+        default_budget=Budget(evaluations=8, seconds=900),
+        takes_technology=True,
+        batch=4,
+        front=6,
+        most_macs=1 << 38,
     ),
 }
+
+
+def require_runnable(contract: Contract) -> None:
+    """Refuses a contract that can be read and inspected, but not searched."""
+    macs = sum(multiply_accumulates(task.region, task.shape) for task in contract.tasks)
+    if not contract.tasks:
+        layers = {layer.name for layer in contract.workload}
+        first = min(contract.unsupported, key=lambda item: item.name not in layers)
+        error = InputError(
+            f"the {contract.target} target can run nothing in this workload; {first.name}: {first.reason}",
+            "Change the workload or the target; cotensor inspect lists every layer",
+        )
+    elif macs > (most := TARGETS[contract.target].most_macs):
+        error = InputError(
+            f"the distinct layers have {macs:.3g} multiply-accumulates, and the limit for simulation is {most:.3g}",
+            "Keep the layers that matter most, or reduce their sizes",
+        )
+    else:
+        return
+    error.key = ("workload",)
+    raise error
 
 
 def narrowed(space: DesignSpace, contract: Contract) -> DesignSpace:

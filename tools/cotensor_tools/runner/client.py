@@ -43,7 +43,12 @@ _INHERITED = (
     "OMP_",
     "GOMP_",
     "OPENBLAS_",
+    "VERILATOR_",
 )
+
+
+def child_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
 
 
 class RunError(Exception):
@@ -66,7 +71,7 @@ class Runner:
     def start(self) -> None:
         """Returns at once; the first request waits for the child."""
         if self._child is None:
-            environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
+            environment = child_environment()
             command = [sys.executable, "-P", "-m", "cotensor_tools.runner", self._rig, str(os.getpid())]
             log = tempfile.TemporaryFile()  # noqa: SIM115
             pipe = subprocess.PIPE

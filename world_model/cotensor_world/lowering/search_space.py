@@ -4,12 +4,13 @@ import math
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 
-from cotensor_world.contract import Choice, Contract, Objective
-from cotensor_world.device import Cpu, Gpu
+from cotensor_world.contract import Choice, Contract, Layer, Objective
+from cotensor_world.device import Cpu, Device, Gpu
 from cotensor_world.lowering.kernel import Kernel
 from cotensor_world.lowering.plan import Plan, Planner
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import Candidate, Variant
+from cotensor_world.region import Op
 from cotensor_world.space import (
     Condition,
     Config,
@@ -23,6 +24,11 @@ from cotensor_world.space import (
 
 _MODEL_UNCERTAINTY = 0.3
 _Choices = tuple[tuple[str, Choice], ...]
+
+
+def kernel_refusal(layer: Layer) -> str | None:
+    convolves = any(node.op is Op.CONV2D for node in layer.source.region.nodes)
+    return "conv2d runs only on the accelerator target" if convolves else None
 
 
 class _TaskSpace:
@@ -100,7 +106,7 @@ class _TaskSpace:
             replace(
                 v,
                 name=prefix + v.name,
-                task=self.task,
+                tasks=(self.task,),
                 under=tuple(replace(c, variable=prefix + c.variable) for c in v.under),
             )
             for v in local
@@ -124,16 +130,15 @@ class _TaskSpace:
 class KernelSpace:
     """Every task of a contract has its own variant, so the space falls into one group for each."""
 
-    def __init__(self, kind: type[Kernel], contract: Contract, device: Gpu | Cpu) -> None:
+    def __init__(self, kind: type[Kernel], contract: Contract, device: Device) -> None:
+        assert isinstance(device, Gpu | Cpu)
         self.contract = contract
         limit = contract.limits["scratch"].value if "scratch" in contract.limits else math.inf
         self._tasks = [
             _TaskSpace(contract, number, Planner(task.region, kind, device, task.shape, limit))
             for number, task in enumerate(contract.tasks)
         ]
-        self._fallbacks = {
-            layer.source.id: Planner(layer.source.region, kind, device, None, limit) for layer in contract.workload
-        }
+        self._fallbacks = {task.source.id: Planner(task.region, kind, device, None, limit) for task in contract.tasks}
 
     @cached_property
     def space(self) -> DesignSpace:

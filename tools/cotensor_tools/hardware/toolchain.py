@@ -1,0 +1,204 @@
+"""The accelerator's tools, as a campaign calls them."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+import cotensor_world
+from cotensor_tools.compilers import CompileError
+from cotensor_tools.hardware import yosys
+from cotensor_tools.hardware.driver import Driver, Package, Run
+from cotensor_tools.hardware.simulators import compiler_version, default_simulator
+from cotensor_tools.hardware.structure import StructureError, check_structure
+from cotensor_tools.hardware.synthesis import synthesise
+from cotensor_tools.hardware.verilog import print_verilog
+from cotensor_tools.hardware.workbench import Workbench
+from cotensor_tools.runner.client import RunError
+from cotensor_tools.runtime.arrays import numpy_type
+from cotensor_tools.runtime.backend import Backend
+from cotensor_tools.runtime.kernel import Kernel
+from cotensor_tools.timing.cpu import usable_cores
+from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe
+from cotensor_world.accelerator.architecture import Architecture
+from cotensor_world.accelerator.instructions import spell
+from cotensor_world.accelerator.mapper import usual_scalars
+from cotensor_world.accelerator.physical import ENERGY_TABLE, energy
+from cotensor_world.contract import Contract, RegionSource
+from cotensor_world.device import Device, Technology
+from cotensor_world.errors import UnavailableError
+from cotensor_world.program import Executable
+from cotensor_world.quantities import Evidence, Quantity
+from cotensor_world.records import Built, Failed, Measured, Observation, Outcome, Tool, Variant
+from cotensor_world.values import digest
+
+LISTED_INSTRUCTIONS = 200
+_POLL_SECONDS = 0.25
+T = TypeVar("T")
+
+
+def compiled(package: Package) -> tuple[Built, tuple[bytes, bytes]]:
+    """A variant's record, and the artefacts that it names: the start of its program, and the package."""
+    shape, signature = package.variant.tuned_for, package.source.region.signature
+    lines = [f"// {' '.join(f'{name}={value}' for name, value in package.variant.config.items())}"]
+    if shape is None:
+        lines.append("// The program is written for the shape of each call.")
+    else:
+        program = package.instructions(shape, usual_scalars(signature))
+        lines += [f"// {spell(instruction)}" for instruction in program[:LISTED_INSTRUCTIONS]]
+        lines.append(f"// {len(program):,} instructions in all")
+    listing, binary = "\n".join([*lines, ""]).encode(), package.executable.binary
+    return Built(source=digest(listing), binary=digest(binary)), (listing, binary)
+
+
+def measured(run: Run, hardware: Architecture, technology: Technology) -> Measured:
+    counters, expected = run.counters, run.expected
+    activity = expected.activity._replace(
+        array_cycles=counters.array_cycles, bus_bytes=counters.read_bytes + counters.written_bytes
+    )
+    simulated = {
+        name: (count, "B" if name.endswith("bytes") else "cycles") for name, count in counters._asdict().items()
+    }
+    simulated["latency"] = (seconds := counters.cycles / technology.clock_hz), "s"
+    simulated["utilisation"] = activity.macs / hardware.cells / counters.cycles, ""
+    predicted = {
+        "predicted_cycles": (expected.cycles, "cycles"),
+        "energy": (energy(activity, hardware, technology), "J"),
+    }
+    return Measured(
+        metrics={
+            name: Quantity(value=value, unit=unit, evidence=evidence)
+            for evidence, values in ((Evidence.SIMULATED, simulated), (Evidence.PREDICTED, predicted))
+            for name, (value, unit) in values.items()
+        },
+        samples={"latency": (seconds,)},
+        method=f"RTL simulation with {default_simulator().version()}; energy from the table {ENERGY_TABLE}",
+        limited_by=expected.bottleneck,
+    )
+
+
+def side_by_side(jobs: Sequence[Callable[[], T]], workbench: Workbench, give_up: GiveUp = bool) -> list[T]:
+    """Their results in order; after giving up, those of the jobs that had finished."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        futures = [pool.submit(job) for job in jobs]
+        try:
+            while (progress := wait(futures, _POLL_SECONDS)).not_done and not give_up():
+                pass
+        finally:
+            if not all(future.done() for future in futures):
+                pool.shutdown(wait=False, cancel_futures=True)
+                workbench.close()
+    return [future.result() for future in futures if future in progress.done]
+
+
+class HardwareBench:
+    baseline = None
+
+    def __init__(self, technology: Technology, layers: int, cache: Path) -> None:
+        self._technology, self._workbench = technology, Workbench(cache)
+        self.width = max(layers, usable_cores())
+
+    def start(self) -> None:
+        """There is no device."""
+
+    def describe(self) -> Device:
+        return self._technology
+
+    def _synthesise(self, request: Shared) -> Report:
+        verilog = print_verilog(hardware := Architecture.of(request.config, self._technology))
+
+        def run() -> Outcome:
+            try:
+                check_structure(verilog, hardware)
+            except StructureError as error:
+                return Failed(reason=str(error))
+            return synthesise(self._workbench, verilog, hardware, self._technology)
+
+        return Report(observe(Tool.SYNTHESISE, request.hardware, request.context, run), (verilog.encode(),))
+
+    def _build_ahead(self, request: Shared) -> None:
+        with suppress(CompileError, RunError):  # it is met again, and recorded, by the first simulation
+            Driver(self._workbench).build(Architecture.of(request.config, self._technology))
+
+    def synthesise(self, requests: Sequence[Shared], give_up: GiveUp) -> list[Report]:
+        steps: tuple[Callable[[Shared], Report | None], ...] = self._build_ahead, self._synthesise
+        jobs = [partial(step, request) for step in steps for request in requests]
+        return [report for report in side_by_side(jobs, self._workbench, give_up) if report]
+
+    def _compile(self, request: Request) -> Report:
+        blobs: list[bytes] = []
+
+        def run() -> Outcome:
+            built, artefacts = compiled(Package.of(request.source, request.variant, self._technology))
+            blobs.extend(artefacts)
+            return built
+
+        return Report(observe(Tool.COMPILE, request.variant.id, request.context, run), tuple(blobs))
+
+    def compile(self, requests: Sequence[Request]) -> list[Report]:
+        return list(map(self._compile, requests))
+
+    def _simulate(self, request: Request, binary: bytes) -> Outcome:
+        """No cycle depends on the data, so the tensors are zeros."""
+        package, driver = Package.model_validate_json(binary), Driver(self._workbench)
+        signature, shape = request.source.region.signature, request.context.shape
+        scalars = usual_scalars(signature)
+        arguments = [
+            np.zeros(t.extents(shape), numpy_type(t.dtype)) if t.shape else scalars[t.name] for t in signature.inputs
+        ]
+        Kernel(driver, [package.executable])(*arguments)
+        assert driver.last
+        return measured(driver.last, package.hardware, self._technology)
+
+    def measure(self, jobs: Sequence[tuple[Request, bytes]], give_up: GiveUp) -> list[Observation]:
+        runs = [partial(observe, Tool.MEASURE, r.variant.id, r.context, partial(self._simulate, r, b)) for r, b in jobs]
+        return side_by_side(runs, self._workbench, give_up)
+
+    def rest(self) -> None:
+        """It holds nothing between simulations."""
+
+    def close(self) -> None:
+        self._workbench.close()
+
+
+@cache
+def _code_versions() -> dict[str, str]:
+    world, here = Path(cotensor_world.__file__).parent, Path(__file__).parent
+    return {
+        "mapper": code_version([world / "language", world / "accelerator"]),
+        "RTL": code_version([here / "rtl"]),
+        "harness": code_version([here, here.parent / "runtime"]),
+    }
+
+
+class HardwareToolchain:
+    def require_hardware(self) -> None:
+        """Everything is simulated."""
+
+    def device_at_a_glance(self) -> None:
+        """The contract names the technology."""
+
+    def require_tools(self) -> None:
+        for version in (compiler_version, yosys.version, default_simulator().version):
+            version()
+
+    def versions(self) -> dict[str, str]:
+        found = dict(_code_versions())
+        for name, version in (("synthesiser", yosys.version), ("simulator", default_simulator().version)):
+            with suppress(UnavailableError):  # a machine that only reads the ledger needs neither
+                found[name] = version()
+        return found
+
+    def bench(self, contract: Contract, lock: Path, cache: Path) -> Bench:
+        assert contract.technology
+        return HardwareBench(contract.technology, len(contract.tasks), cache)
+
+    def executable(self, source: RegionSource, variant: Variant, device: Device, binary: bytes) -> Executable:
+        return Package.model_validate_json(binary).executable
+
+    def driver(self, cache: Path) -> Backend:
+        return Driver(Workbench(cache))

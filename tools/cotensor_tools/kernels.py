@@ -1,0 +1,217 @@
+"""The tools of the two kernel targets."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import cotensor_world
+from cotensor_tools.compilers import Binary, cc, nvrtc
+from cotensor_tools.printing.c import print_c
+from cotensor_tools.printing.cuda import print_cuda
+from cotensor_tools.runner.client import RunError, Runner
+from cotensor_tools.runtime.backend import Backend
+from cotensor_tools.runtime.gpu import GpuBackend
+from cotensor_tools.runtime.host import HostBackend
+from cotensor_tools.timing.cpu import describe_cpu, usable_cores
+from cotensor_tools.timing.rig import QUICK, THOROUGH
+from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe
+from cotensor_world.analysis import impossible
+from cotensor_world.contract import Contract, Objective, RegionSource
+from cotensor_world.device import Cpu, Device, Gpu
+from cotensor_world.errors import UnavailableError
+from cotensor_world.lowering.cpu import CpuKernel
+from cotensor_world.lowering.cuda import CudaKernel
+from cotensor_world.lowering.kernel import Kernel
+from cotensor_world.lowering.plan import Plan, lower
+from cotensor_world.program import Executable
+from cotensor_world.records import Built, Context, Failed, Observation, Outcome, Tool, Variant
+from cotensor_world.values import digest
+
+
+@dataclass(frozen=True)
+class Build:
+    source: str
+    binary: Binary
+    executable: Executable
+
+    @property
+    def record(self) -> Built:
+        return Built(source=digest(self.source), binary=digest(self.binary.content), resources=self.binary.resources)
+
+
+@dataclass(frozen=True)
+class KernelToolchain:
+    kernel: type[Kernel]
+    print: Callable[[Plan], str]
+    compile: Callable[[str, Device], Binary]
+    compiler_version: Callable[[], str]
+    backend: Backend
+    rig: str
+    """A `Rig`, as module:class, so that only the runner process imports it."""
+    require_hardware: Callable[[], None]
+    """A quick look, which starts no device."""
+    device_at_a_glance: Callable[[], Device | None]
+    """The device, if it can be described without starting it."""
+    shares_host: bool
+    """Whether other work on this machine's cores disturbs a timing."""
+
+    def versions(self) -> dict[str, str]:
+        """Evidence made under other versions is stale."""
+        found = {"generator": _generator_version(), "harness": _harness_version()}
+        with suppress(UnavailableError):  # a machine that only reads the ledger needs no compiler
+            found["compiler"] = self.compiler_version()
+        return found
+
+    def plan(self, source: RegionSource, variant: Variant, device: Device) -> Plan:
+        assert isinstance(device, Gpu | Cpu)
+        return lower(self.kernel, source.region, variant, device)
+
+    def build(self, plan: Plan, device: Device) -> Build:
+        binary = self.compile(text := self.print(plan), device)
+        return Build(text, binary, Executable(plan.program, binary.content))
+
+    def require_tools(self) -> None:
+        self.compiler_version()
+
+    def executable(self, source: RegionSource, variant: Variant, device: Device, binary: bytes) -> Executable:
+        return Executable(self.plan(source, variant, device).program, binary)
+
+    def driver(self, cache: Path) -> Backend:
+        return self.backend
+
+    def bench(self, contract: Contract, lock: Path, cache: Path) -> Bench:
+        return KernelBench(self, Runner(self.rig, lock), KernelBaseline(Runner(self.rig, lock), self.shares_host))
+
+
+class KernelBaseline:
+    """PyTorch takes seconds to import, so the baseline has a runner of its own, which starts while we compile."""
+
+    def __init__(self, runner: Runner, shares_host: bool) -> None:
+        self._runner, self._shares_host = runner, shares_host
+        self._import = threading.Thread(target=self._name, daemon=True)
+
+    def _name(self) -> str:
+        with suppress(RunError, UnavailableError, OSError, ValueError):  # then the measurement fails too, and says why
+            return self._runner.baseline_name()
+        return "the array library"
+
+    def prepare(self) -> None:
+        self._import.start()
+
+    def due(self) -> bool:
+        return self._shares_host or not self._import.is_alive()
+
+    def measure(self, source: RegionSource, context: Context) -> Observation:
+        self._import.join()
+        timing = partial(self._runner.measure_baseline, energy=Objective.ENERGY in context.measured)
+        return observe(Tool.BASELINE, self._name(), context, lambda: timing(source, context.shape, THOROUGH))
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+@dataclass
+class KernelBench:
+    toolchain: KernelToolchain
+    runner: Runner
+    baseline: KernelBaseline | None = None
+    width: int = 1
+
+    def start(self) -> None:
+        self.runner.start()
+
+    def describe(self) -> Device:
+        return self.runner.describe()
+
+    def synthesise(self, requests: Sequence[Shared], give_up: GiveUp) -> list[Report]:
+        assert not requests, "a kernel has no design-time values"
+        return []
+
+    def _compile(self, request: Request) -> Report:
+        toolchain, device = self.toolchain, request.context.device
+        blobs: list[bytes] = []
+
+        def run() -> Outcome:
+            build = toolchain.build(toolchain.plan(request.source, request.variant, device), device)
+            blobs.extend([build.source.encode(), build.binary.content])
+            return build.record
+
+        return Report(observe(Tool.COMPILE, request.variant.id, request.context, run), tuple(blobs))
+
+    def compile(self, requests: Sequence[Request]) -> list[Report]:
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            return list(pool.map(self._compile, requests))
+
+    def _time(self, request: Request, binary: bytes) -> Outcome:
+        source, context = request.source, request.context
+        executable = self.toolchain.executable(source, request.variant, context.device, binary)
+        measured = self.runner.measure(executable, context.shape, QUICK, energy=Objective.ENERGY in context.measured)
+        reason = impossible(measured.metrics[Objective.LATENCY], source.region, context.shape, context.device)
+        return Failed(reason=reason, transient=True) if reason else measured
+
+    def measure(self, jobs: Sequence[tuple[Request, bytes]], give_up: GiveUp) -> list[Observation]:
+        return [observe(Tool.MEASURE, r.variant.id, r.context, partial(self._time, r, binary)) for r, binary in jobs]
+
+    def rest(self) -> None:
+        self.runner.close()
+
+    def close(self) -> None:
+        self.rest()
+        if self.baseline:
+            self.baseline.close()
+
+
+@cache
+def _generator_version() -> str:
+    world, tools = Path(cotensor_world.__file__).parent, Path(__file__).parent
+    return code_version([world / "language", world / "lowering", tools / "printing", tools / "compilers"])
+
+
+@cache
+def _harness_version() -> str:
+    return code_version(Path(__file__).parent / name for name in ("runtime", "timing"))
+
+
+def _require_gpu() -> None:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise UnavailableError(
+            "there is no NVIDIA driver, so no GPU", "Run this on a machine with a GPU, or use --target cpu"
+        ) from None
+    count = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
+        raise UnavailableError(
+            "the NVIDIA driver shows no GPU", "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --target cpu"
+        )
+
+
+KERNEL_TOOLCHAINS = {
+    "cuda": KernelToolchain(
+        kernel=CudaKernel,
+        print=print_cuda,
+        compile=nvrtc.compile_cuda,
+        compiler_version=nvrtc.version,
+        backend=GpuBackend(),
+        rig="cotensor_tools.timing.gpu:GpuRig",
+        require_hardware=_require_gpu,
+        device_at_a_glance=lambda: None,
+        shares_host=False,
+    ),
+    "cpu": KernelToolchain(
+        kernel=CpuKernel,
+        print=print_c,
+        compile=cc.compile_c,
+        compiler_version=cc.version,
+        backend=HostBackend(),
+        rig="cotensor_tools.timing.cpu:CpuRig",
+        require_hardware=lambda: None,
+        device_at_a_glance=describe_cpu,
+        shares_host=True,
+    ),
+}

@@ -1,0 +1,1 @@
+"""Judges accelerators: `stimuli` makes inputs and stress layers, `checkers` simulates, `admission` decides."""

@@ -1,0 +1,85 @@
+"""One simulation and its check against the reference, and the guard's check."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cotensor_tools.hardware.driver import Driver, Package, Run
+from cotensor_tools.hardware.workbench import Workbench
+from cotensor_tools.runner.client import RunError
+from cotensor_tools.runtime.kernel import Kernel
+from cotensor_verifiers.comparison import compare
+from cotensor_verifiers.hardware.stimuli import Arguments, Draw, full_range, readers
+from cotensor_world.contract import Tolerance
+from cotensor_world.errors import GuardError
+from cotensor_world.obligations import GUARD, RTL_DETERMINISM, RTL_MEMORY, RTL_NUMERICS, Obligation
+from cotensor_world.records import Claim, Result
+from cotensor_world.sizes import Shape
+
+PRESSURE = 25
+_PIECE = 1 << 20
+
+
+@dataclass
+class Trial:
+    """One layer on one draw. Running it fills in the rest."""
+
+    label: str
+    package: Package
+    shape: Shape
+    draw: Draw
+    pressure: int = 0
+    repeat: bool = False
+    """Run it again, under other stalls and from another power-on state."""
+    tolerances: dict[str, Tolerance] = field(default_factory=dict)
+    result: Run | None = None
+    failure: Claim | None = None
+    elements: int = 0
+
+    def _fail(self, obligation: Obligation, detail: str, result: Result = Result.FAIL) -> None:
+        where = f"{self.label}, with {self.draw.__name__.replace('_', '-')} inputs"
+        where += " under back-pressure" * bool(self.pressure)
+        self.failure = Claim(
+            obligation=obligation, result=result, detail=f"{where}: {detail}", variant=self.package.variant.id
+        )
+
+    def run(self, workbench: Workbench, seed: int) -> None:
+        region, generator = self.package.source.region, np.random.default_rng(seed)
+        driver = Driver(workbench, pressure=self.pressure, seed=seed)
+        kernel, arguments = Kernel(driver, [self.package.executable]), self.draw(generator, region, self.shape)
+        try:
+            output, self.result = kernel(*arguments), driver.last
+            driver.pressure, driver.seed = PRESSURE, seed + 1
+            if self.repeat and not np.array_equal(output, kernel(*arguments)):
+                self._fail(RTL_DETERMINISM, "two runs on equal inputs gave different bits")
+        except GuardError as refusal:
+            self._fail(GUARD, f"a call within the contract was refused: {refusal}")
+        except RunError as error:
+            self._fail(RTL_MEMORY, str(error), Result.INCONCLUSIVE if error.transient else Result.FAIL)
+        else:
+            given, found = readers(region.signature.inputs, arguments), readers(region.signature.outputs, [output])
+            if mismatch := compare(np, region, self.shape, given, found, self.tolerances, _PIECE).mismatch:
+                self._fail(RTL_NUMERICS, mismatch)
+            self.elements = output.size
+
+
+def probe_guard(package: Package, shape: Shape, workbench: Workbench) -> Claim:
+    region, driver = package.source.region, Driver(workbench)
+    kernel, arguments = Kernel(driver, [package.executable]), full_range(np.random.default_rng(0), region, shape)
+    wrong: dict[str, Arguments] = {"an extra argument": [*arguments, 0]}
+    for position, (tensor, given) in enumerate(zip(region.signature.inputs, arguments, strict=True)):
+        changed = (
+            {"type": given.astype(np.int16), "rank": given[..., None], "extent": given[..., :0]}
+            if tensor.shape
+            else {"range": 1 << 70 if not tensor.dtype.is_float else "one"}
+        )
+        for what, value in changed.items():
+            wrong[f"{tensor.name} of the wrong {what}"] = [*arguments[:position], value, *arguments[position + 1 :]]
+    for description, call in wrong.items():
+        try:
+            kernel(*call)
+        except GuardError:
+            if driver.last is None:
+                continue
+        return Claim(obligation=GUARD, result=Result.FAIL, detail=f"a call with {description} reached the hardware")
+    return Claim(obligation=GUARD, result=Result.PASS, detail=f"{len(wrong)} wrong calls refused, nothing run")

@@ -1,0 +1,7 @@
+"""The accelerator target, in pipeline order.
+
+- `recognition`, with `views` and `epilogue`, reads a region as a `contraction`.
+- `mapper` chooses a `mapping` for an `architecture`, and `programs` turns it into `instructions`.
+- `estimate` ranks mappings in closed form, `replay` predicts one program's cycles, and `physical` prices both.
+- `search_space` offers all this to a search.
+"""
