@@ -88,10 +88,13 @@ class Frontier:
             samples = samples[(samples < reached).any(axis=1)]
         for _ in range(min(count, len(pool))):
             leaders = pool[undominated(scores[pool])]
-            hoped = scores[leaders] - doubt[self._objectives]
-            gains = (samples[None] >= hoped[:, None]).all(axis=2).sum(axis=1)
-            if not gains.any():
+            gains, hopes = (
+                (samples[None] >= (scores[leaders] - error)[:, None]).all(axis=2).sum(axis=1)
+                for error in (0, doubt[self._objectives])
+            )
+            if not hopes.any():
                 return
-            row = leaders[gains.argmax()]
-            yield int(row), f"it may add {gains.max() / _SAMPLES:.1%} to the front's hypervolume"
+            # Once nothing is expected to gain, what is within the models' error of the front gets its turn.
+            row = leaders[(gains if gains.any() else hopes).argmax()]
+            yield int(row), f"it is expected to add {gains.max() / _SAMPLES:.1%} to the front's hypervolume"
             samples, pool = samples[(samples < scores[row]).any(axis=1)], pool[pool != row]

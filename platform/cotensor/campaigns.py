@@ -171,7 +171,9 @@ def _outcome(history: History, versions: Mapping[str, str], space: DesignSpace) 
         last = judgements[-1]
         unmet = [claim for claim in last.claims if claim.result is not Result.PASS]
         claim = min(unmet, key=lambda claim: (claim.result is not Result.FAIL, claim.detail.startswith("not run")))
-        return Stopped(status=last.status, reason=f"{claim.obligation.name}: {claim.detail}")
+        only_limits = all(claim.obligation.name.endswith("_limit") for claim in unmet if claim.result is Result.FAIL)
+        missed = "nothing fits; the nearest miss fails " * (only_limits and claim.result is Result.FAIL)
+        return Stopped(status=last.status, reason=f"{missed}{claim.obligation.name}: {claim.detail}")
     outcomes = [seen.outcome for task in range(len(history.contract.tasks)) for seen in history.evaluations(task)]
     outcomes += [seen.outcome for seen in history.observations.values() if seen.tool is Tool.SYNTHESISE]
     failure = next(outcome for outcome in reversed(outcomes) if isinstance(outcome, Failed))

@@ -72,7 +72,7 @@ def inspect(
 
 @app.command()
 def demo(as_json: Json = False) -> None:
-    """Run a first campaign that fits this machine."""
+    """Run two small campaigns that fit this machine: a kernel, then an accelerator."""
     from cotensor import commands
 
     raise typer.Exit(commands.demo(as_json))

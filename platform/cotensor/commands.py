@@ -26,7 +26,7 @@ from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.errors import CotensorError, InputError, UnavailableError, excerpt
 from cotensor_world.targets import TARGETS, narrowed
 
-DEMO = Path(__file__).parent / "demo.yaml"
+DEMO, ACCELERATOR_DEMO = (Path(__file__).parent / name for name in ("demo.yaml", "demo_accelerator.yaml"))
 
 
 def _console() -> Console:
@@ -51,19 +51,20 @@ def read(
     return CampaignFile(file, Overrides(target, search, evaluations, seed, sizes))
 
 
-def _present(summary: CampaignSummary, as_json: bool) -> int:
+def _present(summary: CampaignSummary, as_json: bool) -> None:
     if as_json:
         print(summary.model_dump_json(indent=2))
     else:
         terminal.show_campaign(_console(), summary)
-    return 0 if summary.designs else UnavailableError.exit_code if summary.unavailable else CotensorError.exit_code
 
 
-def _conclude(campaigns: Campaigns, campaign: str, as_json: bool) -> int:
+def _conclude(campaigns: Campaigns, campaign: str, as_json: bool, *, quiet: bool = False) -> int:
     summary = campaigns.summary(campaign)
     if not summary.designs:
         print(f"{summary.status}: {summary.reason}", file=sys.stderr)
-    return _present(summary, as_json)
+    if not quiet:
+        _present(summary, as_json)
+    return 0 if summary.designs else UnavailableError.exit_code if summary.unavailable else CotensorError.exit_code
 
 
 def run(file: CampaignFile, as_json: bool) -> int:
@@ -88,10 +89,17 @@ def demo(as_json: bool) -> int:
     target = default_target() if len(usable) == 2 else "cpu"
     with _campaigns() as campaigns:
         campaign = campaigns.run(CampaignFile(DEMO, Overrides(target=target)))
-        code = _conclude(campaigns, campaign, as_json)
+        code = _conclude(campaigns, campaign, as_json, quiet=as_json)
+        print(file=sys.stderr)
+        hardware = campaigns.run(CampaignFile(ACCELERATOR_DEMO, Overrides()))
+        code = _conclude(campaigns, hardware, as_json, quiet=as_json) or code
+        if as_json:
+            first, second = (campaigns.summary(name).model_dump(mode="json") for name in (campaign, hardware))
+            print(json.dumps({**first, "accelerator": second}, indent=2, ensure_ascii=False))
     command = "cotensor" if Path(sys.argv[0]).name != "cotensor" or _on_path() else sys.argv[0]
     steps = [
         (f"{command} show {campaign} --source", "read the generated kernel"),
+        (f"{command} show {hardware} --source", "read the accelerator's Verilog and its program"),
         (f"{command} audit", "check the ledger that holds the evidence"),
         (f"{command} doctor", "see what else this machine could do"),
         (f"cp {DEMO} mine.yaml", "start a campaign of your own"),

@@ -39,7 +39,8 @@ def test_inspect_gives_the_regions_and_writes_nothing(home):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.stem)
 def test_every_example_resolves(path):
-    assert cotensor_json("inspect", path, "--target", "cuda")["space"]
+    found = cotensor_json("inspect", path, *["--target", "cuda"] * ("target:" not in path.read_text()))
+    assert found["space"] and not found["unsupported"]
 
 
 @pytest.mark.parametrize("command", ["run", "inspect"])

@@ -82,9 +82,10 @@ class _Elaborator:
 
         try:
             with _PARSING:
+                _parser().lexer.reset_lineno()
                 tree = _parser().parse(verilog)
         except ParseError as error:
-            raise StructureError(f"it does not parse: {str(error).rpartition(': ')[2]}") from None
+            raise StructureError(f"it does not parse: {str(error).strip()}") from None
         self._definitions = {definition.name: definition for definition in tree.description.definitions}
         self.module = cache(self._module)
 

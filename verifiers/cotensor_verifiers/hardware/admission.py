@@ -21,7 +21,7 @@ from cotensor_verifiers import verifier_version
 from cotensor_verifiers.claims import illegality, limit_claims, passed, settled
 from cotensor_verifiers.hardware.checkers import PRESSURE, Trial, probe_guard
 from cotensor_verifiers.hardware.stimuli import extremes, full_range, lowest, stress_layers, unsaturated
-from cotensor_verifiers.shapes import Allowance, tests_for
+from cotensor_verifiers.shapes import Allowance, tests_for, work
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.accelerator.epilogue import CannotRunError
 from cotensor_world.accelerator.mapper import choose
@@ -59,7 +59,7 @@ from cotensor_world.targets import TARGETS, narrowed
 
 _CHEAP_MACS = 1 << 23
 """A layer up to this size is also run on extreme values."""
-_FALLBACK_SHAPES, _FALLBACK_SIZES = 8, Allowance(small=1 << 12, large=1 << 15)
+_FALLBACK_SHAPES, _FALLBACK_WORK = 8, 1 << 12
 _SUMMED = ("latency", "energy", "cycles", "predicted_cycles", "read_bytes", "written_bytes")
 
 
@@ -150,7 +150,9 @@ class HardwareJudge:
 
     def _fallback_trials(self, variant: Variant) -> Iterator[Trial]:
         package = self._package(variant)
-        for test in tests_for(package.source.region, variant.envelope, None, _FALLBACK_SIZES, bool)[:_FALLBACK_SHAPES]:
+        region = package.source.region
+        least = max(work(region, {name: known.min for name, known in variant.envelope.items()}), _FALLBACK_WORK)
+        for test in tests_for(region, variant.envelope, None, Allowance(2 * least, 8 * least), bool)[:_FALLBACK_SHAPES]:
             label = f"the fallback at {describe_shape(test.shape)}"
             yield Trial(label, package, test.shape, unsaturated, PRESSURE, tolerances=self._contract.tolerance)
 

@@ -148,7 +148,7 @@ class Contraction:
         y, x = sweeps if sweeps[1] != Sweep() else (Sweep(), sweeps[0])
         if y.axis and x.axis and (pixels := y.axis.around(x.axis)):
             y, x = Sweep(), Sweep.of(pixels)
-        n, outers = self.n, []
+        n, outers = self.n, list[Axis]()
         for axis in reversed([axis for axis in self.outers if axis.extent > 1]):
             tabled = bool(axis.strides.bias or axis.strides.scale)
             if not axis.strides.b and not tabled and y == Sweep() and x.axis and (pixels := axis.around(x.axis)):
@@ -158,7 +158,7 @@ class Contraction:
             elif not axis.strides.a and not tabled and (wider := axis.around(n)):
                 n = wider
             else:
-                outers.append(axis)
+                outers.insert(0, axis)
         # Problems that share their weights come one after another, so that the weights can stay.
-        ordered = sorted(outers[::-1], key=lambda axis: not axis.strides.b)
+        ordered = sorted(outers, key=lambda axis: not axis.strides.b)
         return replace(self, outers=tuple(ordered), y=y, x=x, n=n, k=k)

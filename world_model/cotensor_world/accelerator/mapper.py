@@ -61,7 +61,7 @@ def _tiles(contraction: Contraction, fold: str, hardware: Architecture, tiny: bo
     return Tiles(*(axis.ravel() for axis in grid))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _families(
     contraction: Contraction, array: Architecture, technology: Technology, tiny: bool
 ) -> tuple[tuple[bool, Tilings], ...]:

@@ -55,9 +55,8 @@ def sram_area(memories: Iterable[Macros], technology: Technology) -> float:
 def predicted_area(hardware: Architecture, technology: Technology) -> float:
     """Before synthesis. The transistors of each part are a fit to synthesised designs."""
     rows, cols = hardware.rows, hardware.cols
-    if hardware.output_stationary:
-        array = 5900 * hardware.cells + 190 * rows * rows + 320 * cols * cols
-    else:
-        array = 5300 * hardware.cells + 64 * rows * rows + 220 * cols * cols
-    transistors = array + 5000 * rows + 22_000 * cols + 90_000 * hardware.store_lanes + 250_000
+    array = 4590 * hardware.cells + 80 * rows * rows if hardware.output_stationary else 3550 * hardware.cells
+    edges = 6660 * rows + 7380 * cols + 420 * cols * cols
+    dividers = 43_000 * (rows.bit_count() > 1) + 87_000 * (cols.bit_count() > 1)  # to find an address's bank
+    transistors = array + edges + dividers + 59_500 * hardware.store_lanes + 123_000
     return transistor_area(transistors, technology) + sram_area(hardware.memories, technology)

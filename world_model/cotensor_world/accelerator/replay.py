@@ -242,7 +242,7 @@ class _Machine:
 def forecast(program: Sequence[Instruction], hardware: Architecture, technology: Technology) -> Forecast:
     machine = _Machine(hardware, technology, program)
     machine.run()
-    cycles = round(machine.store.free + technology.memory_latency + 2)
+    cycles = round(machine.store.free + technology.memory_latency + 1)
     read = machine.read_beats * hardware.bus_bytes + len(program) * INSTRUCTION_BYTES
     written = machine.written_beats * hardware.bus_bytes
     shares = {

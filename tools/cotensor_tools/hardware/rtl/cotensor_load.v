@@ -59,7 +59,8 @@ module cotensor_load #(
     wire reads = length != 0 && inner >= inner_first && inner < inner_stop
               && middle >= middle_first && middle < middle_stop;
     wire [31:0] address = memory + memory_offset + {10'd0, asked};
-    wire [21:0] room = BURST - (address[21:0] & (BURST - 22'd1)), left = length - asked;
+    wire [21:0] room = BURST - (address[21:0] & (BURST - 22'd1));
+    wire [21:0] left = length - asked;
     wire [21:0] bytes = !reads ? 22'd0 : left < room ? left : room;
     wire [21:0] skew = address[21:0] & (BUS - 22'd1);
     // verilator lint_off UNUSEDSIGNAL

@@ -17,7 +17,9 @@ module cotensor_router #(
     localparam [21:0] BANKS = LANES[21:0];
 
     // verilator lint_off UNUSEDSIGNAL
-    wire [21:0] word = address / BANKS, remainder = address % BANKS, stride = STRIDED != 0 ? step : 22'd0;
+    wire [21:0] word = address / BANKS;
+    wire [21:0] remainder = address % BANKS;
+    wire [21:0] stride = STRIDED != 0 ? step : 22'd0;
     // verilator lint_on UNUSEDSIGNAL
     assign first = remainder[7:0];
 

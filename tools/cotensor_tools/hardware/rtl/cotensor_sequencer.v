@@ -51,12 +51,15 @@ module cotensor_sequencer #(
     assign {ended, y, x, a_line, a_pixel, c_offset} = walk;
     wire line_ends = x + 16'd1 == width;
     wire walk_ends = ended || (line_ends && y + 16'd1 == height);
-    wire [21:0] next_line = a_line + a_y, next_offset = c_offset + c_pixel;
+    wire [21:0] next_line = a_line + a_y;
+    wire [21:0] next_offset = c_offset + c_pixel;
     wire [98:0] next_walk = line_ends ? {walk_ends, y + 16'd1, 16'd0, next_line, next_line, next_offset}
                                       : {walk_ends, y, x + 16'd1, a_line, a_pixel + a_x, next_offset};
 
-    wire [15:0] depth_left = depth - depth_done, outputs_left = outputs - outputs_done;
-    wire depth_ends = depth_left <= R[15:0], outputs_end = outputs_left <= C[15:0];
+    wire [15:0] depth_left = depth - depth_done;
+    wire [15:0] outputs_left = outputs - outputs_done;
+    wire depth_ends = depth_left <= R[15:0];
+    wire outputs_end = outputs_left <= C[15:0];
     wire [7:0] rows = depth_ends ? depth_left[7:0] : R[7:0];
     wire [7:0] columns = outputs_end ? outputs_left[7:0] : C[7:0];
     wire tap_row_ends = depth_ends && tap_column + 16'd1 == tap_columns;

@@ -71,7 +71,8 @@ module cotensor_store #(
     wire [23:0] chunk = wide ? WIDE_CHUNK : NARROW_CHUNK;
     wire [23:0] room = chunk - (address[23:0] & (chunk - 24'd1));
     wire [23:0] bytes = run_ends ? left : room;
-    wire [23:0] in_beat = address[23:0] & (BUS - 24'd1), in_burst = address[23:0] & (BURST - 24'd1);
+    wire [23:0] in_beat = address[23:0] & (BUS - 24'd1);
+    wire [23:0] in_burst = address[23:0] & (BURST - 24'd1);
     wire [23:0] burst_bytes = left < BURST - in_burst ? left : BURST - in_burst;
     // verilator lint_off UNUSEDSIGNAL
     wire [23:0] more_beats = (in_beat + burst_bytes - 24'd1) >> BEAT;
