@@ -100,9 +100,9 @@ def test_doctor_says_what_a_missing_tool_would_add(monkeypatch):
     assert "It would add the cpu target" in cotensor("doctor").stdout
 
 
-def test_the_demo_ends_with_what_to_try_next():
+def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_next():
     text = cotensor("demo").stdout
-    assert "admitted" in text and "cotensor audit" in text.partition("Try next:")[2]
+    assert "share of limit" in text and "Pareto set" in text and "cotensor audit" in text.partition("Try next:")[2]
 
 
 def test_the_wheel_runs_a_campaign_outside_the_checkout(tmp_path):

@@ -23,6 +23,9 @@ def architecture(rows, cols, dataflow=DATAFLOWS[0], scratchpad_kib=16, accumulat
     return dict(locals())
 
 
+SMALL = architecture(4, 4)
+
+
 def layer(inputs, compute, output="i32", **rest):
     return read(campaign(inputs, compute, {"y": output}, **rest), target="accelerator")
 

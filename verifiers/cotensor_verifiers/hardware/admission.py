@@ -249,7 +249,7 @@ class HardwareJudge:
     def _not_checked(self) -> Iterator[str]:
         yield "Inputs were sampled: these are simulations, not proofs, and the gates were not simulated"
         yield f"That the logic meets the declared clock, {format_amount(self._technology.clock_hz, 'Hz')}"
-        yield f"Area and energy against a layout. Energy is activity priced by the table {ENERGY_TABLE}, with no leakage"
+        yield f"Area and energy against a layout. Energy is activity priced by the table {ENERGY_TABLE}, no leakage"
         if any(task.shape for task in self._contract.tasks):
             yield "Shapes in dims other than those that were run"
         if skipped := len(self._contract.unsupported):

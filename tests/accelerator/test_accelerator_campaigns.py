@@ -1,0 +1,118 @@
+"""Accelerator campaigns, run as a user would."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cotensor as api
+from cotensor_world.history import dominates
+from support.cli import cotensor, cotensor_json, start
+from support.hardware import BUILDS, SMALL
+from support.regions import campaign
+
+TABLE = """Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, Strides,
+first, 12, 12, 3, 3, 3, 8, 1,
+second, 6, 6, 3, 3, 8, 8, 1,
+again, 6, 6, 3, 3, 8, 8, 1,
+too deep, 1, 1, 1, 1, 200000, 2, 1,
+"""
+LINEAR = {"x": "i8[tokens, 20]", "w": "i8[9, 20]", "bias": "i32[9]"}, "y = relu(x @ w.T + bias) >> 7", {"y": "i8"}
+
+
+@pytest.fixture
+def shared_builds(home):
+    BUILDS.mkdir(exist_ok=True)
+    (home / "verifier").mkdir(parents=True)
+    for link in (home / "builds", home / "verifier" / "builds"):
+        link.symlink_to(BUILDS)
+
+
+@pytest.fixture
+def linear(tmp_path):
+    def write(**settings):
+        settings = {"target": "accelerator", "space": SMALL | {"mapping": "latency"}, **settings}
+        (path := tmp_path / "linear.json").write_text(campaign(*LINEAR, {"tokens": {"max": 50}}, **settings))
+        return path
+
+    return write
+
+
+def test_a_network_ends_with_a_pareto_set_and_says_what_it_leaves_out(tmp_path, shared_builds):
+    (tmp_path / "net.csv").write_text(TABLE)
+    pins = ", ".join(f"{name}: {value}" for name, value in (SMALL | {"rows": [2, SMALL["rows"]]}).items())
+    (file := tmp_path / "net.yaml").write_text(f"workload: net.csv\nspace: {{{pins}}}\nbudget: {{evaluations: 2}}\n")
+    result = cotensor_json("run", file)
+    assert (result["target"], result["evaluations"], result["layers"]) == ("accelerator", 2, 3)
+    assert [(layer["name"], layer["macs"]) for layer in result["unsupported"]] == [("too deep", 400_000)]
+    scores = [[d["metrics"][name]["value"] for name in ("latency", "area", "energy")] for d in result["designs"]]
+    assert len(scores) == 2 and scores == sorted(scores) and not dominates(*scores)
+    design = result["designs"][0]
+    first, second = (shape["metrics"]["cycles"]["value"] for shape in design["shapes"])
+    cycles, cells = design["metrics"]["cycles"]["value"], design["config"]["rows"] * design["config"]["cols"]
+    assert cycles == first + 2 * second == pytest.approx(design["metrics"]["predicted_cycles"]["value"], rel=0.03)
+    assert design["metrics"]["utilisation"]["value"] == pytest.approx(result["macs"] / cells / cycles)
+    assert {item["result"] for item in design["obligations"]} == {"pass"}
+
+    text = cotensor("show", result["campaign"]).stdout
+    assert "Pareto set, for 3 layers (40,032 MACs); 1 more (400,000 MACs) cannot run" in text and "second ×2" in text
+    source = cotensor("show", design["id"], "--source").stdout
+    assert f"parameter ROWS = {SMALL['rows']}," in source and "// EXECUTE " in source
+    assert cotensor_json("audit")["ok"]
+    again = cotensor_json("run", file)
+    assert again["reused"] >= 4 and again["designs"][0]["metrics"]["cycles"]["value"] == cycles
+    with pytest.raises(api.InputError, match="has 4 layers"):
+        api.optimize(file)
+
+
+def test_optimize_returns_a_call_that_runs_the_rtl(linear, shared_builds):
+    run, generator = api.optimize(linear(), evaluations=1), np.random.default_rng(0)
+    w, bias = generator.integers(-128, 128, (9, 20), np.int8), generator.integers(-9999, 9999, 9, np.int32)
+    for tokens in (50, 1, 13):
+        x = generator.integers(-128, 128, (20, tokens), np.int8).T
+        expected = np.clip((x.astype(int) @ w.T + bias) >> 7, 0, 127)
+        assert (result := run(x, w, bias)).dtype == np.int8 and np.array_equal(result, expected)
+    with pytest.raises(api.GuardError, match="not i8"):
+        run(x.astype(np.uint8), w, bias)
+
+
+def test_when_nothing_fits_the_nearest_miss_is_shown(linear, shared_builds):
+    done = cotensor("run", linear(constraints={"area": "0.001 mm2"}), code=1)
+    assert "the nearest miss fails area_limit" in done.stderr
+    assert f"rows={SMALL['rows']}" in done.stdout and "over the limit of 0.001 mm²" in done.stdout
+
+
+def test_a_float_region_is_refused_at_its_line(tmp_path):
+    (path := tmp_path / "float.json").write_text(campaign({"x": "f32[4, 4]"}, "y = x @ x"))
+    assert (
+        "float.json:2: the accelerator target can run nothing"
+        in cotensor("run", path, "--target", "accelerator", code=2).stderr
+    )
+
+
+def test_without_a_compiler_it_is_inconclusive(linear, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert "no C++ compiler" in cotensor_json("run", linear(), code=3)["reason"]
+
+
+def tools_at_work(folder):
+    places = (process / "cwd" for process in Path("/proc").glob("[0-9]*"))
+    return [place for place in places if os.path.realpath(place).startswith(str(folder))]
+
+
+@pytest.mark.parametrize("how", ["cancel", "interrupt"])
+def test_a_build_stops_at_once_and_leaves_no_process(linear, tmp_path, monkeypatch, how):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    process = start("run", linear(space={"rows": 48, "cols": 48, "bus_bits": 256}))
+    identifier = process.stderr.readline().partition("campaign ")[2][:12]
+    while not tools_at_work(scratch):
+        assert process.poll() is None
+        time.sleep(0.05)
+    cotensor("cancel", identifier) if how == "cancel" else process.send_signal(signal.SIGINT)
+    process.communicate(timeout=15)
+    assert cotensor_json("show", identifier)["status"] == {"cancel": "cancelled", "interrupt": "interrupted"}[how]
+    assert not tools_at_work(scratch) and not list(scratch.iterdir())
