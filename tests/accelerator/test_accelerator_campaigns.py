@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -99,8 +100,11 @@ def test_without_a_compiler_it_is_inconclusive(linear, monkeypatch):
 
 
 def tools_at_work(folder):
-    places = (process / "cwd" for process in Path("/proc").glob("[0-9]*"))
-    return [place for place in places if os.path.realpath(place).startswith(str(folder))]
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            found += [process] * os.readlink(process / "cwd").startswith(str(folder))
+    return found
 
 
 @pytest.mark.parametrize("how", ["cancel", "interrupt"])

@@ -119,9 +119,9 @@ def test_a_store_to_the_wrong_place_is_rejected(verdict, monkeypatch):
     assert "a byte" in failures(verdict())["memory"]
 
 
-def test_a_guard_that_lets_a_wrong_type_through_is_rejected(verdict, monkeypatch):
+def test_a_guard_that_lets_a_wrong_call_through_is_rejected(verdict, monkeypatch):
     check = kernel.check_call
-    monkeypatch.setattr(kernel, "check_call", lambda signature, call: check(signature, call[:2]))
+    monkeypatch.setattr(kernel, "check_call", lambda signature, call: check(signature, call[: len(signature.inputs)]))
     assert "an extra argument" in failures(verdict())["guard"]
 
 

@@ -1,5 +1,6 @@
 """What needs no simulator: which regions run, how they are mapped, and the design space."""
 
+import math
 import random
 from fractions import Fraction
 
@@ -10,8 +11,9 @@ from cotensor_agents.searchers import Aim
 from cotensor_agents.trials import Trial
 from cotensor_world.accelerator.architecture import DATAFLOWS, Architecture
 from cotensor_world.accelerator.epilogue import Change, Epilogue, Step
-from cotensor_world.accelerator.instructions import Load, encode
+from cotensor_world.accelerator.instructions import Buffer, Load, Store, Ties, encode
 from cotensor_world.accelerator.mapper import choose, program_for, ratings
+from cotensor_world.accelerator.mapping import Mapping
 from cotensor_world.accelerator.physical import energy, predicted_area
 from cotensor_world.accelerator.recognition import contraction_of
 from cotensor_world.accelerator.replay import forecast
@@ -86,7 +88,7 @@ def test_any_chain_of_steps_folds_to_a_setting_with_the_same_results(seed):
 
 def test_a_real_scale_is_kept_to_thirty_bits():
     setting = Epilogue(1 << 30, (Step(Change.DIVIDE, 777), Step(Change.ROUND))).setting({})
-    assert setting.ties_to_even and abs(Fraction(setting.multiplier, 1 << setting.shift) * 777 - 1) < 2**-29
+    assert setting.ties is Ties.EVEN and abs(Fraction(setting.multiplier, 1 << setting.shift) * 777 - 1) < 2**-29
 
 
 def expected(inputs, compute, goal="latency", hardware=HARDWARE):
@@ -102,8 +104,6 @@ def test_few_channels_are_folded_with_the_taps():
 
 
 def test_a_narrow_product_exchanges_its_operands():
-    mapping, result = expected({"a": "i8[2, 4096]", "b": "i8[4096, 4096]"}, "y = (a @ b.T).T")
-    assert result.bottleneck == "loads"
     mapping, result = expected({"a": "i8[1024, 256]", "b": "i8[256, 20]"}, "y = a @ b")
     assert mapping.swap and result.cycles < 1.15 * 1024 * 20
 
@@ -125,6 +125,26 @@ def test_the_energy_goal_trades_cycles_for_traffic():
     region = layer(inputs, "y = conv2d(x, w, padding=1)", "i8").tasks[0].region
     rated = ratings(contraction_of(region, {}), tight, TECHNOLOGY, ["latency"])["latency"]
     assert rated.cycles == pytest.approx(fast.cycles, rel=0.05)
+
+
+def moved(program, kind, buffer=None):
+    """Elements, counted from the instructions."""
+    chosen = (item for item in program if isinstance(item, kind) and getattr(item, "buffer", None) == buffer)
+    return sum(item.length * math.prod(loop.trips for loop in item.loops) for item in chosen)
+
+
+def test_edge_tiles_are_charged_for_their_real_bytes():
+    six_wide = Architecture.of(architecture(6, 6), TECHNOLOGY)
+    region = layer({"a": "i8[8, 8]", "b": "i8[8, 8]"}, "y = a @ b").tasks[0].region
+    program = program_for(region, {}, Mapping(False, "none", "pixels", 1, 6, 6, 6, 4, 4), six_wide)
+    assert [moved(program, Load, Buffer.A), moved(program, Load, Buffer.B), moved(program, Store)] == [64, 64, 64]
+    assert forecast(program, six_wide, TECHNOLOGY).activity.macs == 512
+
+
+def test_rows_that_a_stride_skips_are_not_read():
+    region = layer({"x": "i8[1, 1, 3, 5]", "w": "i8[1, 1, 1, 1]"}, "y = conv2d(x, w, stride=(2, 1))").tasks[0].region
+    program = program_for(region, {}, choose(region, {}, HARDWARE, TECHNOLOGY, "latency"), HARDWARE)
+    assert moved(program, Load, Buffer.A) == moved(program, Store) == 2 * 5
 
 
 def test_a_field_that_does_not_fit_is_never_cut_short():

@@ -109,5 +109,5 @@ class Architecture:
             Macros(2 * self.cols, 32, self.half_words // self.cols),
             Macros(2 * self.store_lanes, 32, TABLE_ENTRIES // self.store_lanes),
             Macros(1, 90 + self.bus_bytes.bit_length(), self.in_flight),
-            *(Macros(1, width, QUEUE_DEPTH) for width in (436, 446, 509)),
+            *(Macros(1, width, QUEUE_DEPTH) for width in (436, 446, 510)),
         )

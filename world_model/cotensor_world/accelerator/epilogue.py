@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from fractions import Fraction
 from typing import NamedTuple
 
-from cotensor_world.accelerator.instructions import Requantisation
+from cotensor_world.accelerator.instructions import Requantisation, Ties
 
 _WIDEST = 1 << 63
 _MANTISSA_BITS = 30
@@ -44,6 +44,8 @@ class _Line:
     slope: Fraction = Fraction(1)
     offset: Fraction = Fraction(0)
     rounding: Change | None = None
+    added_since: int = 0
+    """Adding an odd number after rounding to even is rounding the sum to odd."""
 
     def scale(self, factor: Fraction) -> None:
         self.slope, self.offset = self.slope * factor, self.offset * factor
@@ -57,6 +59,7 @@ class _Line:
         elif change in (Change.ADD, Change.SUBTRACT):
             value = value if change is Change.ADD else -value
             self._require_whole(value)
+            self.added_since += int(value) if self.rounding else 0
             self.offset, self.least, self.most = self.offset + value, self.least + value, self.most + value
         elif change is Change.SHIFT:
             if self.rounding is Change.ROUND:
@@ -116,4 +119,5 @@ def _fixed_point(line: _Line, reach: int, *, relu: bool, tabled: bool) -> Requan
         raise CannotRunError("it has a second multiplier beside the scale for each channel")
     if abs(multiplier) >= 1 << 31 or shift > 63 or reach * abs(multiplier) + abs(scaled_offset) >= _WIDEST:
         raise CannotRunError("its multiplier could pass 32 bits, or its product 64: declare narrower ranges")
-    return Requantisation(relu, to_even, multiplier, scaled_offset, shift, int(line.least), int(line.most))
+    ties = (Ties.ODD if line.added_since % 2 else Ties.EVEN) if to_even else Ties.STAY
+    return Requantisation(relu, ties, multiplier, scaled_offset, shift, int(line.least), int(line.most))

@@ -18,6 +18,14 @@ class Buffer(IntEnum):
     SCALE = 3
 
 
+class Ties(IntEnum):
+    """Where a result goes from which no set bit was shifted out."""
+
+    STAY = 0
+    EVEN = 2
+    ODD = 3
+
+
 class Loop(NamedTuple):
     """One of the three loops around a transfer's runs."""
 
@@ -32,7 +40,7 @@ class Requantisation(NamedTuple):
     """clamp((relu(sum + bias) * multiplier + offset) >> shift, least, most)"""
 
     relu: bool
-    ties_to_even: bool
+    ties: Ties
     multiplier: int
     offset: int
     shift: int
@@ -105,7 +113,7 @@ _LOOPS = (16, 32, 22) * 3
 _BITS: dict[type[Instruction], tuple[int, ...]] = {
     Load: (20, 20, 2, 32, 22, 22, 22, 22, *_LOOPS, 16, 16, 16, 16),
     Execute: (20, 20, 1, 1, *(16,) * 6, *(22,) * 14),
-    Store: (20, 20, 1, 32, 22, 22, *_LOOPS, 1, 1, 1, 2, 9, 1, 1, 32, 64, 6, 32, 32),
+    Store: (20, 20, 1, 32, 22, 22, *_LOOPS, 1, 1, 1, 2, 9, 1, 2, 32, 64, 6, 32, 32),
 }
 
 
@@ -138,7 +146,7 @@ def spell(instruction: Instruction) -> str:
     """One line of a listing. Fields that are zero are left out."""
 
     def shown(value: object) -> str:
-        if isinstance(value, Buffer):
+        if isinstance(value, IntEnum):
             return value.name
         return f"({','.join(map(shown, value))})" if isinstance(value, tuple) else str(int(value))  # type: ignore[call-overload]
 

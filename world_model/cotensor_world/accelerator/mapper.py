@@ -47,7 +47,7 @@ def _tiles(contraction: Contraction, fold: str, hardware: Architecture, tiny: bo
     if tiny:
         ys = xs = outputs = depths = [1, 2, 4, 8, 16]
     else:
-        ys = [1, 2, 4, 8, 16, 32, *(-(-height // parts) for parts in (1, 2, 3, 4, 7))]
+        ys = [1, 2, 3, 4, 6, 8, 16, 32, *(-(-height // parts) for parts in (1, 2, 3, 4, 7))]
         xs = [-(-width // parts) for parts in (1, 2, 4)] + ([16, 64, 256] if height == 1 or width > 128 else [])
         xs += [rows * m for m in _MULTIPLES] + [-(-width // 3)] if height == 1 else []
         outputs = [hardware.cols * m for m in _MULTIPLES]

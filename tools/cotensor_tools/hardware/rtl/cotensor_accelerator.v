@@ -81,9 +81,7 @@ module cotensor_accelerator #(
 
     wire [2:0] fetch, fetch_granted;
     wire [95:0] fetch_addresses;
-    // verilator lint_off UNUSEDSIGNAL
     wire [511:0] instruction;
-    // verilator lint_on UNUSEDSIGNAL
     wire arrives, load_request, load_granted, beat_valid, beat_taken;
     wire [31:0] load_address;
     wire [7:0] load_length;
@@ -101,7 +99,7 @@ module cotensor_accelerator #(
     wire load_retiring, execute_retiring;
     wire [395:0] load_operands;
     wire [405:0] execute_operands;
-    wire [468:0] store_operands;
+    wire [469:0] store_operands;
     wire [31:0] executes_address = program_address + {6'd0, load_count, 6'd0};
     cotensor_queue #(.OPERANDS(396)) load_queue (
         .clk(clk), .reset(halt), .first_address(program_address), .count(load_count),
@@ -118,10 +116,10 @@ module cotensor_accelerator #(
         .run(run[1]), .operands(execute_operands), .finishing(finishing[1]), .retiring(execute_retiring),
         .tokens(executed)
     );
-    cotensor_queue #(.OPERANDS(469)) store_queue (
+    cotensor_queue #(.OPERANDS(470)) store_queue (
         .clk(clk), .reset(halt), .first_address(executes_address + {6'd0, execute_count, 6'd0}), .count(store_count),
         .request(fetch[2]), .request_address(fetch_addresses[95:64]), .granted(fetch_granted[2]),
-        .arrives(arrives && instruction[1:0] == STORE), .instruction(instruction[510:2]),
+        .arrives(arrives && instruction[1:0] == STORE), .instruction(instruction[511:2]),
         .first_tokens(loaded), .second_tokens(executed), .lacks_first(lacks_first[2]), .lacks_second(lacks_second[2]),
         .run(run[2]), .operands(store_operands), .finishing(finishing[2]), .retiring(finishing[2]), .tokens(stored)
     );

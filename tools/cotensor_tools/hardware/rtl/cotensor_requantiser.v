@@ -2,9 +2,9 @@
 //
 //   result = clamp((relu(sum + bias) * multiplier + offset) >> shift, least, most)
 //
-// The shift rounds down, so an offset of half a step rounds ties up. With `ties_to_even`, a result from which no set
-// bit was shifted out then loses its lowest bit. The product and the offset must fit 64 bits. The settings must hold
-// until the result is out.
+// The shift rounds down, so an offset of half a step rounds ties up. Then no set bit is shifted out of a tie, and
+// `ties` can send it to its even (2) or odd (3) neighbour instead. The product and the offset must fit 64 bits. The
+// settings must hold until the result is out.
 module cotensor_requantiser (
     input  wire               clk,
     input  wire               advance,
@@ -14,7 +14,7 @@ module cotensor_requantiser (
     input  wire               relu,
     input  wire signed [63:0] offset,
     input  wire [5:0]         shift,
-    input  wire               ties_to_even,
+    input  wire [1:0]         ties,
     input  wire signed [31:0] least,
     input  wire signed [31:0] most,
     output reg  [31:0]        result
@@ -26,8 +26,8 @@ module cotensor_requantiser (
     wire signed [32:0] total = sum + bias;
     wire signed [63:0] product = biased * factor;
     wire signed [63:0] shifted = scaled >>> shift;
-    wire tie = ties_to_even && (scaled & ~({64{1'b1}} << shift)) == 0;
-    wire signed [63:0] rounded = {shifted[63:1], shifted[0] && !tie};
+    wire goes_down = ties[1] && shifted[0] != ties[0] && (scaled & ~({64{1'b1}} << shift)) == 0;
+    wire signed [63:0] rounded = shifted - {63'd0, goes_down};
     wire signed [63:0] low = {{32{least[31]}}, least};
     wire signed [63:0] high = {{32{most[31]}}, most};
 

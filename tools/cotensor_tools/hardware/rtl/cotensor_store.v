@@ -9,7 +9,7 @@ module cotensor_store #(
     input  wire                   clk,
     input  wire                   reset,
     input  wire                   run,
-    input  wire [468:0]           operands,
+    input  wire [469:0]           operands,
     output wire                   finishing,
     output wire                   idle,  // every write has been acknowledged
     output wire                   sum_half,
@@ -38,15 +38,15 @@ module cotensor_store #(
     localparam [23:0] WIDE_CHUNK = LANES * 4 < BUS_BYTES ? NARROW_CHUNK << 2 : BUS;
     localparam TAG = 2 * BEAT + 4;
 
-    wire wide, biased, scaled, relu, ties_to_even;
-    wire [1:0] channel_loop;
+    wire wide, biased, scaled, relu;
+    wire [1:0] channel_loop, ties;
     wire [8:0] table_base;
     wire [31:0] memory, multiplier, least, most;
     wire [21:0] chip, length;
     wire [209:0] loops;
     wire [63:0] offset;
     wire [5:0] shift;
-    assign {most, least, shift, offset, multiplier, ties_to_even, relu, table_base, channel_loop, scaled, biased, wide,
+    assign {most, least, shift, offset, multiplier, ties, relu, table_base, channel_loop, scaled, biased, wide,
             loops, length, chip, memory, sum_half} = operands;
 
     wire last_run, issue, run_ends;
@@ -117,7 +117,7 @@ module cotensor_store #(
             cotensor_requantiser requantiser (
                 .clk(clk), .advance(advance), .sum(sums[i*32 +: 32]), .bias(biased ? bias : 32'd0),
                 .multiplier(scaled ? scale : multiplier), .relu(relu), .offset(offset), .shift(shift),
-                .ties_to_even(ties_to_even), .least(least), .most(most), .result(results[i*32 +: 32])
+                .ties(ties), .least(least), .most(most), .result(results[i*32 +: 32])
             );
         end
         for (i = 0; i < BUS_BYTES; i = i + 1) begin : pack
