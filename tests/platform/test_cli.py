@@ -1,6 +1,7 @@
 """The commands that run no campaign, and installation."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -113,6 +114,9 @@ def test_the_wheel_runs_a_campaign_outside_the_checkout(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "installed")
+    hardware = Path("cotensor_tools", "hardware")
+    for folder in (hardware / "rtl", hardware / "testbench"):
+        assert sorted(os.listdir(tmp_path / "installed" / folder)) == sorted(os.listdir(ROOT / "tools" / folder))
     # A new environment that can see the dependencies, but does not run the link that an editable install leaves.
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
