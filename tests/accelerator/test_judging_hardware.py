@@ -85,8 +85,19 @@ def test_right_hardware_is_admitted_and_no_estimate_is_called_a_measurement(verd
         ("cotensor_store", "!wvalid || wready;", "1'b1;", "self_test", "back-pressure"),
         ("cotensor_store", "<< size) << position;", "<< size + 1) << position;", "self_test", "a byte"),
         ("cotensor_accelerator", "run[1], busy})", "run[1], run[1]})", "timing", "the testbench"),
+        ("cotensor_counters", "{40'd0, BUS_BYTES[7:0]}", "48'd0", "timing", "the testbench"),
+        ("cotensor_requantiser", "ties[1] && shifted", "1'b0 && shifted", "self_test", "rounding of ties"),
+        ("cotensor_queue", "< first_needed;", "< {10'd0, first_needed[9:0]};", "self_test", "a long program"),
+        (
+            "cotensor_sram",
+            "if (write)",
+            "if (write && (WIDTH != 32 || DEPTH < 256 || write_address < 200))",
+            "self_test",
+            "a full",
+        ),
+        ("cotensor_accelerator", "error <= 1'b1;", "error <= 1'b0;", "self_test", "error flag"),
     ],
-    ids=["multiplier", "handshake", "strobes", "counter"],
+    ids=["multiplier", "handshake", "strobes", "cycles", "bytes", "ties", "tokens", "addresses", "error"],
 )
 def test_a_fault_in_the_rtl_is_rejected(verdict, module, old, new, obligation, words):
     assert words in failures(verdict(module, old, new))[obligation]

@@ -17,9 +17,11 @@ from cotensor_world.accelerator.mapping import Mapping
 from cotensor_world.accelerator.physical import energy, predicted_area
 from cotensor_world.accelerator.recognition import contraction_of
 from cotensor_world.accelerator.replay import forecast
+from cotensor_world.contract import Contract
 from cotensor_world.device import Technology
 from cotensor_world.errors import InputError
 from cotensor_world.history import dominates
+from cotensor_world.network import product_layer
 from cotensor_world.targets import TARGETS, narrowed, require_runnable
 from support.hardware import architecture, layer
 
@@ -40,7 +42,8 @@ PAIR = {"a": "i8[64, 96]", "b": "i8[96, 48]"}
         (PAIR, "s = a @ b\ny = s * s", "i32", "uses its sums twice"),
         (PAIR, "y = (a @ b) // 100", "i8", "not a fixed power of two"),
         (PAIR, "y = ((a @ b) >> 4) * 3", "i8", "multiplies after rounding"),
-        (PAIR, "y = 5 - a @ b", "i8", "it applies sub"),
+        (PAIR, "y = 5 / (a @ b)", "i8", "it applies div"),
+        (PAIR | {"r": "i32[48]"}, "y = a @ b + 2 * r", "i32", "neither a scalar nor a plain bias"),
         (PAIR | {"r": "i32[64, 48]"}, "y = a @ b + r", "i32", "more than the channels"),
         (PAIR | {"r": "i8[48]"}, "y = a @ b + r", "i32", "must be i32"),
         (PAIR | {"r": "i32[48]"}, "y = relu(a @ b) + r", "i32", "neither the one bias"),
@@ -174,6 +177,32 @@ def test_buffers_that_cannot_hold_a_filter_are_illegal():
     _, space = space_of(inputs, "y = conv2d(x, w)", space={"scratchpad_kib": [1, 8]})
     assert "capacity" in space.violation(space.resolve({"scratchpad_kib": 1}))
     assert space.violation(space.resolve({"scratchpad_kib": 8})) is None
+
+
+def test_an_architecture_must_fit_the_largest_shape_in_dims():
+    inputs = {"x": "i8[n, 32, h, h]", "w": "i8[32, 1, 3, 3]"}
+    sizes = {"dims": {"n": {"max": 64}, "h": {"max": 512}}, "shapes": [{"n": 1, "h": 8}], "space": architecture(4, 4)}
+    _, space = space_of(inputs, "y = conv2d(x, w, padding=1, groups=32) >> 8", output="i8", **sizes)
+    assert "no tile fits" in space.violation(space.resolve({}))
+
+
+def test_a_window_wider_than_a_loop_can_count_is_folded():
+    roomy = Architecture.of(architecture(8, 8, scratchpad_kib=4096), TECHNOLOGY)
+    text = "y = conv2d(transpose(x, (0, 3, 1, 2)), w, dilation=(1, 65536))"
+    region = layer({"x": "i8[1, 1, 66000, 16]", "w": "i8[2, 16, 1, 2]"}, text).tasks[0].region
+    for goal in ("latency", "plain"):
+        assert all(map(encode, program_for(region, {}, choose(region, {}, roomy, TECHNOLOGY, goal), roomy)))
+
+
+def test_a_large_network_is_rated_on_a_sample_that_stands_for_it():
+    layers = tuple(product_layer(f"l{n}", (8 * n, 64), (64, 200 - 3 * n)) for n in range(1, 61))
+    whole = layer(PAIR, "y = a @ b").model_dump() | {"workload": layers}
+    space = TARGETS["accelerator"].designs(Contract.model_validate(whole), TECHNOLOGY).space
+    config = space.resolve({"rows": 8, "cols": 24})
+    hardware = Architecture.of(config, TECHNOLOGY)
+    each = (ratings(contraction_of(item.source.region, {}), hardware, TECHNOLOGY, ["latency"]) for item in layers)
+    seconds = sum(found["latency"].cycles for found in each) / TECHNOLOGY.clock_hz
+    assert space.relations[0].predict(config).quantity.value == pytest.approx(seconds, rel=0.05)
 
 
 def searched(rounds=2, area_error=1.0, **settings):

@@ -52,7 +52,7 @@ def test_random_layers_are_bit_exact_on_random_architectures_under_back_pressure
         _, calm = exact(config, contract, mapping=mapping, seed=seed)
         _, pressed = exact(config, contract, mapping=mapping, seed=seed + 1, pressure=generator.choice([20, 50, 80]))
         counters, expected = calm.counters, calm.expected
-        assert pressed.counters != counters and counters.cycles == calm.clock_edges
+        assert pressed.counters != counters and (counters.cycles, *counters[-2:]) == calm.witnessed
         assert (counters.read_bytes, counters.written_bytes) == (expected.read_bytes, expected.written_bytes)
         assert counters.array_cycles == expected.activity.array_cycles
         assert expected.cycles == pytest.approx(counters.cycles, rel=0.1)
@@ -151,6 +151,12 @@ def test_rounding_is_as_the_region_states(tail, expected):
             "y = transpose(q.reshape(5, 3, 8), (1, 0, 2)) @ transpose(k.reshape(7, 3, 8), (1, 2, 0))",
         ),
         ({"a": "i8[2, 1, 5, 6]", "b": "i8[3, 6, 4]"}, "y = reshape(transpose(a @ b, (2, 0, 1, 3)), (5, -1))"),
+        ({"a": "i8[9, 14]", "b": "i8[14, 5]", "c": "i32[5]"}, "y = (f32(a) @ f32(b) + 7 + c) / sqrt(20)"),
+        (
+            {"a": "i8[9, 14]", "b": "i8[14, 5]", "s": {"type": "i32", "min": 1, "max": 9}},
+            "y = 5 - a @ b + i32(2 ** (s - 1)) >> s",
+        ),
+        ({"x": "i8[1, 8, 65, 65]", "w": "i8[2, 8, 3, 3]"}, "y = conv2d(x, w, padding=48, dilation=48, stride=8)"),
         ({"a": "i8[40]", "b": "i8[40]"}, "y = a @ b"),
         ({"x": "i8[1, 6, 9, 9]", "w": "i8[6, 1, 3, 3]", "b": "i32[6]"}, "y = conv2d(x, w, b, padding=1, groups=6)"),
         ({"x": "i8[3, 2, 3, 3]", "w": "i8[5, 2, 3, 3]"}, "y = conv2d(x, w)"),

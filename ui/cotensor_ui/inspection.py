@@ -2,10 +2,11 @@
 
 from cotensor_world.analysis import compulsory_bytes, multiply_accumulates, warnings_for
 from cotensor_world.contract import Choice, Contract, Layer, Unsupported
+from cotensor_world.errors import InputError
 from cotensor_world.obligations import Obligation
 from cotensor_world.region import Tensor
 from cotensor_world.space import DesignSpace, Variable, listed
-from cotensor_world.targets import TARGETS
+from cotensor_world.targets import TARGETS, require_runnable
 from cotensor_world.values import Value
 
 
@@ -100,11 +101,16 @@ def inspection(contract: Contract, space: DesignSpace) -> Inspection:
         )
         for group in space.groups()
     )
+    warnings = warnings_for(contract)
+    try:
+        require_runnable(contract)
+    except InputError as error:
+        warnings.append(f"run will refuse this: {error.cause}")
     return Inspection(
         contract=contract,
         regions=tuple(map(_region, contract.workload)),
         unsupported=contract.unsupported,
         space=tuple(groups),
         obligations=TARGETS[contract.target].obligations(contract),
-        warnings=tuple(warnings_for(contract)),
+        warnings=tuple(warnings),
     )

@@ -16,11 +16,11 @@ from cotensor_tools.runner.client import RunError
 from cotensor_tools.runtime.backend import Argument, Entry, Pointer
 from cotensor_tools.runtime.host import HostBackend
 from cotensor_world.accelerator.architecture import Architecture
-from cotensor_world.accelerator.epilogue import CannotRunError
 from cotensor_world.accelerator.instructions import Instruction, encode, streams
 from cotensor_world.accelerator.mapper import mapping_of
 from cotensor_world.accelerator.programs import MemoryMap, write_program
 from cotensor_world.accelerator.recognition import contraction_of
+from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.accelerator.replay import Forecast, forecast
 from cotensor_world.contract import RegionSource
 from cotensor_world.device import Technology
@@ -49,8 +49,8 @@ class Counters(NamedTuple):
 @dataclass(frozen=True)
 class Run:
     counters: Counters
-    clock_edges: int
-    """The testbench's own count of the cycles."""
+    witnessed: tuple[int, ...]
+    """The testbench's own counts of the cycles, the bytes read and the bytes written."""
     expected: Forecast
 
 
@@ -94,6 +94,8 @@ class Driver(HostBackend):
     pressure: int = 0
     """The share of cycles, in percent, for which the memory holds up each channel."""
     seed: int = 0
+    rehearse: bool = False
+    """First run the program against a memory that reports an error."""
     last: Run | None = None
 
     def build(self, hardware: Architecture) -> Path:
@@ -126,6 +128,7 @@ class Driver(HostBackend):
             image.flush()
             numbers = (memory.program, *map(len, units), memory.output.start, memory.output.stop)
             numbers += (technology.memory_latency, technology.memory_bandwidth, self.pressure, self.seed, limit)
+            numbers += (int(self.rehearse),)
             command = [str(simulator), "image", *map(str, numbers)]
             report = json.loads(
                 self.workbench.run("the simulator", command, Path(folder), limit / _SLOWEST_CYCLES_A_SECOND)
@@ -134,7 +137,7 @@ class Driver(HostBackend):
                 raise RunError(report["fault"], transient=False)
             image.seek(memory.output.start)
             image.readinto(_memory_at(output, len(memory.output)))
-        self.last = Run(Counters(*report["counters"]), report["clock_edges"], expected)
+        self.last = Run(Counters(*report["counters"]), tuple(report["witnessed"]), expected)
 
 
 def _memory_at(pointer: Argument, size: int) -> memoryview:

@@ -1,1 +1,1 @@
-"""Judges accelerators: `stimuli` makes inputs and stress layers, `checkers` simulates, `admission` decides."""
+"""Judges accelerators: `stimuli` and `self_test` make the tests, `checkers` runs them, `admission` decides."""

@@ -2,7 +2,7 @@
 
 import secrets
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,12 +20,12 @@ from cotensor_tools.targets import TOOLCHAINS
 from cotensor_verifiers import verifier_version
 from cotensor_verifiers.claims import illegality, limit_claims, passed, settled
 from cotensor_verifiers.hardware.checkers import PRESSURE, Trial, probe_guard
-from cotensor_verifiers.hardware.stimuli import extremes, full_range, lowest, stress_layers, unsaturated
+from cotensor_verifiers.hardware.self_test import self_test
+from cotensor_verifiers.hardware.stimuli import extremes, full_range, lowest, unsaturated
 from cotensor_verifiers.shapes import Allowance, tests_for, work
 from cotensor_world.accelerator.architecture import Architecture
-from cotensor_world.accelerator.epilogue import CannotRunError
-from cotensor_world.accelerator.mapper import choose
 from cotensor_world.accelerator.physical import ENERGY_TABLE
+from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.analysis import compulsory_bytes, multiply_accumulates
 from cotensor_world.contract import Contract, Task
 from cotensor_world.obligations import (
@@ -54,11 +54,13 @@ from cotensor_world.records import (
     Variant,
 )
 from cotensor_world.region import Op
-from cotensor_world.sizes import describe_shape
+from cotensor_world.sizes import Shape, describe_shape
 from cotensor_world.targets import TARGETS, narrowed
 
 _CHEAP_MACS = 1 << 23
 """A layer up to this size is also run on extreme values."""
+_LARGEST_MACS = 1 << 27
+"""Up to this size, the largest shape in dims is run."""
 _FALLBACK_SHAPES, _FALLBACK_WORK = 8, 1 << 12
 _SUMMED = ("latency", "energy", "cycles", "predicted_cycles", "read_bytes", "written_bytes")
 
@@ -152,38 +154,36 @@ class HardwareJudge:
         package = self._package(variant)
         region = package.source.region
         least = max(work(region, {name: known.min for name, known in variant.envelope.items()}), _FALLBACK_WORK)
-        for test in tests_for(region, variant.envelope, None, Allowance(2 * least, 8 * least), bool)[:_FALLBACK_SHAPES]:
-            label = f"the fallback at {describe_shape(test.shape)}"
-            yield Trial(label, package, test.shape, unsaturated, PRESSURE, tolerances=self._contract.tolerance)
-
-    def _stress_trials(self, candidate: Candidate, hardware: Architecture) -> Iterator[Trial]:
-        for label, source, draw in stress_layers(hardware):
-            # The plain mapping never exchanges the operands, so every cell has a share of the work.
-            config = candidate.shared | choose(source.region, {}, hardware, self._technology, "plain").config
-            variant = Variant(region=source.id, target=self._contract.target, config=config, envelope={}, tuned_for={})
-            yield Trial(label, Package.of(source, variant, self._technology), {}, draw, PRESSURE)
+        tests = tests_for(region, variant.envelope, None, Allowance(2 * least, 8 * least), bool)[:_FALLBACK_SHAPES]
+        largest = {name: known.max for name, known in variant.envelope.items()}
+        shapes = [test.shape for test in tests if test.shape != largest]
+        for shape in shapes + [largest] * (not shapes or multiply_accumulates(region, largest) <= _LARGEST_MACS):
+            label = f"the fallback at {describe_shape(shape)}"
+            yield Trial(label, package, shape, unsaturated, PRESSURE, tolerances=self._contract.tolerance)
 
     def _run(self, trials: Sequence[Trial], seed: int) -> None:
         """The longest first, so that the cores finish together."""
         ordered = sorted(trials, key=lambda trial: -multiply_accumulates(trial.package.source.region, trial.shape))
-        jobs = [partial(trial.run, self._workbench, seed + 2 * number) for number, trial in enumerate(ordered)]
+        jobs = [partial(trial.run, self._workbench, seed + number) for number, trial in enumerate(ordered)]
         side_by_side(jobs, self._workbench)
 
     def _simulate(self, candidate: Candidate, found: _Findings) -> None:
-        contract, hardware = self._contract, Architecture.of(candidate.shared, self._technology)
+        contract = self._contract
         found.seed = secrets.randbits(62)  # only now, so that no build can depend on it
-        self._run(stresses := list(self._stress_trials(candidate, hardware)), found.seed)
+        self._run(stresses := list(self_test(candidate.shared, self._technology)), found.seed)
         failures = [trial.failure for trial in stresses if trial.failure]
         found.claims += [claim.model_copy(update={"obligation": SELF_TEST, "variant": None}) for claim in failures]
         if failures:
             return
-        found.claims.append(passed(SELF_TEST, f"{len(stresses)} runs of ragged, deep and padded layers, bit-exact"))
+        found.claims.append(
+            passed(SELF_TEST, f"{len(stresses)} runs that reach every cell and fill every buffer, bit-exact")
+        )
 
         layers = [list(self._layer_trials(*pair)) for pair in zip(contract.tasks, candidate.variants, strict=True)]
         found.trials = [
             trial for trials in (*layers, *map(self._fallback_trials, candidate.fallbacks)) for trial in trials
         ]
-        self._run(found.trials, found.seed + len(stresses) * 2)
+        self._run(found.trials, found.seed + len(stresses))
         found.claims += [trial.failure for trial in found.trials if trial.failure]
         timed = [self._timed(task, trials[0], found) for task, trials in zip(contract.tasks, layers, strict=True)]
         if all(timed):
@@ -215,10 +215,14 @@ class HardwareJudge:
         rate = 2 * hardware.bus_bytes / hardware.beat_cycles(self._technology)  # reading and writing at once
         working = multiply_accumulates(task.region, task.shape) / hardware.cells
         least = max(working, compulsory_bytes(task.region, task.shape) / rate)
-        if not least <= run.counters.cycles == run.clock_edges:
+        counters = run.counters
+        # The counters give the latency and the energy, so none is taken on trust.
+        counted = (counters.cycles, counters.read_bytes, counters.written_bytes, counters.array_cycles)
+        witnessed = (*run.witnessed, run.expected.activity.array_cycles)
+        if counted != witnessed or counters.cycles < least or counters.array_cycles < working:
             detail = (
-                f"{task.label}: the RTL counted {run.counters.cycles:,} cycles, the testbench {run.clock_edges:,}, "
-                f"and the physical limit is {least:,.0f}"
+                f"{task.label}: the RTL counted {counted} cycles, bytes read, bytes written and cycles of work; "
+                f"the testbench and the program give {witnessed}, and the physical limit is {least:,.0f} cycles"
             )
             found.claims.append(Claim(obligation=RTL_TIMING, result=Result.FAIL, detail=detail))
             return None
@@ -246,12 +250,15 @@ class HardwareJudge:
             metrics |= {name: Quantity(value=v, unit="", evidence=Evidence.SIMULATED) for name, v in shares.items()}
         return metrics
 
-    def _not_checked(self) -> Iterator[str]:
+    def _not_checked(self, shapes: Collection[Shape]) -> Iterator[str]:
         yield "Inputs were sampled: these are simulations, not proofs, and the gates were not simulated"
         yield f"That the logic meets the declared clock, {format_amount(self._technology.clock_hz, 'Hz')}"
         yield f"Area and energy against a layout. Energy is activity priced by the table {ENERGY_TABLE}, no leakage"
-        if any(task.shape for task in self._contract.tasks):
-            yield "Shapes in dims other than those that were run"
+        yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
+        for source in self._sources.values():
+            for name, known in source.region.signature.dims.items():
+                most = max(shape.get(name, 0) for shape in shapes)
+                yield f"{name} at sizes other than the few that were run, of which the largest is {most} of {known.max}"
         if skipped := len(self._contract.unsupported):
             yield f"The {skipped} layer{'s' * (skipped > 1)} that the hardware cannot run"
 
@@ -271,6 +278,6 @@ class HardwareJudge:
             tasks=found.tasks,
             seed=found.seed,
             tested_shapes=tuple(shapes.values()),
-            not_checked=tuple(self._not_checked()) if found.sound else (),
+            not_checked=tuple(self._not_checked(shapes.values())) if found.sound else (),
             hardware=found.hardware,
         )

@@ -31,6 +31,7 @@ class Trial:
     pressure: int = 0
     repeat: bool = False
     """Run it again, under other stalls and from another power-on state."""
+    rehearse: bool = False
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
     result: Run | None = None
     failure: Claim | None = None
@@ -45,7 +46,7 @@ class Trial:
 
     def run(self, workbench: Workbench, seed: int) -> None:
         region, generator = self.package.source.region, np.random.default_rng(seed)
-        driver = Driver(workbench, pressure=self.pressure, seed=seed)
+        driver = Driver(workbench, pressure=self.pressure, seed=seed, rehearse=self.rehearse)
         kernel, arguments = Kernel(driver, [self.package.executable]), self.draw(generator, region, self.shape)
         try:
             output, self.result = kernel(*arguments), driver.last

@@ -1,6 +1,6 @@
-"""Inputs for int8 layers, and layers that are made to stress one architecture."""
+"""Inputs for int8 layers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,8 +9,6 @@ from cotensor_verifiers.boxes import as_slices, pieces, whole
 from cotensor_verifiers.comparison import Readers
 from cotensor_verifiers.enclosure import Array
 from cotensor_verifiers.reference import Reference
-from cotensor_world.accelerator.architecture import Architecture
-from cotensor_world.contract import Declaration, RegionSource
 from cotensor_world.dtypes import DType
 from cotensor_world.region import Region, Tensor
 from cotensor_world.sizes import Shape
@@ -84,32 +82,3 @@ def readers(tensors: Sequence[Tensor], arrays: Sequence[Array]) -> Readers:
         return lambda box: values[(*as_slices(box), ...)].astype(float if tensor.dtype.is_float else np.int64)
 
     return {tensor.name: reader(tensor, array) for tensor, array in zip(tensors, arrays, strict=True)}
-
-
-def _layer(compute: str, output: str, **inputs: str) -> RegionSource:
-    declared = (
-        Declaration(name=name, type=text, min=-(1 << 20), max=1 << 20)
-        if text.startswith("i32")
-        else Declaration(name=name, type=text)
-        for name, text in inputs.items()
-    )
-    return RegionSource(dims={}, inputs=tuple(declared), compute=compute, outputs=(Declaration(name="y", type=output),))
-
-
-def stress_layers(hardware: Architecture) -> Iterator[tuple[str, RegionSource, Draw]]:
-    """A network's outputs keep only the top bits of each sum, and its shapes may leave cells idle. These do neither."""
-    m, n, k = 2 * hardware.rows + 3, 2 * hardware.cols + 1, 3 * hardware.rows + 1
-    product = _layer("y = a @ b + bias", "i32", a=f"i8[{m}, {k}]", b=f"i8[{k}, {n}]", bias=f"i32[{n}]")
-    yield "a ragged product", product, full_range
-    yield "a ragged product", product, extremes
-    deep = _layer("y = a @ b.T", "i32", a=f"i8[{hardware.rows}, 2200]", b=f"i8[{hardware.cols}, 2200]")
-    yield "a deep product", deep, lowest
-    convolution = _layer(
-        "y = relu(conv2d(x, w, bias, stride=(2, 1), padding=1)) * scale[:, None, None] + 536870912 >> 30",
-        "i8",
-        x=f"i8[1, {hardware.rows + 1}, 7, 9]",
-        w=f"i8[{n}, {hardware.rows + 1}, 3, 3]",
-        bias=f"i32[{n}]",
-        scale=f"i32[{n}]",
-    )
-    yield "a padded convolution", convolution, unsaturated

@@ -1,6 +1,6 @@
 """The accelerator target, in pipeline order.
 
-- `recognition`, with `views` and `epilogue`, reads a region as a `contraction`.
+- `recognition`, with `views`, `scalars` and `epilogue`, reads a region as a `contraction`.
 - `mapper` chooses a `mapping` for an `architecture`, and `programs` turns it into `instructions`.
 - `estimate` ranks mappings in closed form, `replay` predicts one program's cycles, and `physical` prices both.
 - `search_space` offers all this to a search.

@@ -8,13 +8,11 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from cotensor_world.accelerator.instructions import Requantisation, Ties
+from cotensor_world.accelerator.refusals import CannotRunError
+from cotensor_world.accelerator.scalars import Scalar, value_of
 
 _WIDEST = 1 << 63
 _MANTISSA_BITS = 30
-
-
-class CannotRunError(Exception):
-    """The hardware cannot do this. The message says why."""
 
 
 class Change(StrEnum):
@@ -31,16 +29,16 @@ class Change(StrEnum):
 
 class Step(NamedTuple):
     change: Change
-    operand: float | str = 0
-    """A number, or the name of a scalar input. For SCALE, the largest magnitude in the table."""
+    operand: Scalar = 0
+    """For SCALE, the largest magnitude in the table."""
 
 
 @dataclass
 class _Line:
     """clamp(rounding(sum * slope + offset), least, most): every step but a second rounding keeps this form."""
 
-    least: Fraction
-    most: Fraction
+    least: Fraction = Fraction(-_WIDEST)
+    most: Fraction = Fraction(_WIDEST)
     slope: Fraction = Fraction(1)
     offset: Fraction = Fraction(0)
     rounding: Change | None = None
@@ -87,9 +85,9 @@ class Epilogue:
     steps: tuple[Step, ...]
 
     def setting(self, scalars: Mapping[str, float]) -> Requantisation:
-        line, relu, tabled, reach = _Line(Fraction(-self.reach), Fraction(self.reach)), False, False, self.reach
+        line, relu, tabled, reach = _Line(), False, False, self.reach
         for change, operand in self.steps:
-            number = scalars[operand] if isinstance(operand, str) else operand
+            number = value_of(operand, scalars)
             if math.isinf(number) and change in (Change.AT_LEAST, Change.AT_MOST):
                 number = math.copysign(_WIDEST, number)
             if not math.isfinite(number):
@@ -98,10 +96,12 @@ class Epilogue:
                 line.apply(change, Fraction(number))
                 continue
             relu = line.least == 0
-            if tabled or line != _Line(Fraction(0 if relu else -reach), Fraction(reach)):
-                raise CannotRunError("only a bias and a ReLU may come before a scale for each channel")
+            if tabled or line not in (_Line(), _Line(least=Fraction(0))):
+                raise CannotRunError(
+                    "only a bias and a ReLU, and no cast that could saturate, may precede a channel's scale"
+                )
             tabled, reach = True, reach * int(number)
-            line = _Line(Fraction(-reach), Fraction(reach))
+            line = _Line()
         return _fixed_point(line, reach, relu=relu, tabled=tabled)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from cotensor_world.accelerator.architecture import QUEUE_DEPTH, Architecture
 from cotensor_world.accelerator.contraction import Contraction
-from cotensor_world.accelerator.instructions import INSTRUCTION_BYTES, MAX_INSTRUCTIONS
+from cotensor_world.accelerator.instructions import INSTRUCTION_BYTES, MAX_COUNT, MAX_INSTRUCTIONS
 from cotensor_world.accelerator.mapping import Layout, Number, a_layout, b_layout, c_layout, reaches
 from cotensor_world.accelerator.physical import Activity
 from cotensor_world.device import Technology
@@ -42,6 +42,8 @@ class Tilings:
     contraction: Contraction
     fold: str
     tiles: Tiles
+    countable: Number
+    """Whether every side of the tile of `a` fits a loop's count. The others' are no longer than the tile's own."""
     pixel_tiles: Number
     output_tiles: Number
     depth_tiles: Number
@@ -119,6 +121,7 @@ def tilings(
         contraction,
         fold,
         tiles,
+        np.all([side.extent <= MAX_COUNT for side in a.sides.values()], axis=0),
         pixel_tiles,
         output_tiles,
         depth_tiles,

@@ -9,13 +9,13 @@ import numpy as np
 
 from cotensor_world.accelerator.architecture import TABLE_ENTRIES, Architecture
 from cotensor_world.accelerator.contraction import Contraction
-from cotensor_world.accelerator.epilogue import CannotRunError
 from cotensor_world.accelerator.estimate import Estimates, Tiles, Tilings, estimates, tilings
 from cotensor_world.accelerator.instructions import MAX_COUNT, Instruction
 from cotensor_world.accelerator.mapping import FOLDS, ORDERS, Mapping, Number, reaches
 from cotensor_world.accelerator.physical import energy
 from cotensor_world.accelerator.programs import MemoryMap, write_program
 from cotensor_world.accelerator.recognition import contraction_of
+from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.accelerator.replay import forecast
 from cotensor_world.device import Technology
 from cotensor_world.region import Region, Signature
@@ -69,7 +69,9 @@ def _families(
     ways = [(False, contraction, FOLDS[0])]
     if swapped := contraction.swapped():
         ways.append((True, swapped, FOLDS[0]))
-    if contraction.k.extent < 2 * array.rows and contraction.k.extent % array.rows:
+    few_channels = contraction.k.extent < 2 * array.rows and contraction.k.extent % array.rows
+    # A dilated window is mostly gaps, which folding does not load.
+    if few_channels or tiny or max(contraction.y.dilation, contraction.x.dilation) > 2:
         ways += [
             (False, contraction, fold)
             for fold, s in zip(FOLDS[1:], (contraction.y, contraction.x), strict=True)
@@ -122,7 +124,7 @@ def _rankings(contraction: Contraction, hardware: Architecture, technology: Tech
         rankings = []
         for swap, found in _families(contraction, array, technology, tiny):
             a_slots, b_slots = hardware.a_bytes // found.a.size, hardware.b_bytes // found.b.size
-            fits = (a_slots > 0) & (b_slots > 0) & (found.c.size <= hardware.half_words)
+            fits = found.countable & (a_slots > 0) & (b_slots > 0) & (found.c.size <= hardware.half_words)
             if fits.any():
                 estimated = estimates(found, np.maximum(a_slots, 1), np.maximum(b_slots, 1), hardware, technology)
                 if (fits & (estimated.cycles < np.inf)).any():
@@ -130,7 +132,7 @@ def _rankings(contraction: Contraction, hardware: Architecture, technology: Tech
                     rankings.append(_Ranking(swap, found, a_slots, b_slots, estimated, joules, fits))
         if rankings:
             return rankings
-    raise CannotRunError("no tile that fits the buffers gives a program of under 2^20 instructions")
+    raise CannotRunError("no tile fits the buffers, or only ones so small that the program passes 2^20 instructions")
 
 
 def _best(rankings: list[_Ranking], goal: str, count: int) -> Iterator[tuple[_Ranking, int, int]]:

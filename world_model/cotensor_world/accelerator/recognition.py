@@ -1,13 +1,16 @@
 """Reads a region as one contraction and what follows it, or says why the hardware cannot run it."""
 
+import math
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import product
+from itertools import pairwise, product
 
 from cotensor_world.accelerator.contraction import Axis, Contraction, Strides, Sweep, Tensors
-from cotensor_world.accelerator.epilogue import CannotRunError, Change, Epilogue, Step
+from cotensor_world.accelerator.epilogue import Change, Epilogue, Step
 from cotensor_world.accelerator.instructions import MAX_COUNT
-from cotensor_world.accelerator.views import Access, access_of, source_of
+from cotensor_world.accelerator.refusals import CannotRunError
+from cotensor_world.accelerator.scalars import scalar_of
+from cotensor_world.accelerator.views import Access, access_of, source_of, widens
 from cotensor_world.contract import Layer
 from cotensor_world.dtypes import DType
 from cotensor_world.quantities import format_amount
@@ -49,13 +52,15 @@ class _Tail:
     def follow(self, node: Node, previous: Node) -> None:
         if node.op in (Op.RESHAPE, Op.TRANSPOSE):
             self.views.append(node)
-        elif node.op is Op.CAST and node.dtype is DType.F32:
+        elif node.op is Op.CAST and widens(node):
             pass
         elif node.op is Op.CAST and node.dtype in (DType.I8, DType.I32, DType.I64):
             self.steps += [Step(Change.ROUND)] * previous.dtype.is_float
             self.steps += map(Step, (Change.AT_LEAST, Change.AT_MOST), node.dtype.limits)
         elif node.op in (Op.ROUND, Op.NEG):
             self.steps.append(Step(Change.ROUND) if node.op is Op.ROUND else Step(Change.MULTIPLY, -1))
+        elif node.op is Op.SUB and node.args[1] is previous:
+            self.steps += [Step(Change.MULTIPLY, -1), Step(Change.ADD, scalar_of(node.args[0], self.shape))]
         elif node.op in (*_CHANGES, Op.FLOORDIV) and (node.args[0] is previous or node.op in _COMMUTING):
             self._combine(node, node.args[node.args[0] is previous])
         else:
@@ -68,16 +73,15 @@ class _Tail:
         source = source_of(other)
         if source.op is Op.INPUT and source.shape:
             self._table(node, other, source)
-            return
-        if source.op is Op.CAST and source.dtype is DType.F32 and not source.shape:
-            source = source_of(source.args[0])
-        if source.op not in (Op.INPUT, Op.CONSTANT, Op.SIZE) or source.shape:
-            raise CannotRunError(f"the other operand of its {node.op} is not a number, a scalar input or an i32 input")
-        operand = source.name or (source.size.at(self.shape) if source.op is Op.SIZE else source.value)
-        if node.op is not Op.FLOORDIV:
-            self.steps.append(Step(_CHANGES[node.op], operand))
-        elif isinstance(operand, int) and operand > 0 and operand.bit_count() == 1:
-            self.steps.append(Step(Change.SHIFT, operand.bit_length() - 1))
+        elif node.op is not Op.FLOORDIV:
+            self.steps.append(Step(_CHANGES[node.op], scalar_of(other, self.shape)))
+        elif (
+            source.op is Op.CONSTANT
+            and not node.dtype.is_float
+            and source.value > 0
+            and int(source.value).bit_count() == 1
+        ):
+            self.steps.append(Step(Change.SHIFT, int(source.value).bit_length() - 1))
         else:
             raise CannotRunError("it divides with // by what is not a fixed power of two")
 
@@ -85,23 +89,17 @@ class _Tail:
         if source.dtype is not DType.I32:
             raise CannotRunError(f"{source.name} is {source.dtype}, and a bias or a scale for each channel must be i32")
         access, largest = self.by_sum(access_of(other, self.shape)), max(map(abs, source.limits))
-        if node.op is Op.ADD and not self.bias and not self.scale and not self._changed:
-            self.bias, self.reach, self.steps = access, self.reach + largest, []
+        if (
+            node.op is Op.ADD
+            and not self.bias
+            and all(change in (Change.ADD, Change.SUBTRACT) for change, _ in self.steps)
+        ):
+            self.bias, self.reach = access, self.reach + largest
         elif node.op is Op.MUL and not self.scale:
             self.scale = access
             self.steps.append(Step(Change.SCALE, largest))
         else:
             raise CannotRunError(f"{source.name} is neither the one bias, added first, nor the one scale")
-
-    @property
-    def _changed(self) -> bool:
-        """Whether any step so far could alter a sum. A cast that merely widens does not."""
-        return any(
-            change not in (Change.AT_LEAST, Change.AT_MOST)
-            or isinstance(bound, str)
-            or (bound if change is Change.AT_MOST else -bound) < self.reach
-            for change, bound in self.steps
-        )
 
 
 def _path(region: Region) -> list[Node]:
@@ -115,7 +113,7 @@ def _path(region: Region) -> list[Node]:
     for node in region.nodes:
         if uses := [arg for arg in node.args if arg in path]:
             if uses != path[-1:]:
-                raise CannotRunError("it uses its sums twice")
+                raise CannotRunError("it uses its sums twice: write a clamp with relu or clip")
             path.append(node)
     return path
 
@@ -166,17 +164,17 @@ def _recognised(region: Region, sizes: tuple[tuple[str, int], ...]) -> Contracti
     shape, path = dict(sizes), _path(region)
     node, (output,) = path[0], region.signature.outputs
     a, b = (_operand(arg, shape) for arg in node.args)
-    if node.dtype is not DType.I32:
+    reach = math.prod(max(map(abs, source_of(arg).limits)) for arg in node.args) * node.terms.at(shape)
+    if reach > DType.I32.limits[1]:
         raise CannotRunError("its sums could overflow the accumulator's 32 bits: declare narrower inputs")
     if output.dtype not in (DType.I8, DType.I32):
         raise CannotRunError(f"its output is {output.dtype}, and the hardware stores i8 or i32")
     if (size := region.signature.bytes(shape)) > MAX_TENSOR_BYTES:
         raise CannotRunError(f"its tensors take {format_amount(size, 'B')}, and the DMA reaches 3 GiB")
-    tail = _Tail(shape, max(map(abs, node.limits)))
-    for previous, following in zip(path, path[1:], strict=False):  # noqa: RUF007
+    tail = _Tail(shape, reach)
+    for previous, following in pairwise(path):
         tail.follow(following, previous)
-    if path[-1].dtype is node.dtype:  # no cast was needed, but the requantiser's clamp still has only 32 bits
-        tail.steps += map(Step, (Change.AT_LEAST, Change.AT_MOST), node.dtype.limits)
+    tail.steps += map(Step, (Change.AT_LEAST, Change.AT_MOST), output.dtype.limits)
     c = tail.by_sum(Access.dense(output.name, output.extents(shape)))
     bias, scale = (table or Access("", 0, (0,) * len(c.strides)) for table in (tail.bias, tail.scale))
     by_axis = [Strides(0, 0, *strides) for strides in zip(c.strides, bias.strides, scale.strides, strict=True)]

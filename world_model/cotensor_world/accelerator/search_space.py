@@ -1,18 +1,22 @@
 """Architectures and their mappings as a design space, and a point of that space as a candidate."""
 
+from bisect import bisect
+from collections import Counter
 from dataclasses import replace
 from functools import cache, cached_property, partial
+from itertools import accumulate
 
 from cotensor_world.accelerator.architecture import DATAFLOWS, VARIABLES, Architecture
-from cotensor_world.accelerator.epilogue import CannotRunError
 from cotensor_world.accelerator.mapper import GOALS, Rating, choose, ratings
 from cotensor_world.accelerator.physical import predicted_area, sram_area
 from cotensor_world.accelerator.recognition import contraction_of
-from cotensor_world.contract import Choice, Contract, Objective
+from cotensor_world.accelerator.refusals import CannotRunError
+from cotensor_world.contract import Choice, Contract, Objective, Task
 from cotensor_world.device import Device
+from cotensor_world.errors import InputError
 from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.records import Candidate, Variant
-from cotensor_world.sizes import Range
+from cotensor_world.sizes import Range, describe_shape
 from cotensor_world.space import (
     Config,
     Constraint,
@@ -26,7 +30,7 @@ from cotensor_world.space import (
     Variable,
 )
 
-_MODEL_UNCERTAINTY = 0.03
+_MODEL_UNCERTAINTY, _RATED_TASKS = 0.03, 24
 _SIDES = (8, 12, 16, 24, 32)
 
 
@@ -81,16 +85,40 @@ class AcceleratorSpace:
     def _hardware(self, config: Config) -> Architecture:
         return Architecture.of(config, self._technology)
 
+    @cached_property
+    def _rated(self) -> list[tuple[Task, float]]:
+        """The tasks that stand for the workload, each with how many layers it counts as.
+
+        Of a large network, tasks are drawn in proportion to their cycles on the starting architecture.
+        """
+        tasks = self._contract.tasks
+        if len(tasks) <= _RATED_TASKS:
+            return [(task, task.count) for task in tasks]
+        hardware, cycles = self._hardware(_START), []
+        for task in tasks:
+            try:
+                found = ratings(contraction_of(task.region, task.shape), hardware, self._technology, ["latency"])
+            except CannotRunError:
+                return [(task, task.count) for task in tasks]
+            cycles.append(found["latency"].cycles)
+        ends = list(accumulate(each * task.count for each, task in zip(cycles, tasks, strict=True)))
+        share = ends[-1] / _RATED_TASKS
+        drawn = Counter(bisect(ends, (step + 0.5) * share) for step in range(_RATED_TASKS))
+        return [(tasks[at], times * share / cycles[at]) for at, times in drawn.items()]
+
     def _rate(self, hardware: Architecture) -> dict[str, Rating] | str:
         """The whole workload's for each goal, or why a layer does not fit."""
         layers: dict[str, list[Rating]] = {goal: [] for goal in self._goals}
-        for task in self._contract.tasks:
-            try:
-                found = ratings(contraction_of(task.region, task.shape), hardware, self._technology, self._goals)
-            except CannotRunError as error:
-                return f"for {task.label}, {error}"
+        for task, count in self._rated:
+            largest = {name: known.max for name, known in task.region.signature.dims.items()}
+            # A design must also be able to run the largest shape in dims, which comes first.
+            for shape in [largest] * (largest != task.shape) + [dict(task.shape)]:
+                try:
+                    found = ratings(contraction_of(task.region, shape), hardware, self._technology, self._goals)
+                except CannotRunError as error:
+                    return f"for {task.layers[0]}{' at ' * bool(shape)}{describe_shape(shape)}, {error}"
             for goal, (cycles, joules, bottleneck) in found.items():
-                layers[goal].append(Rating(cycles * task.count, joules * task.count, bottleneck))
+                layers[goal].append(Rating(cycles * count, joules * count, bottleneck))
         return {goal: _together(parts) for goal, parts in layers.items()}
 
     def _misfit(self, config: Config) -> str | None:
@@ -125,19 +153,22 @@ class AcceleratorSpace:
             _START,
         )
 
-    def _map(self, choices: tuple[tuple[str, Choice], ...]) -> tuple[Variant, ...]:
-        config, technology = dict(choices), self._technology
+    def _variant(self, task: Task, config: dict[str, Choice]) -> Variant:
         hardware = self._hardware(config)
-        return tuple(
-            Variant(
-                region=task.source.id,
-                target=self._contract.target,
-                config=config | choose(task.region, task.shape, hardware, technology, str(config["mapping"])).config,
-                envelope={name: Range(min=size, max=size) for name, size in task.shape.items()},
-                tuned_for=dict(task.shape),
-            )
-            for task in self._contract.tasks
+        try:
+            mapping = choose(task.region, task.shape, hardware, self._technology, str(config["mapping"]))
+        except CannotRunError as error:  # only a task that was not rated can fail here
+            raise InputError(f"for {task.label} on {hardware}, {error}", "Allow only larger buffers in space") from None
+        return Variant(
+            region=task.source.id,
+            target=self._contract.target,
+            config=config | mapping.config,
+            envelope={name: Range(min=size, max=size) for name, size in task.shape.items()},
+            tuned_for=dict(task.shape),
         )
+
+    def _map(self, choices: tuple[tuple[str, Choice], ...]) -> tuple[Variant, ...]:
+        return tuple(self._variant(task, dict(choices)) for task in self._contract.tasks)
 
     def candidate(self, config: Config) -> Candidate:
         choices = {variable.name: config[variable.name] for variable in _VARIABLES}

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from cotensor_world.accelerator.epilogue import CannotRunError
+from cotensor_world.accelerator.refusals import CannotRunError
+from cotensor_world.dtypes import DType
 from cotensor_world.region import Node, Op
 from cotensor_world.sizes import Shape
 
@@ -51,15 +52,17 @@ class Access:
 
 
 def source_of(node: Node) -> Node:
-    """What is left of `node` without its views and the casts that change no value."""
-    while node.op in (Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.SLICE) or (node.op is Op.CAST and _keeps(node)):
+    """What is left of `node` without its views and the casts that only widen."""
+    while node.op in (Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.SLICE) or (node.op is Op.CAST and widens(node)):
         node = node.args[0]
     return node
 
 
-def _keeps(cast: Node) -> bool:
+def widens(cast: Node) -> bool:
     (operand,) = cast.args
-    return not cast.dtype.is_float and not operand.dtype.is_float and cast.limits == operand.limits
+    if cast.dtype.is_float or operand.dtype.is_float:
+        return cast.dtype is DType.F32
+    return cast.limits == operand.limits
 
 
 def access_of(node: Node, shape: Shape) -> Access:

@@ -1,10 +1,11 @@
 // Runs one program on the accelerator, against an AXI4 memory that checks every handshake.
 //
-//   simulator IMAGE PROGRAM LOADS EXECUTES STORES OUTPUT_START OUTPUT_STOP LATENCY BANDWIDTH PRESSURE SEED LIMIT
+//   simulator IMAGE PROGRAM LOADS EXECUTES STORES OUTPUT_START OUTPUT_STOP LATENCY BANDWIDTH PRESSURE SEED LIMIT REHEARSE
 //
 // IMAGE is the memory, and is changed in place. BANDWIDTH is bytes a cycle, each way. PRESSURE is the share of cycles,
 // in percent, for which each channel is held up at random; reads with different ids are then also interleaved.
-// It prints the counters as JSON, or the first fault.
+// With REHEARSE, the program first runs against a memory that reports an error, then again with no reset between.
+// It prints the hardware's counters and its own as JSON, or the first fault.
 //
 // The including file defines Design, with `void settle()`, and PORT(design, name), the address of a port's bits.
 #pragma once
@@ -98,15 +99,29 @@ class Bench {
         SET(store_count, number(4));
         output = number(5);
         written.resize(number(6) - output);
-        latency = number(7), bandwidth = number(8), limit = number(11);
+        latency = number(7), bandwidth = number(8), limit = number(11), refusing = number(12);
         for (int i = 0; i < 6; i++) pressure[i] = Pressure{number(10) * 6 + i, number(9)};
     }
 
     void run() {
-        SET(start, 0), SET(rvalid, 0), SET(bvalid, 0), SET(rresp, 0), SET(bresp, 0), SET(counter_select, 1);
+        SET(start, 0), SET(rvalid, 0), SET(bvalid, 0), SET(counter_select, 1);
         SET(reset, 1);
         for (int i = 0; i < 4; i++) fall(), rise();
-        SET(reset, 0), SET(start, 1);
+        SET(reset, 0);
+        if (refusing) {
+            run_program();
+            written.assign(written.size(), false);
+            refusing = cycle = active = read_beats = written_beats = 0;
+        }
+        run_program();
+        report();
+    }
+
+  private:
+    void run_program() {
+        bool on_reads = pressure[5].state / 6 % 2;
+        SET(rresp, refusing && on_reads ? 2 : 0), SET(bresp, refusing && !on_reads ? 2 : 0);
+        SET(start, 1);
         fall(), rise();
         SET(start, 0);
         for (uint64_t worked = 0;; cycle++) {
@@ -118,13 +133,13 @@ class Bench {
             if (cycle > limit || cycle - active > PATIENCE) fault("the program does not end", cycle);
             rise();
         }
-        finish();
+        check_ending();
     }
 
-  private:
     Design &design;
     uint8_t *memory;
     uint64_t size, output, latency, bandwidth, limit, cycle = 0, active = 0, read_credit = 0, write_credit = 0;
+    uint64_t refusing, read_beats = 0, written_beats = 0;
     std::vector<bool> written;
     Pressure pressure[6];
     std::deque<Burst> reads[2], writes;
@@ -175,7 +190,7 @@ class Bench {
         if (reading >= 0 && GET(rready)) {
             reads[reading][0].address += BUS;
             if (!--reads[reading][0].beats) reads[reading].pop_front();
-            reading = -1, active = cycle;
+            reading = -1, active = cycle, read_beats++;
         }
         if (responding && GET(bready)) responses.pop_front(), responding = false;
         if (read_offer.taken(GET(arvalid), GET(arready), read, cycle))
@@ -195,17 +210,21 @@ class Bench {
             written[at] = true;
             memory[burst.address + i] = beat.data[i];
         }
-        burst.address += BUS, active = cycle;
+        burst.address += BUS, active = cycle, written_beats++;
         if (beat.last != (--burst.beats == 0)) fault("wlast does not end its burst", cycle);
         if (beat.last) writes.pop_front(), responses.push_back(cycle + latency);
     }
 
-    void finish() {
+    void check_ending() {
         if (!reads[0].empty() || !reads[1].empty() || !writes.empty() || !beats.empty() || !responses.empty())
             fault("it ended with a transfer under way", cycle);
         if (std::count(written.begin(), written.end(), false)) fault("a byte of the output was never written", cycle);
-        if (GET(error)) fault("it reported a bus error where there was none", cycle);
-        printf("{\"clock_edges\": %llu, \"counters\": [", (unsigned long long)cycle);
+        if (GET(error) != refusing) fault("its error flag does not match the memory's responses", cycle);
+    }
+
+    void report() {
+        printf("{\"witnessed\": [%llu, %llu, %llu], \"counters\": [", (unsigned long long)cycle,
+               (unsigned long long)read_beats * BUS, (unsigned long long)written_beats * BUS);
         for (int i = 0; i < 8; i++) {
             SET(counter_select, i);
             design.settle();
@@ -216,7 +235,7 @@ class Bench {
 };
 
 inline int simulate(Design &design, int count, char **arguments) {
-    if (count != 13) return fputs("see testbench.h for the arguments\n", stderr), 2;
+    if (count != 14) return fputs("see testbench.h for the arguments\n", stderr), 2;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     Bench(design, arguments + 1).run();
     return 0;
