@@ -1,7 +1,7 @@
 """Cycles and activity in closed form, for all the tilings of a contraction at once."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cotensor_world.accelerator.architecture import QUEUE_DEPTH, Architecture
-from cotensor_world.accelerator.contraction import Contraction
+from cotensor_world.accelerator.contraction import Contraction, Sweep
 from cotensor_world.accelerator.instructions import INSTRUCTION_BYTES, MAX_COUNT, MAX_INSTRUCTIONS
-from cotensor_world.accelerator.mapping import Layout, Number, a_layout, b_layout, c_layout, reaches
+from cotensor_world.accelerator.mapping import Layout, Number, Reach, a_layout, b_layout, c_layout, reaches
 from cotensor_world.accelerator.physical import Activity
 from cotensor_world.device import Technology
 
@@ -71,12 +71,25 @@ def _runs(layout: Layout, padded: Collection[str], element: int, bus: int) -> tu
     return elements / length, length * element, np.gcd(alignment, length * element)
 
 
-def _load(layout: Layout, padded: Collection[str], tiles: Number, bus: int, lanes: int, beat: float) -> Traffic:
-    runs, length, alignment = _runs(layout, padded, 1, bus)
+def _load(layout: Layout, inside: Mapping[str, Number], tiles: Number, bus: int, lanes: int, beat: float) -> Traffic:
+    """`inside` has, for each padded axis, the share of its positions that are read."""
+    runs, whole, alignment = _runs(layout, inside, 1, bus)
+    along = next(iter(layout.sides))
+    length = whole * inside.get(along, 1)
+    reading = runs * math.prod(share for name, share in inside.items() if name != along)
     beats = (length + bus - alignment) / bus
     writes = np.maximum(beats, length / bus * math.ceil(bus / lanes) + (beats - length / bus) / 2)
-    zeros = 1.5 * (next(iter(layout.sides)) in padded)
-    return Traffic(layout.size, runs * np.maximum(writes + zeros, beats * beat), runs * beats, tiles)
+    cycles = reading * np.maximum(writes + np.minimum(whole - length, 2), beats * beat)
+    return Traffic(layout.size, cycles + (runs - reading) * np.ceil(whole / lanes), reading * beats, tiles)
+
+
+def _inside(sweep: Sweep, reach: Reach, tile: Number) -> Number:
+    overhang = max(
+        (sweep.extent - 1) * sweep.stride + (sweep.taps - 1) * sweep.dilation + 1 - sweep.pad - sweep.size, 0
+    )
+    # Of folded taps, the outermost see all of the padding and the middle ones little.
+    padding = (sweep.pad + overhang) / reach.spacing / (1 if reach.copies == 1 else 3)
+    return np.maximum(1 - padding / (sweep.extent / tile * reach.positions(sweep, tile)), 0.01)
 
 
 def _parts(extent: int, tile: Number) -> Iterator[tuple[Number, Number]]:
@@ -110,7 +123,8 @@ def tilings(
         sweep = sum(count * np.maximum(size, shortest) for count, size in shapes)
 
     pixel_share, output_share = pixels / (tiles.y * tiles.x), n.extent / tiles.outputs
-    padded = [name for name, along_it in (("y", y), ("x", x)) if along_it.padded]
+    sweeps = {"y": (y, down, tiles.y), "x": (x, along, tiles.x)}
+    inside = {name: _inside(*parts) for name, parts in sweeps.items() if parts[0].padded}
     a = a_layout(contraction, fold, tiles.y, tiles.x, tiles.depth, rows)
     b = b_layout(contraction, fold, tiles.outputs, tiles.depth, cols)
     c = c_layout(contraction, tiles.y, tiles.x, tiles.outputs, cols)
@@ -125,8 +139,8 @@ def tilings(
         pixel_tiles,
         output_tiles,
         depth_tiles,
-        _load(a, padded, pixel_share * k.extent / tiles.depth, bus, rows, beat),
-        _load(b, (), output_share * k.extent / tiles.depth, bus, cols, beat),
+        _load(a, inside, pixel_share * k.extent / tiles.depth, bus, rows, beat),
+        _load(b, {}, output_share * k.extent / tiles.depth, bus, cols, beat),
         Traffic(c.size, store_cycles, beats, pixel_share * output_share),
         copies,
         contraction.problems * passes * taps * blocks * sweep,
