@@ -133,10 +133,10 @@ def model(arguments):
             f"{theirs / predicting:.0f}× faster; with the search for a mapping {theirs / (mapping + predicting):.0f}×"
         )
         return
-    errors = {"replay": [], "closed form": []}
+    errors = {"replay": [], "the closed form's best": []}
     for (config, source, goal), run in zip(cases, simulate(cases), strict=True):
         rated = ratings(contraction_of(source.region, {}), Architecture.of(config, TECHNOLOGY), TECHNOLOGY, [goal])
-        for name, cycles in (("replay", run.expected.cycles), ("closed form", rated[goal].cycles)):
+        for name, cycles in (("replay", run.expected.cycles), ("the closed form's best", rated[goal].cycles)):
             errors[name].append(abs(cycles / run.counters.cycles - 1))
     for name, found in errors.items():
         print(f"{name}, over {len(found)} cases: mean error {statistics.fmean(found):.2%}, worst {max(found):.2%}")

@@ -24,7 +24,9 @@ def cotensor_json(*arguments, **options):
 
 
 def start(*arguments):
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    """With Ctrl-C as a terminal has it, even if the tests run as a background job, which ignores it."""
+    command = ["env", "--default-signal=INT", *COMMAND, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def timings():

@@ -108,8 +108,9 @@ class Contraction:
 
     @property
     def tables_follow_x(self) -> bool:
-        """Whether bias and scale vary from pixel to pixel, and not from output to output."""
-        return bool(self.x.strides.bias or self.x.strides.scale)
+        """Whether bias and scale are indexed by pixel, and not by output. Constant ones take the shorter axis."""
+        along_x, along_n = (bool(axis.strides.bias or axis.strides.scale) for axis in (self.x, self.n))
+        return along_x or (not along_n and self.x.extent < self.n.extent)
 
     def origins(self) -> Iterator[Strides]:
         """Where each problem starts."""
