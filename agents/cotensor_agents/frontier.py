@@ -31,7 +31,7 @@ class Frontier:
     """All its arithmetic is on logarithms, so that a tenth less area is worth as much as a tenth less time."""
 
     def __init__(self, space: DesignSpace, aim: Aim, seed: int) -> None:
-        self._space, self._aim, self._seed = space, aim, seed
+        self._space, self._seed = space, seed
         self._names = [relation.objective for relation in space.relations]
         self._objectives = [self._names.index(name) for name in aim.objectives]
         self._limits = np.log([max(aim.limits.get(name, np.inf), 1e-300) for name in self._names])

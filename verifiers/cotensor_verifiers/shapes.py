@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cotensor_verifiers.distributions import DISTRIBUTIONS, Distribution, windows
 from cotensor_world.region import VIEWS, Node, Op, Region
-from cotensor_world.sizes import Range, Ranges, Shape
+from cotensor_world.sizes import Range, Ranges, Shape, largest_shape
 
 _RAGGED = (7, 33, 257, 1031)
 _FEW_ROWS, MAX_WINDOWS, MAX_EDGES = 8, 64, 16
@@ -59,7 +59,7 @@ def tests_for(
     def affordable(shape: Shape, least: int) -> tuple[Distribution, ...]:
         return DISTRIBUTIONS[: max(allowance.large * 4 // work(region, shape), least)]
 
-    largest = {name: known.max for name, known in envelope.items()}
+    largest = largest_shape(envelope)
     broad = _shrunk(tuned or largest, envelope, within(allowance.small))
     # One-hot rows try every position of a sum only if there are many rows.
     sums = [node for node in region.nodes if node.op in (Op.SUM, Op.MATMUL) and node.elements.at(broad) <= _FEW_ROWS]

@@ -86,7 +86,7 @@ class RegionSource(Value):
 
 
 def _check_range(declared: Declaration, dtype: DType) -> None:
-    low, high = (-dtype.largest, dtype.largest) if dtype.is_float else dtype.limits
+    low, high = dtype.finite_range
     ends = [end for end in (declared.min, declared.max) if end is not None]
     if ends != sorted(ends) or any(not low <= end <= high or not (dtype.is_float or end == int(end)) for end in ends):
         raise InputError(

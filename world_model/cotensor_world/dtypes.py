@@ -37,6 +37,11 @@ class DType(StrEnum):
         return (0, 1) if self is DType.BOOL else (-half, half - 1)
 
     @property
+    def finite_range(self) -> tuple[float, float]:
+        """The least and greatest finite value, of any type."""
+        return (-self.largest, self.largest) if self.is_float else self.limits
+
+    @property
     def arithmetic(self) -> "DType":
         """The type in which a stored value is held while it is worked on."""
         return DType.F32 if self.is_float else DType.I32 if self is DType.I8 else self

@@ -35,6 +35,10 @@ Shape = Mapping[str, int]
 """A value for each variable dimension."""
 
 
+def largest_shape(dims: Ranges) -> dict[str, int]:
+    return {name: known.max for name, known in dims.items()}
+
+
 @dataclass(frozen=True)
 class Symbol:
     """`name / unit`, known to be exact: a dimension that is a multiple of 8 is `8 * Symbol(name, 8)`."""

@@ -1,16 +1,12 @@
 """C to a shared library for this processor, with the system's compiler."""
 
-import os
-import shlex
-import shutil
 import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
-from cotensor_tools.compilers import Binary, CompileError
+from cotensor_tools.compilers import Binary, CompileError, find_compiler
 from cotensor_world.device import Device
-from cotensor_world.errors import UnavailableError
 
 TIMEOUT_SECONDS = 120
 # Nothing here lets the compiler reorder arithmetic or assume that there is no NaN.
@@ -51,15 +47,7 @@ def _run(command: list[str], source: str) -> bytes:
 
 @cache
 def _compiler() -> list[str]:
-    named = (
-        [shlex.split(os.environ["CC"])]
-        if os.environ.get("CC", "").strip()
-        else [[n] for n in ("cc", "gcc", "clang", "c++")]
-    )
-    for command in named:
-        if shutil.which(command[0]):
-            return command
-    raise UnavailableError("there is no C compiler", "Install gcc or clang, or name one in the CC variable")
+    return find_compiler("C", "CC", ("cc", "gcc", "clang", "c++"), "gcc or clang")
 
 
 @cache

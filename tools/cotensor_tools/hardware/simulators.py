@@ -1,7 +1,6 @@
 """Builds Verilog and the testbench into a program: with Verilator if it is installed, else with Yosys's CXXRTL."""
 
 import os
-import shlex
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from cotensor_tools.compilers import find_compiler
 from cotensor_tools.hardware import yosys
 from cotensor_tools.hardware.verilog import TOP
 from cotensor_tools.hardware.workbench import Workbench
@@ -28,11 +28,7 @@ def _printed(*command: str) -> str:
 
 
 def _compiler() -> list[str]:
-    named = [shlex.split(os.environ["CXX"])] if os.environ.get("CXX", "").strip() else [["c++"], ["g++"], ["clang++"]]
-    for command in named:
-        if shutil.which(command[0]):
-            return command
-    raise UnavailableError("there is no C++ compiler", "Install g++ or clang, or name one in the CXX variable")
+    return find_compiler("C++", "CXX", ("c++", "g++", "clang++"), "g++ or clang")
 
 
 @cache

@@ -54,7 +54,7 @@ from cotensor_world.records import (
     Variant,
 )
 from cotensor_world.region import Op
-from cotensor_world.sizes import Shape, describe_shape
+from cotensor_world.sizes import Shape, describe_shape, largest_shape
 from cotensor_world.targets import TARGETS, narrowed
 
 _CHEAP_MACS = 1 << 23
@@ -155,7 +155,7 @@ class HardwareJudge:
         region = package.source.region
         least = max(work(region, {name: known.min for name, known in variant.envelope.items()}), _FALLBACK_WORK)
         tests = tests_for(region, variant.envelope, None, Allowance(2 * least, 8 * least), bool)[:_FALLBACK_SHAPES]
-        largest = {name: known.max for name, known in variant.envelope.items()}
+        largest = largest_shape(variant.envelope)
         shapes = [test.shape for test in tests if test.shape != largest]
         for shape in shapes + [largest] * (not shapes or multiply_accumulates(region, largest) <= _LARGEST_MACS):
             label = f"the fallback at {describe_shape(shape)}"

@@ -15,7 +15,7 @@ from cotensor_world.contract import Layer
 from cotensor_world.dtypes import DType
 from cotensor_world.quantities import format_amount
 from cotensor_world.region import Node, Op, Region
-from cotensor_world.sizes import Shape
+from cotensor_world.sizes import Shape, largest_shape
 
 MAX_TENSOR_BYTES = 3 << 30
 """All of a layer's tensors, and its program, share 32 bits of address."""
@@ -213,7 +213,7 @@ def refusal(layer: Layer) -> str | None:
     if len(scalars) > _MAX_SCALARS:
         return f"it has over {_MAX_SCALARS} scalar inputs"
     try:
-        for shape in (*layer.shapes, {name: known.max for name, known in region.signature.dims.items()}):
+        for shape in (*layer.shapes, largest_shape(region.signature.dims)):
             epilogue = contraction_of(region, shape).epilogue
             for corner in product(*scalars.values()):
                 epilogue.setting(dict(zip(scalars, corner, strict=True)))
@@ -223,5 +223,5 @@ def refusal(layer: Layer) -> str | None:
 
 
 def _ends(dtype: DType, least: float | None, most: float | None) -> tuple[float, float]:
-    low, high = (-dtype.largest, dtype.largest) if dtype.is_float else dtype.limits
+    low, high = dtype.finite_range
     return low if least is None else least, high if most is None else most

@@ -16,7 +16,7 @@ from cotensor_world.device import Device
 from cotensor_world.errors import InputError
 from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.records import Candidate, Variant
-from cotensor_world.sizes import Range, describe_shape
+from cotensor_world.sizes import Range, describe_shape, largest_shape
 from cotensor_world.space import (
     Config,
     Constraint,
@@ -110,7 +110,7 @@ class AcceleratorSpace:
         """The whole workload's for each goal, or why a layer does not fit."""
         layers: dict[str, list[Rating]] = {goal: [] for goal in self._goals}
         for task, count in self._rated:
-            largest = {name: known.max for name, known in task.region.signature.dims.items()}
+            largest = largest_shape(task.region.signature.dims)
             # A design must also be able to run the largest shape in dims, which comes first.
             for shape in [largest] * (largest != task.shape) + [dict(task.shape)]:
                 try:

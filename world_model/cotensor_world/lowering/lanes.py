@@ -7,7 +7,7 @@ from functools import cached_property
 from cotensor_world.lowering.scalars import COL, PARTIALS, ROW, Access
 from cotensor_world.lowering.stage import Stage
 from cotensor_world.lowering.tracing import loop_ranges
-from cotensor_world.sizes import ONE, Atom, Quotient, Range, Ranges, Size
+from cotensor_world.sizes import ONE, Atom, Quotient, Range, Ranges, Size, largest_shape
 
 MAX_LISTED_LANES = 64
 SECTOR_BYTES = 32
@@ -73,7 +73,7 @@ class SizedStage:
 
     @cached_property
     def largest(self) -> dict[str, int]:
-        return {name: known.max for name, known in self.dims.items()}
+        return largest_shape(self.dims)
 
     @cached_property
     def traffic(self) -> int:
