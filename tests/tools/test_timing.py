@@ -9,7 +9,7 @@ import pytest
 
 from cotensor_tools import worker
 from cotensor_tools.kernels import KernelBench
-from cotensor_tools.runner.client import Runner
+from cotensor_tools.runner.client import TIMEOUT_SECONDS, Runner
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_tools.timing.rig import THOROUGH
 from cotensor_world.records import Context, Failed, Measured
@@ -25,12 +25,13 @@ class Bench:
         self.toolchain, self.device, (task,) = executor.toolchain, executor.device, contract.tasks
         context = Context(region=task.source.id, shape={}, device=self.device, versions={}, measured=contract.measured)
         self.request = worker.Request(source=task.source, variant=variant, context=context)
-        self.runner = Runner(self.toolchain.rig, lock, timeout=3)
+        self.runner = Runner(self.toolchain.rig, lock)
 
     def close(self):
         self.runner.close()
 
-    def measure(self, ending=""):
+    def measure(self, ending="", timeout=TIMEOUT_SECONDS):
+        self.runner._timeout = timeout
         source = self.toolchain.print(self.plan).rstrip().removesuffix("}") + ending + "}"
         job = self.request, self.toolchain.compile(source, self.device).content
         return KernelBench(self.toolchain, self.runner).measure([job], bool)[0].outcome
@@ -43,8 +44,10 @@ def test_a_fault_or_a_hang_costs_one_candidate(target, tmp_path):
         "cuda": "for (long long t = clock64(); clock64() - t < 40000000;) {}",
     }
     with closing(Bench(target, tmp_path / "lock", campaign({"x": "f32[32, 1024]"}, "y = x * 2"))) as bench:
-        outcomes = [bench.measure(ending) for ending in ("*(volatile int *)8 = 1;", "", hang[target], "")]
-    assert [type(outcome) for outcome in outcomes] == [Failed, Measured, Failed, Measured]
+        outcomes = [bench.measure("*(volatile int *)8 = 1;"), bench.measure()]
+        # Only the hang gets a short limit: on a busy machine a sound kernel can wait a time slice at every call.
+        outcomes += [bench.measure(hang[target], timeout=3), bench.measure()]
+    assert [type(outcome) for outcome in outcomes] == [Failed, Measured, Failed, Measured], outcomes
     assert (outcomes[0].transient, outcomes[2].transient) == (False, True)
     assert len(outcomes[3].samples["latency"]) >= 3
 
@@ -83,7 +86,6 @@ def test_a_candidate_timed_first_on_an_idle_gpu_and_again_last_agrees(tmp_path):
 def test_energy_is_a_plausible_power_times_the_time(tmp_path):
     text = campaign({"x": "f32[8192, 4096]"}, "y = x * 2", objectives=["latency", "energy"])
     with closing(Bench("cuda", tmp_path / "lock", text)) as bench:
-        bench.runner._timeout = 30
         measured = bench.measure()
     assert 20 < measured.metrics["energy"].value / measured.metrics["latency"].value < 1500
     assert len(measured.samples["energy"]) >= 5
