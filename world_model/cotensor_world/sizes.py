@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from cotensor_world.values import Value
 
@@ -188,18 +188,7 @@ class Size:
         return total
 
     def substitute(self, name: str, replacement: Size) -> Size:
-        if name not in self.symbols:
-            return self
-        total = ZERO
-        for monomial, coefficient in self.terms:
-            term = Size.of(coefficient)
-            for atom in monomial:
-                if isinstance(atom, Quotient):
-                    term *= atom.numerator.substitute(name, replacement) // atom.divisor.substitute(name, replacement)
-                else:
-                    term *= replacement // atom.unit if atom.name == name else Size((((atom,), 1),))
-            total += term
-        return total
+        return _substituted(self, name, replacement) if name in self.symbols else self
 
     def multiple(self, ranges: Ranges) -> int:
         """A number that divides every value this takes; 0 if it is always 0."""
@@ -249,6 +238,20 @@ def describe(extents: Iterable[Size | int]) -> str:
 
 def describe_shape(shape: Shape) -> str:
     return ",".join(f"{name}={value}" for name, value in shape.items())
+
+
+@lru_cache(maxsize=4096)
+def _substituted(size: Size, name: str, replacement: Size) -> Size:
+    total = ZERO
+    for monomial, coefficient in size.terms:
+        term = Size.of(coefficient)
+        for atom in monomial:
+            if isinstance(atom, Quotient):
+                term *= atom.numerator.substitute(name, replacement) // atom.divisor.substitute(name, replacement)
+            else:
+                term *= replacement // atom.unit if atom.name == name else Size((((atom,), 1),))
+        total += term
+    return total
 
 
 def _multiple(atom: Atom, ranges: Ranges) -> int:

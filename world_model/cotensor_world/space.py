@@ -70,7 +70,10 @@ class Variable:
         return self.name.rpartition("/")[2]
 
     def exists(self, config: Config) -> bool:
-        return all(config.get(condition.variable) in condition.values for condition in self.under)
+        for condition in self.under:  # noqa: SIM110  # search's innermost loop, where a generator costs double
+            if config.get(condition.variable) not in condition.values:
+                return False
+        return True
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,7 @@ class CpuKernel(Kernel):
     def character(self) -> Hashable:
         return tuple(map(self.stride, self.stage.accesses))
 
+    @cached_property
     def estimate(self) -> Estimate:
         device, sized, stage, passes = self.device, self.sized, self.stage, self.body.passes
         groups = -(-sized.rows // self.row_lanes)

@@ -242,5 +242,6 @@ class CudaKernel(Kernel):
         held = self.batch * self.steps if self.keep is not Keep.REREAD else 0
         return held, self.ragged, self.anchor, self.persistent, tuple(map(self.pieces, self.stage.accesses))
 
+    @cached_property
     def estimate(self) -> Estimate:
         return estimate(self)

@@ -101,6 +101,7 @@ class Kernel(ABC):
     def violations(self) -> Iterator[tuple[str, str]]:
         """Each rule that the schedule breaks, and why."""
 
+    @property
     @abstractmethod
     def estimate(self) -> Estimate: ...
 

@@ -25,6 +25,8 @@ SCRATCH_ALIGNMENT = 256
 MINOR_SHARE = 0.05
 """A stage with less of the traffic than this is scheduled by the cost model, not by search."""
 _TYPICAL_PARTIALS = 64
+Choices = tuple[tuple[str, Choice], ...]
+"""A configuration as a key."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,12 @@ class Plan:
 @lru_cache(maxsize=2048)
 def _sized(stage: Stage, dims: tuple[tuple[str, Range], ...], partials: int) -> SizedStage:
     return SizedStage(stage, {**dict(dims), PARTIALS: Range(min=partials, max=partials)})
+
+
+@lru_cache(maxsize=64)
+def _scheduled(kind: type[Kernel], device: Gpu | Cpu, sized: SizedStage, choices: Choices) -> Kernel:
+    """Neighbouring plans differ in one stage, and share the others with all that is known of them."""
+    return kind.on(device, sized, dict(choices))
 
 
 @dataclass
@@ -140,9 +148,9 @@ class Planner:
             ]
 
             @cache
-            def cost(choices: tuple[tuple[str, Choice], ...]) -> tuple[int, float]:
+            def cost(choices: Choices) -> tuple[int, float]:
                 kernel = self.kind.on(self.device, sized, dict(choices))
-                return (0, kernel.estimate().seconds) if kernel.legal else (1, kernel.threads)
+                return (0, kernel.estimate.seconds) if kernel.legal else (1, kernel.threads)
 
             def best_of(configs: Iterable[dict[str, Choice]]) -> dict[str, Choice]:
                 return min(configs, key=lambda config: cost(tuple(config.items())))
@@ -174,10 +182,11 @@ class Planner:
             own: Config = {local: config[name] for local, name in self._names[stage] if name in config}
             # Counts of partial results within a factor of four want much the same schedule.
             own = own or self.modelled(self.sized(stage, 16 ** round(math.log(partials, 16))))
-            kernels.append(self.kind.on(self.device, _sized(stage, dims, partials), own))
+            choices = tuple(own.items())
+            kernels.append(_scheduled(self.kind, self.device, _sized(stage, dims, partials), choices))
             if stage.tallies:
                 partials = kernels[-1].partials
-                kernels[-1] = self.kind.on(self.device, _sized(stage, dims, partials), own)
+                kernels[-1] = _scheduled(self.kind, self.device, _sized(stage, dims, partials), choices)
         return Plan(self.region, fusion, tuple(kernels), envelope, self.tuned_for)
 
     def completed(self, config: Config) -> dict[str, Choice]:

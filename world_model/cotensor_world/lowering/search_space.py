@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, partial
 from cotensor_world.contract import Choice, Contract, Layer, Objective
 from cotensor_world.device import Cpu, Device, Gpu
 from cotensor_world.lowering.kernel import Kernel
-from cotensor_world.lowering.plan import Plan, Planner
+from cotensor_world.lowering.plan import Choices, Plan, Planner
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import Candidate, Variant
 from cotensor_world.region import Op
@@ -23,7 +23,6 @@ from cotensor_world.space import (
 )
 
 _MODEL_UNCERTAINTY = 0.3
-_Choices = tuple[tuple[str, Choice], ...]
 
 
 def kernel_refusal(layer: Layer) -> str | None:
@@ -37,7 +36,8 @@ class _TaskSpace:
     def __init__(self, contract: Contract, task: int, planner: Planner) -> None:
         self.contract, self.task, self.planner = contract, task, planner
         self.prefix = f"{contract.tasks[task].label}/" if len(contract.tasks) > 1 else ""
-        self._judged = lru_cache(maxsize=1 << 16)(self._judge)
+        # A plan serves one configuration's constraints and its prediction. Keeping more only burdens the collector.
+        self._judged = lru_cache(maxsize=1)(self._judge)
         self.variant = lru_cache(maxsize=1024)(self._variant)
 
     @cached_property
@@ -71,17 +71,17 @@ class _TaskSpace:
     def _names(self) -> list[tuple[str, str]]:
         return [(variable.name, self.prefix + variable.name) for variable in self._local[0]]
 
-    def choices(self, config: Config) -> _Choices:
+    def choices(self, config: Config) -> Choices:
         return tuple((local, config[name]) for local, name in self._names if name in config)
 
-    def _variant(self, choices: _Choices) -> Variant:
+    def _variant(self, choices: Choices) -> Variant:
         task, config = self.contract.tasks[self.task], self.planner.completed(dict(choices))
         envelope, target = self.planner.envelope(config), self.contract.target
         return Variant(
             region=task.source.id, target=target, config=config, envelope=envelope, tuned_for=dict(task.shape)
         )
 
-    def _judge(self, choices: _Choices) -> tuple[dict[str, str], Plan]:
+    def _judge(self, choices: Choices) -> tuple[dict[str, str], Plan]:
         plan = self.planner.plan(dict(choices))
         broken = dict(plan.violations())
         if (limit := self.planner.scratch_limit) < math.inf and plan.most_scratch > limit:
@@ -94,7 +94,7 @@ class _TaskSpace:
         return self._judged(self.choices(config))[0].get(rule)
 
     def _predict(self, config: Config) -> Prediction:
-        estimates = [kernel.estimate() for kernel in self._judged(self.choices(config))[1].kernels]
+        estimates = [kernel.estimate for kernel in self._judged(self.choices(config))[1].kernels]
         seconds = sum(estimate.seconds for estimate in estimates)
         time = Quantity(value=seconds, unit="s", evidence=Evidence.PREDICTED, uncertainty=_MODEL_UNCERTAINTY * seconds)
         return Prediction(time, max(estimates, key=lambda estimate: estimate.seconds).limited_by)

@@ -35,7 +35,7 @@ class Reduction:
         dtype = (self.term if self.reducer is Reducer.ARGMAX else self.result).dtype
         return DType.I32 if dtype is DType.BOOL else dtype.arithmetic
 
-    @property
+    @cached_property
     def state_bytes(self) -> int:
         return {Reducer.ARGMAX: 16, Reducer.SUMEXP: 8, Reducer.SQUARES: 12}.get(self.reducer, self.dtype.bytes)
 
