@@ -10,11 +10,10 @@ from typing import Annotated
 
 import typer
 
-from cotensor_world.errors import CotensorError
+from cotensor_world.errors import CotensorError, InputError
 
 app = typer.Typer(
     help="Find the best kernel or accelerator for a tensor computation that an independent verifier admits.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -133,6 +132,15 @@ def audit(
     raise typer.Exit(commands.audit(rebuild, as_json))
 
 
+def _dispatch(arguments: list[str]) -> int:
+    """Runs one command, and returns its exit code."""
+    try:
+        return app(arguments, prog_name="cotensor", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        command = getattr(getattr(error, "ctx", None), "command_path", "cotensor")
+        raise InputError(error.format_message().rstrip(".?"), f"See {command} --help") from None
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The search's matrices are tiny, and idle BLAS threads spin on the cores that are being timed.
@@ -140,7 +148,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks µ or × should not end a campaign
         sys.stdout.reconfigure(errors="replace", encoding="utf-8" if "--json" in sys.argv[1:] else None)
     try:
-        app(prog_name="cotensor")
+        sys.exit(_dispatch(sys.argv[1:] or ["--help"]))
     except CotensorError as error:
         print(f"error: {error}", file=sys.stderr)
         if "--json" in sys.argv[1:]:

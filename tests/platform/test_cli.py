@@ -79,10 +79,16 @@ def test_bad_input_exits_2_with_line_cause_and_remedy(tmp_path, command, old, ne
         (["run", EXAMPLE, "--search", "magic"], "guided"),
         (["run", EXAMPLE, "--evaluations", "0"], "from 1"),
         (["show", "feed"], "cotensor list"),
+        (["run", EXAMPLE, "--evalutions", "3"], "--evaluations"),
+        (["run", EXAMPLE, "--seed", "many"], "See cotensor run --help"),
+        (["run"], "Missing argument"),
+        (["rnu"], "See cotensor --help"),
     ],
 )
 def test_a_bad_argument_exits_2(arguments, words):
-    assert words in cotensor(*arguments, code=2).stderr
+    done = cotensor(*arguments, "--json", code=2)
+    error = json.loads(done.stdout)["error"]
+    assert words in done.stderr and words in f"{error['cause']}. {error['remedy']}"
 
 
 def test_a_workload_may_be_another_file_whose_errors_name_that_file(tmp_path):
