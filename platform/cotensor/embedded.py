@@ -12,6 +12,7 @@ from cotensor_store.writer import Writer
 from cotensor_tools import worker
 from cotensor_ui.terminal import progress
 from cotensor_world.history import History
+from cotensor_world.quantities import plural
 from cotensor_world.records import Built, Observation, Proposal, Reuse, Role, Tool, Variant, observation_key
 
 _COMMIT_SECONDS = 0.3
@@ -79,7 +80,7 @@ class EmbeddedWorkshop:
             if name and not history.synthesis(name)
         }
         if requests := self._not_reusable(wanted):
-            self._report(f"synthesising and building {len(requests)} architecture{'s' * (len(requests) > 1)}")
+            self._report(f"synthesising and building {plural(len(requests), 'architecture')}")
             self._record(self._bench.synthesise(requests, self._cancelled))
 
     def compile(self) -> None:
@@ -118,5 +119,5 @@ class EmbeddedWorkshop:
     def verify(self, candidates: Sequence[str]) -> None:
         self._measure_baselines()
         self._bench.rest()
-        self._report(f"verifying {len(candidates)} finalist{'s' * (len(candidates) > 1)}")
+        self._report(f"verifying {plural(len(candidates), 'finalist')}")
         self._verifier.judge(candidates, give_up=self._cancelled)

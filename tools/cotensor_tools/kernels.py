@@ -19,7 +19,7 @@ from cotensor_tools.runtime.gpu import GpuBackend
 from cotensor_tools.runtime.host import HostBackend
 from cotensor_tools.timing.cpu import describe_cpu, usable_cores
 from cotensor_tools.timing.rig import QUICK, THOROUGH
-from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe
+from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe, observe_compile
 from cotensor_world.analysis import impossible
 from cotensor_world.contract import Contract, Objective, RegionSource
 from cotensor_world.device import Cpu, Device, Gpu
@@ -132,20 +132,14 @@ class KernelBench:
         assert not requests, "a kernel has no design-time values"
         return []
 
-    def _compile(self, request: Request) -> Report:
+    def _compile(self, request: Request) -> tuple[Built, tuple[bytes, bytes]]:
         toolchain, device = self.toolchain, request.context.device
-        blobs: list[bytes] = []
-
-        def run() -> Outcome:
-            build = toolchain.build(toolchain.plan(request.source, request.variant, device), device)
-            blobs.extend([build.source.encode(), build.binary.content])
-            return build.record
-
-        return Report(observe(Tool.COMPILE, request.variant.id, request.context, run), tuple(blobs))
+        build = toolchain.build(toolchain.plan(request.source, request.variant, device), device)
+        return build.record, (build.source.encode(), build.binary.content)
 
     def compile(self, requests: Sequence[Request]) -> list[Report]:
         with ThreadPoolExecutor(usable_cores()) as pool:
-            return list(pool.map(self._compile, requests))
+            return list(pool.map(partial(observe_compile, self._compile), requests))
 
     def _time(self, request: Request, binary: bytes) -> Outcome:
         source, context = request.source, request.context

@@ -12,7 +12,7 @@ from cotensor_tools.runtime.backend import Backend
 from cotensor_world.contract import Choice, Contract, RegionSource
 from cotensor_world.device import Device
 from cotensor_world.program import Executable
-from cotensor_world.records import Context, Failed, Observation, Outcome, Tool, Variant
+from cotensor_world.records import Built, Context, Failed, Observation, Outcome, Tool, Variant
 from cotensor_world.values import Value, digest
 
 _MAX_LOG = 4000
@@ -121,3 +121,15 @@ def observe(tool: Tool, subject: str, context: Context, run: Callable[[], Outcom
     return Observation(
         tool=tool, subject=subject, context=context, outcome=outcome, seconds=time.perf_counter() - started
     )
+
+
+def observe_compile(build: Callable[[Request], tuple[Built, Sequence[bytes]]], request: Request) -> Report:
+    """`build` gives the record, and the artefacts that it names."""
+    blobs: list[bytes] = []
+
+    def run() -> Outcome:
+        built, artefacts = build(request)
+        blobs.extend(artefacts)
+        return built
+
+    return Report(observe(Tool.COMPILE, request.variant.id, request.context, run), tuple(blobs))

@@ -8,24 +8,21 @@ from cotensor_ui.inspection import RegionSummary
 from cotensor_ui.summary import CampaignSummary, DesignSummary, ShapeSummary
 from cotensor_ui.tables import settings, table
 from cotensor_world.contract import Unsupported
+from cotensor_world.quantities import plural
 from cotensor_world.sizes import describe
 
 _NAMED = 4
 
 
-def _plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
 def _scope(summary: CampaignSummary) -> str:
     """What stands beside every figure of a network."""
     left_out = sum(item.macs for item in summary.unsupported)
-    run = f"{_plural(summary.layers, 'layer')} ({summary.macs:,} MACs)"
+    run = f"{plural(summary.layers, 'layer')} ({summary.macs:,} MACs)"
     return f"{run}; {len(summary.unsupported)} more ({left_out:,} MACs) cannot run" if summary.unsupported else run
 
 
 def show_layers(console: Console, regions: Sequence[RegionSummary]) -> None:
-    console.print(f"\n{_plural(len(regions), 'layer')}, with {sum(region.macs for region in regions):,} MACs")
+    console.print(f"\n{plural(len(regions), 'layer')}, with {sum(region.macs for region in regions):,} MACs")
     rows = (
         [
             region.name,
@@ -42,7 +39,7 @@ def show_unsupported(console: Console, layers: Sequence[Unsupported], *, in_full
     for layer in layers:
         by_reason.setdefault(layer.reason, []).append(layer.name)
     if layers:
-        console.print(f"\n{_plural(len(layers), 'layer')} cannot run, and no figure includes them")
+        console.print(f"\n{plural(len(layers), 'layer')} cannot run, and no figure includes them")
         rows = (
             [str(len(names)), reason, ", ".join(names if in_full or len(names) <= _NAMED else [*names[:_NAMED], "..."])]
             for reason, names in by_reason.items()

@@ -33,7 +33,6 @@ class KernelJudge:
     def __init__(self, campaign: str, contract: Contract, runner: Runner) -> None:
         self._campaign, self._contract, self._runner = campaign, contract, runner
         self._toolchain, self._target = KERNEL_TOOLCHAINS[contract.target], TARGETS[contract.target]
-        self._sources = {task.source.id: task.source for task in contract.tasks}
         self._builds: dict[str, Build | Claim] = {}
         self._timings: dict[str, TaskResult | Claim] = {}
         self._examinations: dict[str, Examination] = {}
@@ -107,7 +106,7 @@ class KernelJudge:
         """Its runner ends with this process."""
 
     def _build(self, variant: Variant) -> Build | Claim:
-        plan = self._toolchain.plan(self._sources[variant.region], variant, self._device)
+        plan = self._toolchain.plan(self._contract.sources[variant.region], variant, self._device)
         try:
             if broken := next(plan.violations(), None):
                 raise CompileError(": ".join(broken))
@@ -158,7 +157,7 @@ class KernelJudge:
 
     def _examination(self, variant: Variant, build: Build) -> Examination:
         if variant.id not in self._examinations:
-            region = self._sources[variant.region].region
+            region = self._contract.sources[variant.region].region
             found = examine_variant(self._workspace, self._runner, self._examiner, region, build.executable)
             found.failures = [claim.model_copy(update={"variant": variant.id}) for claim in found.failures]
             self._examinations[variant.id] = found

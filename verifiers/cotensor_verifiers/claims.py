@@ -7,7 +7,7 @@ from cotensor_verifiers.distributions import DISTRIBUTIONS
 from cotensor_verifiers.trial import LAUNCHES
 from cotensor_world.contract import Contract
 from cotensor_world.obligations import DETERMINISM, GUARD, MEMORY, NUMERICS, REPEATS, Obligation, limit_obligation
-from cotensor_world.quantities import Quantity
+from cotensor_world.quantities import Quantity, plural
 from cotensor_world.records import Claim, Proposal, Result
 from cotensor_world.sizes import describe_shape
 from cotensor_world.space import DesignSpace
@@ -50,7 +50,7 @@ def test_claims(contract: Contract, examinations: Sequence[Examination]) -> list
     """For examinations that ran to their end. A failure that one of them recorded overrides the pass here."""
     draws, elements = sum(found.draws for found in examinations), sum(found.elements for found in examinations)
     shapes = len(tested_shapes(examinations))
-    extent = f"{elements:,} elements against float64, in {draws} draws on {shapes} shape{'s' * (shapes > 1)}"
+    extent = f"{elements:,} elements against float64, in {draws} draws on {plural(shapes, 'shape')}"
     declared = f"; declared tolerance on {', '.join(contract.tolerance)}" if contract.tolerance else ""
     return [
         passed(NUMERICS, extent + declared),
@@ -67,7 +67,7 @@ def not_checked(contract: Contract, examinations: Sequence[Examination]) -> Iter
     yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
     if skipped := [d.name for d in DISTRIBUTIONS if not all(d in found.distributions for found in examinations)]:
         yield f"These inputs, as dims allows no shape small enough: {', '.join(skipped)}"
-    for source in {task.source.id: task.source for task in contract.tasks}.values():
+    for source in contract.sources.values():
         for name, known in source.region.signature.dims.items():
             if (most := max(shape.get(name, 0) for shape in tested_shapes(examinations))) < known.max:
                 yield f"{name} above {most}"

@@ -29,8 +29,7 @@ class Test:
 
 def work(region: Region, shape: Shape) -> int:
     def cost(node: Node) -> int:
-        terms = node.terms.at(shape) if node.op in (Op.MATMUL, Op.CONV2D) else 0
-        return node.elements.at(shape) * max(terms // 64, 1)
+        return node.elements.at(shape) * max(node.terms.at(shape) // 64, 1)
 
     return max(cost(node) for node in region.nodes if node.op not in VIEWS or node in region.results)
 

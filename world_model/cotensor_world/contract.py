@@ -193,6 +193,11 @@ class Contract(Value):
                 found[key] = replace(task, count=task.count + 1, layers=(*task.layers, layer.name))
         return tuple(found.values())
 
+    @cached_property
+    def sources(self) -> dict[str, RegionSource]:
+        """The regions of its tasks, by id."""
+        return {task.source.id: task.source for task in self.tasks}
+
     @property
     def measured(self) -> tuple[Objective, ...]:
         """What each evaluation must find out: the objectives, and whatever else has a limit."""

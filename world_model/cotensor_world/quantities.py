@@ -61,6 +61,10 @@ _ALSO_READ: dict[str, dict[str, float]] = {
 _AMOUNT = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)\s*")
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def format_amount(value: float, unit: str) -> str:
     if unit == "cycles":
         return f"{value:,.0f} cycles"

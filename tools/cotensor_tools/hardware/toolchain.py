@@ -23,7 +23,7 @@ from cotensor_tools.runtime.arrays import numpy_type
 from cotensor_tools.runtime.backend import Backend
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.timing.cpu import usable_cores
-from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe
+from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe, observe_compile
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.accelerator.instructions import spell
 from cotensor_world.accelerator.mapper import usual_scalars
@@ -129,18 +129,11 @@ class HardwareBench:
         jobs = [partial(step, request) for step in steps for request in requests]
         return [report for report in side_by_side(jobs, self._workbench, give_up) if report]
 
-    def _compile(self, request: Request) -> Report:
-        blobs: list[bytes] = []
-
-        def run() -> Outcome:
-            built, artefacts = compiled(Package.of(request.source, request.variant, self._technology))
-            blobs.extend(artefacts)
-            return built
-
-        return Report(observe(Tool.COMPILE, request.variant.id, request.context, run), tuple(blobs))
+    def _compile(self, request: Request) -> tuple[Built, tuple[bytes, bytes]]:
+        return compiled(Package.of(request.source, request.variant, self._technology))
 
     def compile(self, requests: Sequence[Request]) -> list[Report]:
-        return list(map(self._compile, requests))
+        return [observe_compile(self._compile, request) for request in requests]
 
     def _simulate(self, request: Request, binary: bytes) -> Outcome:
         """No cycle depends on the data, so the tensors are zeros."""

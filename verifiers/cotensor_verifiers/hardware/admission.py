@@ -40,7 +40,7 @@ from cotensor_world.obligations import (
     Obligation,
     rtl_limit_obligation,
 )
-from cotensor_world.quantities import Evidence, Quantity, format_amount, total
+from cotensor_world.quantities import Evidence, Quantity, format_amount, plural, total
 from cotensor_world.records import (
     Built,
     Candidate,
@@ -93,7 +93,6 @@ class HardwareJudge:
         self._campaign, self._contract, self._technology = campaign, contract, contract.technology
         self._target, self._workbench = TARGETS[contract.target], Workbench(cache)
         self._designs = self._target.designs(contract, self._technology)
-        self._sources = {task.source.id: task.source for task in contract.tasks}
 
     def prepare(self) -> None:
         """The search needs the cores."""
@@ -117,7 +116,7 @@ class HardwareJudge:
                 return
 
     def _package(self, variant: Variant) -> Package:
-        return Package.of(self._sources[variant.region], variant, self._technology)
+        return Package.of(self._contract.sources[variant.region], variant, self._technology)
 
     def _build(self, candidate: Candidate, found: _Findings) -> None:
         hardware = Architecture.of(candidate.shared, self._technology)
@@ -128,7 +127,7 @@ class HardwareJudge:
             for variant in candidate.variants + candidate.fallbacks:
                 found.builds[variant.id], artefacts = compiled(self._package(variant))
                 found.blobs += artefacts
-            return f"the Verilog and {len(found.builds)} mapping{'s' * (len(found.builds) > 1)} rebuilt"
+            return f"the Verilog and {plural(len(found.builds), 'mapping')} rebuilt"
 
         def gates() -> str:
             found.hardware = synthesise(self._workbench, verilog, hardware, self._technology)
@@ -190,7 +189,7 @@ class HardwareJudge:
             found.tasks = tuple(filter(None, timed))
         if found.sound:
             runs, elements = len(found.trials), sum(trial.elements for trial in found.trials)
-            count = f"{len(layers)} distinct layer{'s' * (len(layers) > 1)}"
+            count = plural(len(layers), "distinct layer")
             exactness = "within the region's bound" if self._inexact else "bit-exact"
             found.claims += [
                 passed(RTL_NUMERICS, f"{count} {exactness}: {elements:,} outputs in {runs} runs"),
@@ -255,12 +254,12 @@ class HardwareJudge:
         yield f"That the logic meets the declared clock, {format_amount(self._technology.clock_hz, 'Hz')}"
         yield f"Area and energy against a layout. Energy is activity priced by the table {ENERGY_TABLE}, no leakage"
         yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
-        for source in self._sources.values():
+        for source in self._contract.sources.values():
             for name, known in source.region.signature.dims.items():
                 most = max(shape.get(name, 0) for shape in shapes)
                 yield f"{name} at sizes other than the few that were run, of which the largest is {most} of {known.max}"
         if skipped := len(self._contract.unsupported):
-            yield f"The {skipped} layer{'s' * (skipped > 1)} that the hardware cannot run"
+            yield f"The {plural(skipped, 'layer')} that the hardware cannot run"
 
     def _judgement(self, candidate: Candidate, found: _Findings) -> Judgement:
         contract, metrics = self._contract, self._metrics(found)

@@ -71,8 +71,10 @@ def unsaturated(generator: np.random.Generator, region: Region, shape: Shape) ->
             return len(np.unique(reference.filled(result, box, {}).low))
 
     best = full_range(generator, region, shape)
+    most = variety(best)
     for share in (2**-2, 2**-4, 2**-6, 2**-8):
-        best = max(best, _small(generator, region, shape, share), key=variety) if variety(best) < 100 else best
+        if most < 100 and (found := variety(smaller := _small(generator, region, shape, share))) > most:
+            best, most = smaller, found
     return best
 
 

@@ -138,7 +138,7 @@ class KernelSpace:
             _TaskSpace(contract, number, Planner(task.region, kind, device, task.shape, limit))
             for number, task in enumerate(contract.tasks)
         ]
-        self._fallbacks = {task.source.id: Planner(task.region, kind, device, None, limit) for task in contract.tasks}
+        self._fallbacks = {name: Planner(s.region, kind, device, None, limit) for name, s in contract.sources.items()}
 
     @cached_property
     def space(self) -> DesignSpace:
