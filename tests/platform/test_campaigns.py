@@ -21,7 +21,7 @@ from support.regions import campaign
 SOFTMAX = {
     "inputs": {"x": "f32[rows, n]"},
     "compute": "y = softmax(x, -1)",
-    "dims": {"rows": 4, "n": {"max": 10**6}},
+    "dims": {"rows": 4, "n": {"max": 5000}},
     "shapes": [{"n": 64}],
 }
 ONLY_VECTOR = {
@@ -85,7 +85,7 @@ def test_a_campaign_ends_with_an_admitted_design_that_every_command_agrees_on(wr
 
 
 def test_optimize_returns_a_function_that_is_right_over_all_of_dims(write, target):
-    kernel = api.optimize(write(), target=target, evaluations=2)
+    kernel = api.optimize(write(dims={"rows": 4, "n": {"max": 10**6}}), target=target, evaluations=2)
     for n in (64, 1, 63, 10**6):
         x = np.random.default_rng(n).standard_normal((4, n)).astype(np.float32)
         np.testing.assert_allclose(kernel(x), np.exp(x) / np.exp(x.astype(float)).sum(-1, keepdims=True), rtol=2e-5)

@@ -2,10 +2,12 @@
 // It checks what a GPU would let pass or punish only sometimes: every global access must be aligned and inside a
 // tensor, and shared memory starts as NaN. A warp runs until it must wait, so a missing barrier gives a wrong result.
 
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <vector>
@@ -27,22 +29,42 @@ namespace host {
 
 struct Barrier { unsigned waiting = 0, generation = 0; };
 constexpr size_t stack_bytes = 32 << 10;
-static ucontext_t scheduler;
-static std::vector<ucontext_t> fibers;
+constexpr unsigned max_fibers = 16 * 1024;
+struct Fiber { jmp_buf place; const Barrier *barrier; unsigned generation; bool finished; };
+static Fiber fibers[max_fibers];
+static jmp_buf scheduler;
 static std::vector<Barrier> warp_barriers, block_barriers;
 static Barrier cluster_barrier;
 static std::vector<unsigned> mailboxes;
 static std::vector<std::vector<uint4>> shared;
-static std::vector<char> finished;
 static std::function<void()> kernel;
-static unsigned current, block_size;
+static unsigned current, block_size, cluster_threads, unfinished;
 static const long long *spans;
 static int faults;
 
+// Not swapcontext, which makes a system call at every switch.
+static void leave(jmp_buf from, jmp_buf to) { if (!_setjmp(from)) _longjmp(to, 1); }
+
 static void wait(Barrier &barrier, unsigned parties) {
-    const unsigned generation = barrier.generation;
+    Fiber &fiber = fibers[current];
+    fiber.barrier = &barrier, fiber.generation = barrier.generation;
     if (++barrier.waiting == parties) barrier.waiting = 0, ++barrier.generation;
-    while (barrier.generation == generation) swapcontext(&fibers[current], &scheduler);
+    else leave(fiber.place, scheduler);
+    fiber.barrier = nullptr;
+}
+
+// Each fiber is made once, and runs the kernel again whenever it is resumed after finishing.
+static void make_fibers() {
+    static unsigned made;
+    for (; made < cluster_threads; ++made) {
+        ucontext_t start;
+        getcontext(&start);
+        start.uc_stack.ss_sp = malloc(stack_bytes), start.uc_stack.ss_size = stack_bytes, start.uc_link = nullptr;
+        makecontext(&start, [] {
+            for (Fiber &fiber = fibers[made];; fiber.finished = true, --unfinished) leave(fiber.place, scheduler), kernel();
+        }, 0);
+        if (!_setjmp(scheduler)) setcontext(&start);
+    }
 }
 
 static bool allowed(const void *address, long long bytes) {
@@ -53,26 +75,22 @@ static bool allowed(const void *address, long long bytes) {
 }
 
 static int launch(unsigned blocks, unsigned threads, unsigned cluster, size_t shared_bytes, std::function<void()> body) {
-    const unsigned count = threads * cluster;
-    static std::vector<char> stacks;
-    if (stacks.size() < count * stack_bytes) stacks.resize(count * stack_bytes);
+    const unsigned count = cluster_threads = threads * cluster;
+    if (count > max_fibers) return 1;
+    make_fibers();
     kernel = body, block_size = threads, gridDim.x = blocks, faults = blocks % cluster;
-    fibers.resize(count), mailboxes.resize(count), warp_barriers.assign(count / 32, {}), block_barriers.assign(cluster, {});
+    mailboxes.resize(count), warp_barriers.assign(count / 32, {}), block_barriers.assign(cluster, {});
     for (unsigned first = 0; first < blocks; first += cluster) {
         shared.assign(cluster, std::vector<uint4>(shared_bytes / 16 + 4, uint4{~0u, ~0u, ~0u, ~0u}));
-        finished.assign(count, 0);
-        for (ucontext_t &fiber : fibers) {
-            getcontext(&fiber);
-            fiber.uc_stack = {&stacks[(&fiber - &fibers[0]) * stack_bytes], 0, stack_bytes};
-            fiber.uc_link = &scheduler;
-            makecontext(&fiber, [] { kernel(), finished[current] = 1; }, 0);
-        }
-        while (std::count(finished.begin(), finished.end(), 0))
+        for (unfinished = 0; unfinished < count; ++unfinished) fibers[unfinished].finished = false;
+        while (unfinished)
             for (unsigned warp = 0, before; warp < count / 32; warp += warp_barriers[warp].generation == before) {
                 before = warp_barriers[warp].generation;
                 for (current = warp * 32; current < warp * 32 + 32; ++current) {
+                    Fiber &fiber = fibers[current];
+                    if (fiber.finished || (fiber.barrier && fiber.barrier->generation == fiber.generation)) continue;
                     threadIdx.x = current % threads, blockIdx.x = first + current / threads;
-                    if (!finished[current]) swapcontext(&scheduler, &fibers[current]);
+                    leave(scheduler, fiber.place);
                 }
             }
         for (auto &memory : shared) faults += memory[shared_bytes / 16].x != ~0u;
@@ -121,7 +139,7 @@ static void wait_for_copies() {}
 static void prefetch(const void *address) { host::allowed(address, 1); }
 static void cluster_arrive() {}
 static void cluster_wait() {}
-static void cluster_sync() { host::wait(host::cluster_barrier, host::fibers.size()); }
+static void cluster_sync() { host::wait(host::cluster_barrier, host::cluster_threads); }
 static void store_in_peer(unsigned *local, int rank, unsigned word) {
     *(unsigned *)((char *)host::shared[rank].data() + ((char *)local - ct_shared)) = word;
 }
