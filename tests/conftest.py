@@ -18,7 +18,8 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """No test touches the user's own ledger, or asks the user's own model."""
-    for name in ("COTENSOR_LLM_MODEL", "COTENSOR_LLM_TIMEOUT", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
+    services = ("COTENSOR_DATABASE_URL", "COTENSOR_BROKER_URL", "COTENSOR_SERVER", "COTENSOR_TOKEN")
+    for name in (*services, "COTENSOR_LLM_MODEL", "COTENSOR_LLM_TIMEOUT", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("COTENSOR_HOME", str(tmp_path / "home"))
     return tmp_path / "home"

@@ -6,15 +6,12 @@ import shutil
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from cotensor.campaigns import Campaigns
 from cotensor.doctor import examine
 from cotensor.files import CampaignFile, default_target
-from cotensor_store.audit import audit as audit_ledger
 from cotensor_store.home import Home
-from cotensor_store.writer import rebuild_projections
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_ui import terminal
 from cotensor_ui.inspection import inspection
@@ -177,24 +174,3 @@ def doctor(as_json: bool) -> None:
     marks = [marked("ok" if check.present else "missing") for check in checks]
     table(console(), [""] * 3, zip(marks, [check.name for check in checks], details, strict=True), indent=0)
     print(f"\nThe default target here is {target}.")
-
-
-def audit(rebuild: bool, as_json: bool) -> int:
-    with _campaigns() as campaigns:
-        if rebuild:
-            rebuild_projections(campaigns.database)
-        report = audit_ledger(campaigns.database)
-    if as_json:
-        print(json.dumps({"ok": not report.problems, **asdict(report)}, indent=2))
-    elif report.problems:
-        print("The audit failed:", *report.problems, sep="\n  ")
-    else:
-        print(
-            f"The ledger is intact: {report.events} events, {report.blobs} artefacts "
-            f"and {report.verdicts} signed verdicts."
-        )
-        if unsigned := report.events - report.signed:
-            print(
-                f"The last {unsigned} events are newer than the signed checkpoint, so cutting those off would not show."
-            )
-    return CotensorError.exit_code if report.problems else 0

@@ -1,5 +1,6 @@
 """Opens the SQLite database, and brings its tables up to date."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +11,10 @@ from sqlalchemy.exc import DatabaseError, OperationalError
 from sqlmodel import Session
 
 from cotensor_store.home import Home
-from cotensor_world.errors import CotensorError, UnavailableError
+from cotensor_store.locks import FileLocks, Locks
+from cotensor_world.errors import CotensorError, OutageError
 
-REVISION = "0001"
+REVISION, URL_VARIABLE = "0001", "COTENSOR_DATABASE_URL"
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
@@ -27,8 +29,10 @@ def _begin(connection: Connection) -> None:
 
 
 class Database:
-    def __init__(self, home: Home) -> None:
-        self.home = home
+    def __init__(self, home: Home, url: str | None = None) -> None:
+        """Without a `url`, it is the SQLite file in `home`."""
+        self.home, self.url = home, url
+        self.locks: Locks = FileLocks(home.locks)
         self._engine = create_engine(URL.create("sqlite", database=str(home.ledger)), connect_args={"timeout": 60})
         event.listen(self._engine, "connect", _configure)
         event.listen(self._engine, "begin", _begin)
@@ -36,6 +40,10 @@ class Database:
         with home.locked("schema"):
             if (found := self._revision()) != REVISION:
                 self._upgrade(found)
+
+    @staticmethod
+    def default(home: Home | None = None) -> "Database":
+        return Database(home or Home.default(), os.environ.get(URL_VARIABLE) or None)
 
     @contextmanager
     def session(self, *, writes: bool = False) -> Iterator[Session]:
@@ -45,9 +53,7 @@ class Database:
                 yield session
         except OperationalError as error:
             remedy = "Check the disk's free space and the folder's permissions, then run cotensor audit"
-            raise UnavailableError(
-                f"the ledger cannot be used: {error.orig}", remedy, file=str(self.home.ledger)
-            ) from None
+            raise OutageError(f"the ledger cannot be used: {error.orig}", remedy, file=str(self.home.ledger)) from None
         except DatabaseError as error:
             remedy = "Restore it from a backup, or set COTENSOR_HOME to a new folder"
             raise CotensorError(f"the ledger is damaged: {error.orig}", remedy, file=str(self.home.ledger)) from None

@@ -1,15 +1,13 @@
 """The folder that holds one installation's ledger, keys and locks."""
 
-import fcntl
 import os
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from cotensor_world.errors import CotensorError, UnavailableError
+from cotensor_store.locks import FileLocks
+from cotensor_world.errors import UnavailableError
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,11 @@ class Home:
         return self.root / "verifier" / "signing.key"
 
     @property
+    def public_key(self) -> Path:
+        """Of the signing key."""
+        return self.root / "verifier" / "signing.pub"
+
+    @property
     def builds(self) -> Path:
         return self.root / "builds"
 
@@ -46,7 +49,9 @@ class Home:
     def trusted_keys(self) -> Path:
         return self.root / "trusted"
 
-    def lock(self, name: str) -> Path:
+    @property
+    def locks(self) -> Path:
+        """Asking for it makes the folder."""
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.root / "locks").mkdir(exist_ok=True)
@@ -54,35 +59,11 @@ class Home:
             raise UnavailableError(
                 f"{self.root} cannot be used: {error.strerror}", "Set COTENSOR_HOME to a writable folder"
             ) from None
-        return self.root / "locks" / name
+        return self.root / "locks"
 
-    @contextmanager
-    def locked(self, name: str) -> Iterator[None]:
-        with self.lock(name).open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
-
-    @contextmanager
-    def lease(self, campaign: str) -> Iterator[None]:
-        """The right to run a campaign. The operating system takes it back from a process that dies."""
-        with self.lock(campaign).open("a") as file:
-            for _ in range(20):  # `is_leased` holds the file for an instant
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    time.sleep(0.01)
-            else:
-                raise CotensorError(f"campaign {campaign} is already running", "Wait for it, or cancel it")
-            yield
-
-    def is_leased(self, campaign: str) -> bool:
-        try:
-            with (self.root / "locks" / campaign).open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+    def locked(self, name: str) -> AbstractContextManager[object]:
+        """Among the processes that use this folder."""
+        return FileLocks(self.locks).hold(name)
 
 
 def write_whole(path: Path, content: bytes, mode: int = 0o644) -> None:

@@ -4,7 +4,18 @@ import json
 from collections.abc import Callable, Iterator
 
 from cotensor_store.tables import CampaignRow, LookupRow
-from cotensor_world.records import Event, Failed, Judgement, Observation, Opened, Started, Status, Stopped, Verdict
+from cotensor_world.records import (
+    Event,
+    Failed,
+    Judgement,
+    Observation,
+    Opened,
+    Resumed,
+    Started,
+    Status,
+    Stopped,
+    Verdict,
+)
 from cotensor_world.values import digest
 
 
@@ -17,7 +28,7 @@ def search_subjects(started: Started) -> list[str]:
 def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iterator[CampaignRow | LookupRow]:
     """The rows that `event` adds or changes, given a way to find a campaign's present row."""
     match event.record:
-        case Opened(contract=contract):
+        case Opened(contract=contract, owner=owner, served=served):
             name, target = contract.name, contract.target
             yield CampaignRow(
                 id=event.campaign,
@@ -26,12 +37,18 @@ def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iter
                 target=target,
                 opened=event.time,
                 status=Status.RUNNING.value,
+                owner=owner,
+                served=served,
+                basis="",
             )
-        case Started() | Stopped() as record if row := campaign(event.campaign):
-            row.status = (record.status if isinstance(record, Stopped) else Status.RUNNING).value
+        case Resumed(served=served) if row := campaign(event.campaign):
+            row.status, row.served, row.basis = Status.RUNNING.value, served, ""
             yield row
-            if isinstance(record, Started) and not record.unavailable:
-                yield from (LookupRow(subject=name, sequence=event.sequence) for name in search_subjects(record))
+        case Stopped(status=status, basis=basis) if row := campaign(event.campaign):
+            row.status, row.basis = status.value, basis.model_dump_json() if basis else ""
+            yield row
+        case Started(unavailable=None) as started:
+            yield from (LookupRow(subject=name, sequence=event.sequence) for name in search_subjects(started))
         case Observation(outcome=outcome) as record if not (isinstance(outcome, Failed) and outcome.transient):
             yield LookupRow(subject=f"observation:{record.key}", sequence=event.sequence)
         case Verdict(signed=signed):

@@ -1,19 +1,23 @@
 """The ledger's read side."""
 
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 
-from sqlmodel import col, select
+from sqlmodel import col, func, select
 
 from cotensor_store.database import Database
+from cotensor_store.home import write_whole
 from cotensor_store.projections import search_subjects
 from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow
 from cotensor_store.trust import Checkpoint, verified
+from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.history import History, Precedent
-from cotensor_world.records import Event, Judgement, Observation, Opened, Reuse, Started, Verdict
+from cotensor_world.records import Event, Judgement, Observation, Opened, Reuse, Started, Status, Verdict
 from cotensor_world.values import digest
 
 _PAGE, _PRECEDENTS = 512, 100
@@ -40,13 +44,15 @@ class Reader:
     def __init__(self, database: Database) -> None:
         self._database, self.home = database, database.home
 
+    def page(self, campaign: str | None, after: int, limit: int) -> Sequence[EventRow]:
+        query = select(EventRow).where(EventRow.sequence > after).order_by(col(EventRow.sequence)).limit(limit)
+        with self._database.session() as session:
+            return session.exec(query if campaign is None else query.where(EventRow.campaign == campaign)).all()
+
     def rows(self, campaign: str | None = None, after: int = 0) -> Iterator[EventRow]:
         """In order, a page at a time."""
         while True:
-            query = select(EventRow).where(EventRow.sequence > after).order_by(col(EventRow.sequence)).limit(_PAGE)
-            with self._database.session() as session:
-                page = session.exec(query if campaign is None else query.where(EventRow.campaign == campaign)).all()
-            yield from page
+            yield from (page := self.page(campaign, after, _PAGE))
             if len(page) < _PAGE:
                 return
             after = page[-1].sequence
@@ -54,6 +60,13 @@ class Reader:
     def row(self, sequence: int) -> EventRow | None:
         with self._database.session() as session:
             return session.get(EventRow, sequence)
+
+    def keyed(self, campaign: str, start: str) -> list[Event]:
+        """Those that were appended with a key that has this start."""
+        key, stem = col(EventRow.key), f"{campaign}:{start}"
+        with self._database.session() as session:
+            rows = session.exec(select(EventRow).where(key >= stem, key < f"{stem}~")).all()
+        return [decode(row) for row in sorted(rows, key=lambda row: row.sequence)]
 
     def head(self) -> Checkpoint:
         with self._database.session() as session:
@@ -77,10 +90,29 @@ class Reader:
             raise CotensorError(f"artefact {name[:12]} is missing or changed", "Run cotensor audit")
         return content
 
-    def campaigns(self) -> Sequence[CampaignRow]:
-        """The newest first."""
+    def stage(self, contract: Contract, cache: Path) -> None:
+        """Puts a contract's attachments where this machine's tools look for them."""
+        for name in contract.attachments:
+            if not (path := cache / name).is_file() or digest(path.read_bytes()) != name:
+                write_whole(path, self.blob(name))
+
+    def campaigns(
+        self, *, before: int | None = None, limit: int | None = None, status: Status | None = None
+    ) -> Sequence[CampaignRow]:
+        """The newest first. `before` is an event."""
+        query = select(CampaignRow).order_by(col(CampaignRow.sequence).desc()).limit(limit)
+        query = query if before is None else query.where(CampaignRow.sequence < before)
         with self._database.session() as session:
-            return session.exec(select(CampaignRow).order_by(col(CampaignRow.sequence).desc())).all()
+            return session.exec(query if status is None else query.where(CampaignRow.status == status.value)).all()
+
+    def census(self) -> dict[str, int]:
+        """How many campaigns have each status, as they were left."""
+        with self._database.session() as session:
+            return dict(session.exec(select(CampaignRow.status, func.count()).group_by(col(CampaignRow.status))).all())
+
+    def owners(self) -> set[str]:
+        with self._database.session() as session:
+            return set(session.exec(select(CampaignRow.owner).distinct()))
 
     def find_observations(self, keys: Iterable[str]) -> dict[str, int]:
         """For each key that has one, the first event of any campaign that observed it and can be reused."""
@@ -110,16 +142,19 @@ class Reader:
 
     def resolve(self, prefix: str) -> str:
         """The campaign that an id, or the start of one, belongs to. It may be a campaign's id or a design's."""
-        wanted = prefix.strip().lower()
+        cause = f"no campaign or design has an id that starts with {excerpt(prefix)}"
+        missing = InputError(cause, "See cotensor list", code="not_found")
+        if not re.fullmatch("[0-9a-f]{1,64}", wanted := prefix.strip().lower()):
+            raise missing
         subject = col(LookupRow.subject)
         designs = select(EventRow.campaign).join(LookupRow, col(LookupRow.sequence) == EventRow.sequence)
         with self._database.session() as session:
             found = set(
-                session.exec(select(CampaignRow.id).where(col(CampaignRow.id).startswith(wanted, autoescape=True)))
+                session.exec(select(CampaignRow.id).where(CampaignRow.id >= wanted, CampaignRow.id < f"{wanted}~"))
             )
             found.update(session.exec(designs.where(subject >= f"design:{wanted}", subject < f"design:{wanted}~")))
-        if not found or not wanted:
-            raise InputError(f"no campaign or design has an id that starts with {excerpt(prefix)}", "See cotensor list")
+        if not found:
+            raise missing
         if len(found) > 1:
             raise InputError(
                 f"{excerpt(prefix)} fits several campaigns: {', '.join(sorted(found)[:5])}", "Give more of the id"
@@ -127,10 +162,12 @@ class Reader:
         return found.pop()
 
     def history(self, campaign: str) -> History:
-        first = next(map(decode, self.rows(campaign)), None)
+        first = next(map(decode, self.page(campaign, 0, 1)), None)
         if first is None or not isinstance(first.record, Opened):
             raise CotensorError(f"campaign {campaign} has no contract in the ledger", "Run cotensor audit")
-        return self.follow(History(campaign, first.record.contract, first.time, first.sequence))
+        history = History(campaign, first.record.contract, first.time, first.sequence)
+        history.apply(first)
+        return self.follow(history)
 
     def follow(self, history: History) -> History:
         """Brings `history` up to date."""
@@ -142,5 +179,5 @@ class Reader:
                 ):
                     history.observe(seen, reused=True)
                 case Verdict(signed=signed) if judgement := verified(self.home, signed, Judgement):
-                    history.judge(judgement)
+                    history.judge(judgement, signed.key)
         return history

@@ -1,6 +1,7 @@
 """Which signatures count: those that verify against a public key in the trusted folder, outside the ledger."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -30,13 +31,28 @@ def message(kind: type[Value], payload: str) -> bytes:
     return f"cotensor {kind.__name__.lower()}\n{payload}".encode()
 
 
+def _read_key(path: Path) -> Ed25519PublicKey | None:
+    with suppress(ValueError, OSError, UnsupportedAlgorithm):
+        if isinstance(key := load_pem_public_key(path.read_bytes()), Ed25519PublicKey):
+            return key
+    return None
+
+
+def trusted(home: Home) -> dict[str, Ed25519PublicKey]:
+    """By id."""
+    return {key_id(key): key for path in home.trusted_keys.glob("*.pub") if (key := _read_key(path))}
+
+
+def own_key(home: Home) -> str | None:
+    """The id of the key that a verifier here signs with."""
+    return key_id(key) if (key := _read_key(home.public_key)) else None
+
+
 def verified(home: Home, signed: Signed, kind: type[V]) -> V | None:
-    for path in home.trusted_keys.glob("*.pub"):
-        with suppress(ValueError, OSError, InvalidSignature, UnsupportedAlgorithm):
-            key = load_pem_public_key(path.read_bytes())
-            if isinstance(key, Ed25519PublicKey) and key_id(key) == signed.key:
-                key.verify(bytes.fromhex(signed.signature), message(kind, signed.payload))
-                return kind.model_validate_json(signed.payload)
+    if key := trusted(home).get(signed.key):
+        with suppress(ValueError, InvalidSignature):
+            key.verify(bytes.fromhex(signed.signature), message(kind, signed.payload))
+            return kind.model_validate_json(signed.payload)
     return None
 
 

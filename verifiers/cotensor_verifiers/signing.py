@@ -26,6 +26,7 @@ class Signer:
                 new = Ed25519PrivateKey.generate()
                 public = new.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
                 write_whole(home.trusted_keys / f"{key_id(new.public_key())}.pub", public)
+                write_whole(home.public_key, public)
                 write_whole(
                     home.signing_key, new.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()), 0o600
                 )

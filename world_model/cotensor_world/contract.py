@@ -18,6 +18,8 @@ from cotensor_world.values import Value
 
 Choice = bool | int | str
 """The value of a design variable."""
+EXTERNAL = "external"
+"""The search that leaves a campaign to outside proposers."""
 Locator = Callable[..., AbstractContextManager[object]]
 """Given a path of keys, a context that puts the line of that key on any error raised inside."""
 
@@ -143,6 +145,8 @@ class Budget(Value):
     tokens: int = 200_000
     """Of a language model, prompts and replies together."""
     profiles: int = 4
+    idle: float = 900.0
+    """The seconds after which a campaign that is left to outside proposers expires, if nothing happens in it."""
 
 
 @dataclass(frozen=True)
@@ -200,6 +204,11 @@ class Contract(Value):
     def sources(self) -> dict[str, RegionSource]:
         """The regions of its tasks, by id."""
         return {task.source.id: task.source for task in self.tasks}
+
+    @property
+    def attachments(self) -> tuple[str, ...]:
+        """The digests of the files that were stored with it."""
+        return (self.technology.liberty.digest,) if self.technology and self.technology.liberty else ()
 
     @property
     def measured(self) -> tuple[Objective, ...]:

@@ -44,10 +44,9 @@ class Cpu(Value):
 class Library(Value):
     """A liberty file of standard cells."""
 
-    path: str
-    """Absolute."""
+    name: str
     digest: str
-    """The SHA-256 of its bytes."""
+    """The SHA-256 of its bytes, under which the ledger holds them."""
 
 
 class Technology(Value):

@@ -8,10 +8,24 @@ class CotensorError(Exception):
     """A failure with a cause and a remedy."""
 
     exit_code = 1
+    code = "refused"
+    """A word for programs to act on."""
+    key: tuple[str, ...] = ()
+    """The path to the key at fault, in a campaign file or a request."""
 
-    def __init__(self, cause: str, remedy: str, *, file: str | None = None, line: int | None = None) -> None:
+    def __init__(
+        self,
+        cause: str,
+        remedy: str,
+        *,
+        file: str | None = None,
+        line: int | None = None,
+        code: str | None = None,
+        key: tuple[str, ...] = (),
+    ) -> None:
         super().__init__(cause, remedy)
         self.cause, self.remedy, self.file, self.line = cause, remedy, file, line
+        self.code, self.key = code or self.code, key
 
     @property
     def place(self) -> str:
@@ -26,9 +40,7 @@ class CotensorError(Exception):
 class InputError(CotensorError, ValueError):
     """A file, flag or id is wrong."""
 
-    exit_code = 2
-    key: tuple[str, ...] = ()
-    """The campaign file's key at fault, for an error that is found after the file was read."""
+    exit_code, code = 2, "invalid"
 
 
 class GuardError(CotensorError, ValueError, TypeError):
@@ -40,7 +52,11 @@ class GuardError(CotensorError, ValueError, TypeError):
 class UnavailableError(CotensorError):
     """A device, tool or service is missing."""
 
-    exit_code = 3
+    exit_code, code = 3, "unavailable"
+
+
+class OutageError(UnavailableError):
+    """The ledger cannot be reached. That says nothing of a campaign or a candidate, so nothing is concluded from it."""
 
 
 def excerpt(text: object, limit: int = 60) -> str:

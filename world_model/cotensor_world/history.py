@@ -1,11 +1,11 @@
 """One campaign's state, folded from its events. Nothing else is remembered, so a campaign resumes from this."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from cotensor_world.contract import Contract, Objective
+from cotensor_world.contract import EXTERNAL, Contract, Objective
 from cotensor_world.device import Device
-from cotensor_world.reasoning import Exchange, Hypothesis, Minutes, Reasoning
+from cotensor_world.reasoning import Errand, Exchange, Hypothesis, Minutes, Reasoning, VerdictRequest
 from cotensor_world.records import (
     CancelRequested,
     Candidate,
@@ -15,16 +15,21 @@ from cotensor_world.records import (
     Judgement,
     Measured,
     Observation,
+    Opened,
     Proposal,
     Result,
+    Resumed,
     Started,
     Status,
     Stopped,
     Synthesised,
     Tool,
     Variant,
+    Verdict,
+    Waiting,
     observation_key,
 )
+from cotensor_world.review import Review
 
 
 def changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -39,7 +44,12 @@ class History:
     opened: float
     position: int
     """The last event that has been folded in."""
+    owner: str = ""
+    served: bool = False
     started: Started | None = None
+    settled_on_device: bool = False
+    """It has started since it was last opened or resumed, so it keeps its device whichever process runs it."""
+    waiting: str = ""
     stopped: Stopped | None = None
     cancel_requested: bool = False
     contexts: tuple[Context, ...] = ()
@@ -52,15 +62,32 @@ class History:
     reused: set[str] = field(default_factory=set)
     judgements: list[Judgement] = field(default_factory=list)
     """Only those whose signature verified."""
+    signers: list[str] = field(default_factory=list)
+    """The key of each of those."""
+    verdicts: int = 0
+    """All of them, whoever signed."""
+    reviews: list[tuple[float, Review]] = field(default_factory=list)
+    """Each with its time."""
+    errands: dict[int, Errand] = field(default_factory=dict)
+    """By event."""
+    stopped_at: int = 0
+    """The last event that stopped it. Errands from before are not run."""
     minutes: Minutes = field(default_factory=Minutes)
     search_seconds: float = 0.0
     model_seconds: float = 0.0
     """The part of the search that was spent waiting for a language model."""
-    _clock: float = 0.0
+    clock: float = 0.0
+    """The time of its last event."""
 
     def apply(self, event: Event) -> None:
         self.position = event.sequence
         match event.record:
+            case Opened(owner=owner, served=served):
+                self.owner, self.served = owner, served
+            case Resumed(served=served):
+                self.served, self.stopped, self.cancel_requested, self.settled_on_device = served, None, False, False
+            case Waiting(reason=reason):
+                self.waiting = reason
             case Started() as started:
                 self._start(started)
             case Proposal() as proposal:
@@ -70,14 +97,25 @@ class History:
             case CancelRequested():
                 self.cancel_requested = True
             case Stopped() as stopped:
-                self.stopped = stopped
+                self.stopped, self.stopped_at, self.waiting = stopped, event.sequence, ""
+            case Verdict():
+                self.verdicts += 1
+            case Review() as review:
+                self.reviews.append((event.time, review))
+            case record if isinstance(record, Errand):
+                self.errands[event.sequence] = record
             case record if isinstance(record, Reasoning):
                 self.minutes.add(record)
-        if isinstance(event.record, Proposal | Observation | Reasoning):
-            self.search_seconds += event.time - self._clock
-        if isinstance(event.record, Exchange):
-            self.model_seconds += event.time - self._clock
-        self._clock = event.time
+        self._charge(event)
+
+    def _charge(self, event: Event) -> None:
+        record, seconds, self.clock = event.record, event.time - self.clock, event.time
+        if self.contract.search == EXTERNAL:  # outsiders think on their own time
+            seconds = record.seconds if isinstance(record, Observation | Exchange) else 0.0
+        if isinstance(record, Proposal | Observation | Reasoning) and not self.waiting:
+            self.search_seconds += seconds
+        if isinstance(record, Exchange):
+            self.model_seconds += seconds
 
     def _start(self, started: Started) -> None:
         if started != self.started:
@@ -85,7 +123,7 @@ class History:
             self.proposals.clear()
             self.minutes.retrievals.clear()  # they were chosen for another device, or other tools
             self.search_seconds = self.model_seconds = 0.0
-        self.started, self.stopped, self.cancel_requested = started, None, False
+        self.started, self.settled_on_device, self.waiting = started, True, ""
         self.contexts = tuple(
             Context(
                 region=task.source.id,
@@ -102,10 +140,19 @@ class History:
         if reused:
             self.reused.add(observation.key)
 
-    def judge(self, judgement: Judgement) -> None:
+    def judge(self, judgement: Judgement, signer: str) -> None:
         proposed = judgement.candidate in self.proposals or judgement.candidate in self.earlier_proposals
         if proposed and (judgement.campaign, judgement.contract) == (self.campaign, self.contract.content_hash()):
             self.judgements.append(judgement)
+            self.signers.append(signer)
+
+    def open_errands(self) -> dict[int, Errand]:
+        return {at: e for at, e in self.errands.items() if at > self.stopped_at and at not in self.minutes.answers}
+
+    @property
+    def concluding(self) -> bool:
+        """Someone has asked for the search to end."""
+        return any(isinstance(e, VerdictRequest) and e.candidate is None for e in self.open_errands().values())
 
     def seen(self, tool: Tool, task: int, variant: Variant) -> Observation | None:
         return self.observations.get(observation_key(tool, variant.id, self.contexts[task]))
@@ -146,6 +193,27 @@ class History:
 
     def spent(self, task: int) -> int:
         return sum(seen.key not in self.reused for seen in self.evaluations(task))
+
+    def committed(self) -> list[set[str]]:
+        """For each task, the variants that have cost an evaluation or are about to."""
+        found: list[set[str]] = [set() for _ in self.contexts]
+        for proposal in self.proposals.values():
+            for task, variant in enumerate(proposal.candidate.variants):
+                if not ((seen := self.evaluation(task, variant)) and seen.key in self.reused):
+                    found[task].add(variant.id)
+        return found
+
+    def affordable(self, proposals: Sequence[Proposal]) -> list[Proposal]:
+        """Those that are new and that the budget still covers, taken in order."""
+        committed, kept = self.committed(), dict[str, Proposal]()
+        for proposal in proposals:
+            fresh = [(t, v.id) for t, v in enumerate(proposal.candidate.variants) if not self.evaluation(t, v)]
+            fits = all(len(committed[task] | {name}) <= self.contract.budget.evaluations for task, name in fresh)
+            if fits and proposal.candidate.id not in self.proposals:
+                kept.setdefault(proposal.candidate.id, proposal)
+                for task, name in fresh:
+                    committed[task].add(name)
+        return list(kept.values())
 
     @property
     def out_of_time(self) -> bool:

@@ -140,7 +140,7 @@ Conjecture = Annotated[Bottleneck | Interaction | Separable, Field(discriminator
 
 
 class Hypothesis(Value):
-    """A later one on the same topic replaces it."""
+    """Its author's next one on the same topic replaces it."""
 
     kind: Literal["hypothesis"] = "hypothesis"
     author: str
@@ -154,7 +154,7 @@ class Hypothesis(Value):
     @property
     def topic(self) -> tuple[object, ...]:
         pair = self.conjecture.variables if isinstance(self.conjecture, Interaction) else ()
-        return self.tasks, self.conjecture.kind, pair
+        return self.author, self.tasks, self.conjecture.kind, pair
 
     @property
     def held(self) -> bool:
@@ -176,7 +176,39 @@ class Retrieval(Value):
     """What is left of that, given how well it has predicted this campaign's results."""
 
 
-Reasoning = Exchange | Refusal | Remark | ProfileRequest | Hypothesis | Retrieval
+class AgentRequest(Value):
+    """Asks one built-in searcher, or one role of the language model, for proposals."""
+
+    kind: Literal["agent_request"] = "agent_request"
+    author: str
+    agent: str
+    count: int
+
+
+class VerdictRequest(Value):
+    kind: Literal["verdict_request"] = "verdict_request"
+    author: str
+    candidate: str | None
+    """None ends the search, and has its best candidates judged."""
+
+
+Errand = AgentRequest | VerdictRequest
+"""What someone outside asks of the loop."""
+
+
+class Answer(Value):
+    """The loop has run an errand."""
+
+    kind: Literal["answer"] = "answer"
+    errand: int
+    """Its event."""
+    candidates: tuple[str, ...]
+    """Those that were proposed, or judged."""
+    detail: str = ""
+    """Why there are none."""
+
+
+Reasoning = Exchange | Refusal | Remark | ProfileRequest | Hypothesis | Retrieval | Answer
 
 
 @dataclass
@@ -190,6 +222,8 @@ class Minutes:
     hypotheses: dict[tuple[object, ...], Hypothesis] = field(default_factory=dict)
     """By topic."""
     retrievals: dict[tuple[tuple[int, ...], str], Retrieval] = field(default_factory=dict)
+    answers: dict[int, Answer] = field(default_factory=dict)
+    """By errand."""
 
     def add(self, record: Reasoning) -> None:
         match record:
@@ -205,6 +239,8 @@ class Minutes:
                 self.hypotheses[record.topic] = record
             case Retrieval():
                 self.retrievals[record.tasks, record.source] = record
+            case Answer():
+                self.answers[record.errand] = record
 
     @property
     def tokens(self) -> int:

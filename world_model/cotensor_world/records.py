@@ -11,7 +11,8 @@ from cotensor_world.contract import Choice, Contract, Objective
 from cotensor_world.device import Device
 from cotensor_world.obligations import Obligation
 from cotensor_world.quantities import Quantity
-from cotensor_world.reasoning import Move, Reasoning
+from cotensor_world.reasoning import Errand, Move, Reasoning
+from cotensor_world.review import Review
 from cotensor_world.sizes import Range
 from cotensor_world.values import Value, digest
 
@@ -158,6 +159,23 @@ class Reuse(Value):
 class Opened(Value):
     kind: Literal["opened"] = "opened"
     contract: Contract
+    owner: str = ""
+    served: bool = False
+    """Any server on this ledger is to run it, and to take it up again if its process dies."""
+
+
+class Resumed(Value):
+    """The owner wants a campaign to carry on. This undoes a cancellation."""
+
+    kind: Literal["resumed"] = "resumed"
+    served: bool = False
+
+
+class Waiting(Value):
+    """Why nothing can happen; an empty reason ends the wait. It does not count as time spent searching."""
+
+    kind: Literal["waiting"] = "waiting"
+    reason: str
 
 
 class Started(Value):
@@ -194,6 +212,14 @@ class Status(StrEnum):
     ADMITTED = auto()
     REJECTED = auto()
     INCONCLUSIVE = auto()
+    EXPIRED = auto()
+
+
+class Basis(Value):
+    """What an admission rests on, so that a list can tell whether it still holds without reading the campaign."""
+
+    versions: dict[str, str]
+    key: str
 
 
 class Stopped(Value):
@@ -202,6 +228,7 @@ class Stopped(Value):
     reason: str
     unavailable: bool = False
     """A missing device or tool is why."""
+    basis: Basis | None = None
 
 
 class Result(StrEnum):
@@ -274,7 +301,19 @@ class Verdict(Value):
 
 
 Record = Annotated[
-    Opened | Started | Proposal | Reasoning | Observation | Reuse | Verdict | CancelRequested | Stopped,
+    Opened
+    | Resumed
+    | Started
+    | Waiting
+    | CancelRequested
+    | Stopped
+    | Proposal
+    | Reasoning
+    | Errand
+    | Observation
+    | Reuse
+    | Verdict
+    | Review,
     Field(discriminator="kind"),
 ]
 
@@ -284,11 +323,14 @@ class Role(StrEnum):
     AGENT = auto()
     WORKER = auto()
     VERIFIER = auto()
+    REVIEWER = auto()
 
 
 AUTHORITY: dict[str, Role] = {
     "opened": Role.OWNER,
+    "resumed": Role.OWNER,
     "started": Role.OWNER,
+    "waiting": Role.OWNER,
     "cancel_requested": Role.OWNER,
     "stopped": Role.OWNER,
     "proposal": Role.AGENT,
@@ -298,9 +340,13 @@ AUTHORITY: dict[str, Role] = {
     "profile_request": Role.AGENT,
     "hypothesis": Role.AGENT,
     "retrieval": Role.AGENT,
+    "agent_request": Role.AGENT,
+    "verdict_request": Role.AGENT,
+    "answer": Role.AGENT,
     "observation": Role.WORKER,
     "reuse": Role.WORKER,
     "verdict": Role.VERIFIER,
+    "review": Role.REVIEWER,
 }
 """Who may write each kind of record."""
 

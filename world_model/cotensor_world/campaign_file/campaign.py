@@ -111,7 +111,7 @@ def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundi
         deterministic=deterministic.flag() if deterministic else False,
         policy=_policy(_section(fields, "policy", ("mode", "foreign"))),
         budget=_budget(
-            _section(fields, "budget", ("evaluations", "time", "tokens", "profiles")),
+            _section(fields, "budget", ("evaluations", "time", "tokens", "profiles", "idle")),
             overrides.evaluations,
             offers.default_budget,
         ),
@@ -173,11 +173,15 @@ def _budget(fields: Mapping[str, Entry], evaluations: int | None, default: Budge
     written = fields["evaluations"].integer(1, MAX_EVALUATIONS) if "evaluations" in fields else default.evaluations
     if evaluations is not None and not 1 <= evaluations <= MAX_EVALUATIONS:
         raise InputError(f"evaluations is {evaluations}", f"Give a whole number from 1 to {MAX_EVALUATIONS}")
-    seconds = fields["time"].amount("s").value if "time" in fields else default.seconds
-    if not seconds:
-        raise fields["time"].error("the time budget is 0", "Allow some time, such as 2 min")
+
+    def duration(key: str, absent: float) -> float:
+        if not (seconds := fields[key].amount("s").value if key in fields else absent):
+            raise fields[key].error(f"the {key} budget is 0", "Allow some time, such as 2 min")
+        return seconds
+
     others = {key: fields[key].integer(0, most) for key, most in _MOST_OF_TOOLS.items() if key in fields}
-    return Budget(evaluations=evaluations or written, seconds=seconds, **others)
+    seconds, idle = duration("time", default.seconds), duration("idle", default.idle)
+    return Budget(evaluations=evaluations or written, seconds=seconds, idle=idle, **others)
 
 
 def _tolerance(entry: Entry) -> Tolerance:

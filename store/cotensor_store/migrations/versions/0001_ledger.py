@@ -22,7 +22,7 @@ def upgrade() -> None:
         _column("body", sa.LargeBinary),
         _column("hash"),
     )
-    op.create_index("ix_events_campaign", "events", ["campaign"])
+    op.create_index("ix_events_campaign", "events", ["campaign", "sequence"])
     op.create_index("ix_events_key", "events", ["key"], unique=True)
     op.create_table("blobs", _column("digest", key=True), _column("content", sa.LargeBinary))
     op.create_table(
@@ -33,9 +33,35 @@ def upgrade() -> None:
         _column("target"),
         _column("opened", sa.Float),
         _column("status"),
+        _column("owner"),
+        _column("served", sa.Boolean),
+        _column("basis"),
     )
-    op.create_index("ix_campaigns_sequence", "campaigns", ["sequence"])
+    for name in ("sequence", "status", "owner"):
+        op.create_index(f"ix_campaigns_{name}", "campaigns", [name])
     op.create_table("lookups", _column("subject", key=True), _column("sequence", sa.Integer, key=True))
+    op.create_table(
+        "jobs",
+        _column("id", key=True),
+        _column("campaign"),
+        _column("body", sa.LargeBinary),
+        _column("tries", sa.Integer),
+        _column("holder"),
+        _column("done", sa.Boolean),
+        _column("error"),
+    )
+    op.create_index("ix_jobs_campaign", "jobs", ["campaign"])
+    op.create_table("slots", _column("id", key=True), _column("body", sa.LargeBinary))
+    op.create_table(
+        "tokens",
+        _column("id", key=True),
+        _column("digest"),
+        _column("user"),
+        _column("roles"),
+        _column("created", sa.Float),
+        _column("revoked", sa.Boolean),
+    )
+    op.create_index("ix_tokens_digest", "tokens", ["digest"], unique=True)
     refusal = "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
     for table, clash in (("events", "sequence = NEW.sequence OR key = NEW.key"), ("blobs", "digest = NEW.digest")):
         op.execute(f"CREATE TRIGGER {table}_no_update BEFORE UPDATE ON {table} {refusal}")

@@ -1,0 +1,5 @@
+"""The commands that start workers and verifiers."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands that serve MCP."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands that review a design."""
+
+import typer
+
+app = typer.Typer()
