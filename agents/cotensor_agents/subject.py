@@ -40,7 +40,7 @@ def _region(task: Task) -> RegionView:
 
 
 def subject(name: str, tasks: Sequence[Task], device: Device) -> Subject:
-    """The device is given by its numbers, which leaves out the path of a cell library."""
+    """The device is given by its numbers."""
     heaviest = sorted(tasks, key=lambda task: -task.count * multiply_accumulates(task.region, task.shape))[:_REGIONS]
     numbers = {field: f"{value:.10g}" for field, value in device if isinstance(value, int | float)}
     return Subject(

@@ -152,13 +152,9 @@ def show(identifier: str, source: bool, as_json: bool) -> None:
 
 def list_campaigns(as_json: bool) -> None:
     with _campaigns() as campaigns:
-        rows = [(row, campaigns.status(row)) for row in campaigns.reader.campaigns()]
+        rows = campaigns.listing(campaigns.reader.campaigns())
     if as_json:
-        listed = [
-            {"campaign": row.id, **row.model_dump(include={"name", "target", "opened"}), "status": status}
-            for row, status in rows
-        ]
-        print(json.dumps({"campaigns": listed}, indent=2))
+        print(json.dumps({"campaigns": [row.model_dump() for row in rows]}, indent=2))
     elif rows:
         terminal.show_campaigns(console(), rows)
     else:

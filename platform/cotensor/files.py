@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cotensor.importers.formats import read_file
-from cotensor.importers.liberty import read_liberty
+from cotensor.importers.liberty import identify_liberty, read_liberty
 from cotensor_agents.methods import default_search, methods
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.campaign_file.campaign import Overrides, Surroundings, read_campaign
@@ -29,6 +29,7 @@ class CampaignFile:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"the campaign is a {type(path).__name__}", "Give the path of a campaign or workload file")
         self._path, self._dims = Path(path), overrides.dims
+        self.attachments: list[bytes] = []
         self._root = read_file(self._path, self._dims)
         name = "".join(filter(str.isprintable, self._path.stem))[:100] or "campaign"
         self.contract = read_campaign(
@@ -42,7 +43,8 @@ class CampaignFile:
 
     def _liberty(self, entry: Entry) -> Library:
         with entry.blamed():
-            return read_liberty(self._beside(entry))
+            self.attachments.append(read_liberty(path := self._beside(entry)))
+            return identify_liberty(path.name, self.attachments[-1])
 
     def _workload(self, entry: Entry) -> Entry | Network:
         path = self._beside(entry)

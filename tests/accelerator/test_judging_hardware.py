@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from cotensor_store.home import write_whole
 from cotensor_tools.compilers import CompileError
 from cotensor_tools.hardware import verilog
 from cotensor_tools.hardware.structure import StructureError, check_structure
@@ -194,14 +195,14 @@ def test_counted_transistors_scale_with_the_node_and_are_labelled_an_estimate():
 
 @pytest.mark.skipif(not LIBRARY.exists(), reason="Debian's qflow-tech-osu018 is not installed")
 def test_a_liberty_file_gives_the_logic_its_area(tmp_path):
-    path = tmp_path / "my cells; v1.lib"
-    path.write_bytes(content := LIBRARY.read_bytes())
+    library = Library(name="my cells; v1.lib", digest=digest(content := LIBRARY.read_bytes()))
+    write_whole(BUILDS / library.digest, content)
     text, technology = verilog.print_verilog(HARDWARE), Technology(node_nm=180)
-    with_cells = technology.model_copy(update={"liberty": Library(path=str(path), digest=digest(content))})
+    with_cells = technology.model_copy(update={"liberty": library})
     mapped, counted = (synthesise(Workbench(BUILDS), text, HARDWARE, known) for known in (with_cells, technology))
     ratio = mapped.metrics["logic_area"].value / counted.metrics["logic_area"].value
-    assert path.name in mapped.method and 0.5 < ratio < 2 and ratio != 1
-    path.write_bytes(content + b" ")
+    assert library.name in mapped.method and 0.5 < ratio < 2 and ratio != 1
+    write_whole(tmp_path / "empty" / library.digest, content + b" ")
     with pytest.raises(UnavailableError, match="has changed"):
         synthesise(Workbench(tmp_path / "empty"), text, HARDWARE, with_cells)
 

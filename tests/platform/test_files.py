@@ -35,7 +35,7 @@ def test_a_liberty_file_is_identified_by_its_bytes(tmp_path, node, noted):
     (tmp_path / "cells.lib").write_text(LIBERTY)
     contract = contract_of(tmp_path / "small.yaml", f"workload: net.csv\ntechnology: {{liberty: cells.lib{node}}}")
     library = contract.technology.liberty
-    assert (library.path, library.digest) == (str(tmp_path / "cells.lib"), hashlib.sha256(LIBERTY.encode()).hexdigest())
+    assert (library.name, library.digest) == ("cells.lib", hashlib.sha256(LIBERTY.encode()).hexdigest())
     assert ("still scaled to 28 nm" in contract.notes[-1]) == noted
 
 

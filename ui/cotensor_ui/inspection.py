@@ -45,6 +45,8 @@ class GroupSummary(Value):
 
     variables: tuple[VariableSummary, ...]
     constraints: tuple[str, ...]
+    rules: dict[str, str]
+    """What each constraint demands, in words."""
     couplings: tuple[CouplingSummary, ...]
     cost_relations: tuple[str, ...]
 
@@ -86,11 +88,12 @@ def _variable(variable: Variable) -> VariableSummary:
     )
 
 
-def inspection(contract: Contract, space: DesignSpace) -> Inspection:
-    groups = (
+def summarise_space(space: DesignSpace) -> tuple[GroupSummary, ...]:
+    return tuple(
         GroupSummary(
             variables=tuple(map(_variable, group.variables)),
             constraints=tuple(constraint.name for constraint in group.constraints),
+            rules={constraint.name: constraint.rule for constraint in group.constraints},
             couplings=tuple(
                 CouplingSummary(variables=c.variables, kind=c.kind, reason=c.reason) for c in group.couplings
             ),
@@ -100,6 +103,9 @@ def inspection(contract: Contract, space: DesignSpace) -> Inspection:
         )
         for group in space.groups()
     )
+
+
+def inspection(contract: Contract, space: DesignSpace) -> Inspection:
     warnings = warnings_for(contract)
     try:
         require_runnable(contract)
@@ -109,7 +115,7 @@ def inspection(contract: Contract, space: DesignSpace) -> Inspection:
         contract=contract,
         regions=tuple(map(_region, contract.workload)),
         unsupported=contract.unsupported,
-        space=tuple(groups),
+        space=summarise_space(space),
         obligations=TARGETS[contract.target].obligations(contract),
         warnings=tuple(warnings),
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from cotensor_ui.reasoning import ReasoningSummary, summarise_reasoning
 from cotensor_world.analysis import multiply_accumulates, warnings_for
 from cotensor_world.contract import Choice, Objective, Unsupported
-from cotensor_world.history import History, changes
+from cotensor_world.history import History
 from cotensor_world.quantities import Quantity, total
 from cotensor_world.records import Failed, Judgement, KernelResources, Measured, Status
 from cotensor_world.values import Value
@@ -35,6 +35,7 @@ class ShapeSummary(Value):
 
 class DesignSummary(Value):
     id: str
+    candidate: str
     status: str
     config: dict[str, Choice]
     metrics: dict[str, Quantity]
@@ -51,14 +52,27 @@ class DesignSummary(Value):
     """Why this verdict no longer supports anything."""
 
 
+class CampaignListing(Value):
+    campaign: str
+    name: str
+    owner: str
+    target: str
+    opened: float
+    status: str
+
+
 class CampaignSummary(Value):
     campaign: str
     name: str
+    owner: str
     target: str
     device: str | None
     search: str
     status: str
     reason: str
+    """Why it ended, or what it is waiting for."""
+    idle: bool
+    """It is left to outside proposers, and has done all that they asked."""
     unavailable: bool
     """It ended for want of a device or a tool."""
     evaluations: int
@@ -99,7 +113,8 @@ def _against(metrics: Mapping[str, Quantity], floor: Quantity, baseline: Mapping
     return found
 
 
-def _design(history: History, judgement: Judgement, stale: list[str]) -> DesignSummary:
+def summarise_design(history: History, judgement: Judgement, versions: Mapping[str, str]) -> DesignSummary:
+    stale = history.why_stale(judgement, versions)
     proposal = history.earlier_proposals.get(judgement.candidate) or history.proposals[judgement.candidate]
     contract, shapes, baselines = history.contract, [], []
     for number, (task, result) in enumerate(zip(contract.tasks, judgement.tasks, strict=False)):
@@ -136,6 +151,7 @@ def _design(history: History, judgement: Judgement, stale: list[str]) -> DesignS
         metrics = _against(metrics, summed(result.floor for result in judgement.tasks), baseline)
     return DesignSummary(
         id=judgement.design,
+        candidate=judgement.candidate,
         status=STALE if stale else judgement.status,
         config=proposal.config,
         metrics=metrics,
@@ -153,21 +169,26 @@ def _design(history: History, judgement: Judgement, stale: list[str]) -> DesignS
     )
 
 
+def _state(history: History, running: bool) -> tuple[str, str]:
+    if history.stopped:
+        return history.stopped.status.value, history.stopped.reason
+    if running:
+        return Status.RUNNING.value, history.waiting or "waiting for proposals" * history.idle
+    if history.served:
+        return Status.RUNNING.value, "waiting for a server to take it up"
+    return Status.INTERRUPTED.value, "its process ended"
+
+
 def summarise(history: History, versions: Mapping[str, str], *, running: bool) -> CampaignSummary:
     """`versions` are the tools' as they are now; `running` says whether a process holds the campaign."""
     contract, started = history.contract, history.started
-    designs, others = history.designs(versions), []
-    for judgement in {(j.candidate, str(j.versions), j.device): j for j in history.judgements}.values():
-        stale = changes(judgement.versions, versions)
-        stale += [f"it was judged on {judgement.device.name}"] * bool(started and judgement.device != started.device)
-        if stale or judgement.status is not Status.ADMITTED:
-            others.append(_design(history, judgement, stale))
-    status, reason = (
-        Status.RUNNING.value if running else Status.INTERRUPTED.value,
-        "" if running else "its process ended",
-    )
-    if history.stopped:
-        status, reason = history.stopped.status.value, history.stopped.reason
+    designs = history.designs(versions)
+    others = [
+        summarise_design(history, judgement, versions)
+        for judgement in {(j.candidate, str(j.versions), j.device): j for j in history.judgements}.values()
+        if judgement.status is not Status.ADMITTED or history.why_stale(judgement, versions)
+    ]
+    status, reason = _state(history, running)
     if status == Status.ADMITTED and not designs:
         why = [cause for other in others for cause in other.stale]
         status, reason = (
@@ -180,11 +201,13 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
     return CampaignSummary(
         campaign=history.campaign,
         name=contract.name,
+        owner=history.owner,
         target=contract.target,
         device=started.device.name if started else None,
         search=contract.search,
         status=status,
         reason=reason,
+        idle=history.idle,
         unavailable=bool(history.stopped and history.stopped.unavailable),
         evaluations=max(map(history.spent, tasks), default=0),
         budget=contract.budget.evaluations,
@@ -199,6 +222,6 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
         layers=len({name for task in contract.tasks for name in task.layers}),
         macs=sum(task.count * multiply_accumulates(task.region, task.shape) for task in contract.tasks),
         unsupported=contract.unsupported,
-        designs=tuple(_design(history, judgement, []) for judgement in designs),
+        designs=tuple(summarise_design(history, judgement, versions) for judgement in designs),
         not_admitted=tuple(others),
     )

@@ -7,11 +7,10 @@ from datetime import datetime
 from rich.console import Console
 from rich.text import Text
 
-from cotensor_store.tables import CampaignRow
 from cotensor_ui import accelerators
 from cotensor_ui.inspection import Inspection
 from cotensor_ui.reasoning import show_reasoning
-from cotensor_ui.summary import CampaignSummary, DesignSummary, ShapeSummary
+from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, ShapeSummary
 from cotensor_ui.tables import marked, settings, table
 from cotensor_world.contract import Objective
 from cotensor_world.history import History
@@ -122,15 +121,14 @@ def show_campaign(console: Console, summary: CampaignSummary) -> None:
     for design in shown:
         _design(console, summary, design)
     show_reasoning(console, summary.reasoning)
-    if summary.status in ("interrupted", "cancelled", "stale"):
+    if summary.status in ("interrupted", "cancelled", "expired", "stale"):
         console.print(f"\nTo carry on: cotensor resume {summary.campaign}")
 
 
-def show_campaigns(console: Console, campaigns: Iterable[tuple[CampaignRow, str]]) -> None:
-    """Each with its present status."""
+def show_campaigns(console: Console, campaigns: Iterable[CampaignListing]) -> None:
     rows = (
-        (row.id, f"{datetime.fromtimestamp(row.opened):%Y-%m-%d %H:%M}", row.target, marked(status), row.name)
-        for row, status in campaigns
+        (row.campaign, f"{datetime.fromtimestamp(row.opened):%Y-%m-%d %H:%M}", row.target, marked(row.status), row.name)
+        for row in campaigns
     )
     table(console, ["campaign", "opened", "target", "status", "name"], rows, indent=0)
 

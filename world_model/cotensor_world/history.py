@@ -154,6 +154,19 @@ class History:
         """Someone has asked for the search to end."""
         return any(isinstance(e, VerdictRequest) and e.candidate is None for e in self.open_errands().values())
 
+    @property
+    def open_to_outsiders(self) -> bool:
+        """It is left to outside proposers, and they could still have something evaluated."""
+        over = self.stopped or self.cancel_requested or self.concluding or self.out_of_time
+        if self.contract.search != EXTERNAL or over or not (self.started and self.settled_on_device):
+            return False
+        least = min(map(self.spent, range(len(self.contexts))))
+        return not self.started.unavailable and least < self.contract.budget.evaluations
+
+    @property
+    def idle(self) -> bool:
+        return self.open_to_outsiders and not self.open_errands() and not self.unsettled()
+
     def seen(self, tool: Tool, task: int, variant: Variant) -> Observation | None:
         return self.observations.get(observation_key(tool, variant.id, self.contexts[task]))
 
@@ -249,10 +262,13 @@ class History:
         causes += ["it cites what was not observed"] * (len(contexts) < max(len(hypothesis.evidence), 1))
         return list(dict.fromkeys(causes))
 
+    def why_stale(self, judgement: Judgement, versions: Mapping[str, str]) -> list[str]:
+        moved = not self.started or judgement.device != self.started.device
+        return changes(judgement.versions, versions) + [f"it was judged on {judgement.device.name}"] * moved
+
     def fresh_judgements(self, versions: Mapping[str, str]) -> list[Judgement]:
         """The latest on each candidate that was made on the present device, under `versions`."""
-        device = self.started.device if self.started else None
-        fresh = (j for j in self.judgements if j.device == device and not changes(j.versions, versions))
+        fresh = (judgement for judgement in self.judgements if not self.why_stale(judgement, versions))
         return list({judgement.candidate: judgement for judgement in fresh}.values())
 
     def designs(self, versions: Mapping[str, str]) -> list[Judgement]:

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from cotensor_world.device import Library
 from cotensor_world.errors import InputError, excerpt
+from cotensor_world.network import printable
 from cotensor_world.values import digest
 
 MAX_LIBERTY_BYTES = 256 << 20
 _GROUPS = [re.compile(name + rb"\s{0,99}\([^()]{0,500}\)\s{0,99}\{") for name in (b"library", b"cell")]
 
 
-def read_liberty(path: Path) -> Library:
+def read_liberty(path: Path) -> bytes:
     shown = excerpt(str(path), 200)
     try:
         if not path.is_file():
@@ -22,13 +23,16 @@ def read_liberty(path: Path) -> Library:
                 f"{shown} passes the limit of {MAX_LIBERTY_BYTES >> 20} MiB",
                 "Use a library with one corner and table (NLDM) timing",
             )
-        content = path.read_bytes()
+        return path.read_bytes()
     except (OSError, ValueError) as error:
         cause = f"{shown} cannot be read: {getattr(error, 'strerror', None) or error}"
         raise InputError(cause, "Give the path of a .lib file that you may read") from None
+
+
+def identify_liberty(name: str, content: bytes) -> Library:
     if not all(group.search(content) for group in _GROUPS):
         raise InputError(
-            f"{shown} is not a liberty library with cells",
+            f"{excerpt(name, 200)} is not a liberty library with cells",
             "Give an uncompressed .lib text with 'library (...) {' and 'cell (...) {' groups",
         )
-    return Library(path=str(path.resolve()), digest=digest(content))
+    return Library(name=printable(name), digest=digest(content))

@@ -52,13 +52,8 @@ tee -q -o statistics.json stat -json -liberty cells.lib -top {TOP}
 """
 
 
-def _cells(library: Library) -> bytes:
-    try:
-        content = Path(library.path).read_bytes()
-    except OSError as error:
-        raise UnavailableError(f"{library.path} cannot be read: {error.strerror}", "Put the library back") from None
-    if digest(content) != library.digest:
-        raise UnavailableError(f"{library.path} has changed since the campaign began", "Start a new campaign")
+def _cells(workbench: Workbench, library: Library) -> bytes:
+    content = workbench.attachment(library.digest)
     return re.sub(rb"\r+\n?", b"\n", content.removeprefix(b"\xef\xbb\xbf"))
 
 
@@ -70,14 +65,14 @@ def synthesise(workbench: Workbench, verilog: str, hardware: Architecture, techn
     def make(folder: Path) -> Path:
         (folder / "design.v").write_text(verilog)
         if library:
-            (folder / "cells.lib").write_bytes(_cells(library))
+            (folder / "cells.lib").write_bytes(_cells(workbench, library))
         yosys.run_yosys(workbench, folder, script)
         return folder / "statistics.json"
 
     made = workbench.made([yosys.version(), script, verilog, library.digest if library else ""], make)
     design = json.loads(made.read_text())["design"]
     if library:
-        logic, how = design.get("area", 0) * 1e-6, f"logic mapped to {Path(library.path).name}"
+        logic, how = design.get("area", 0) * 1e-6, f"logic mapped to {library.name}"
         if logic <= 0:
             raise CompileError(f"the cells of {library.path} have no area")
     else:

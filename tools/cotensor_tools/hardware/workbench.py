@@ -59,6 +59,13 @@ class Workbench:
             raise CompileError(f"{name}: {' '.join(errors[:3]) or printed.strip()[-500:]}")
         return printed
 
+    def attachment(self, name: str) -> bytes:
+        """A file that came with the contract. Whoever can read the ledger puts it in the cache, under its digest."""
+        with suppress(OSError):
+            if digest(content := (self._cache / name).read_bytes()) == name:
+                return content
+        raise UnavailableError(f"the copy of {name[:12]} in {self._cache} is gone or has changed", "Resume the campaign")
+
     def made(self, ingredients: Sequence[str], make: Callable[[Path], Path]) -> Path:
         """The file that `make` leaves in an empty folder. It is made once for equal `ingredients`."""
         kept = self._cache / digest("\0".join(ingredients))[:32]

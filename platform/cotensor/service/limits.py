@@ -1,0 +1,15 @@
+"""What one request may ask of a server."""
+
+BODY_BYTES = 16 << 20
+"""Of a new campaign, which may bring a cell library."""
+SMALL_BODY_BYTES = 256 << 10
+"""Of any other request."""
+REQUESTS_A_SECOND, BURST = 50, 200
+"""For each token."""
+NODES, TASKS = 20_000, 256
+"""Of all the distinct regions of a campaign together; and its distinct pairs of a region and a tuning shape."""
+EVALUATIONS, SECONDS, TOKENS, PROFILES, IDLE_SECONDS = 10_000, 24 * 3600, 2_000_000, 100, 24 * 3600
+UNFINISHED_CAMPAIGNS = 100
+OPEN_ERRANDS = 16
+"""In one campaign."""
+PAGE, TEXT = 500, 2000

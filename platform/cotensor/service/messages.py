@@ -1,0 +1,123 @@
+"""What requests carry, and the answers that no page shows."""
+
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import Field, StrictBool, StrictInt, StrictStr
+
+from cotensor.service import limits
+from cotensor_ui.inspection import GroupSummary
+from cotensor_world.contract import Choice, Contract
+from cotensor_world.network import Network
+from cotensor_world.quantities import Quantity
+from cotensor_world.review import Binding, Decision
+from cotensor_world.values import Value
+
+T = TypeVar("T")
+Name = Annotated[str, Field(max_length=300)]
+Text = Annotated[str, Field(max_length=limits.TEXT)]
+
+
+class Page(Value, Generic[T]):
+    items: tuple[T, ...]
+    next: str | None
+    """The cursor of the next page. None on the last."""
+
+
+class NewCampaign(Value):
+    campaign: str | None = Field(None, description="The text of a campaign or a bare workload, in YAML or JSON.")
+    workload: str | Network | None = Field(
+        None, description="What the campaign's `workload: PATH` stands for; or, alone, a network. No path is opened."
+    )
+    liberty: str | None = Field(None, description="The text that the campaign's `technology.liberty` stands for.")
+    name: Name | None = Field(None, description="For a campaign that gives itself none.")
+    target: Name | None = None
+    search: Name | None = Field(None, description="A searcher, or `external` to leave the proposals to you.")
+    evaluations: int | None = None
+    seed: int = 0
+    dims: dict[Name, int] = Field(default_factory=dict)
+
+
+class Space(Value):
+    contract: Contract
+    device: str
+    groups: tuple[GroupSummary, ...]
+    """Each can be searched apart from the others."""
+    start: dict[str, Choice]
+    """What a proposal with no parent changes."""
+
+
+class NewProposal(Value):
+    config: dict[Name, StrictBool | StrictInt | StrictStr] = Field(
+        default_factory=dict,
+        description="Omitted variables come from the parent. A name without its shape sets it for every shape.",
+    )
+    parent: Name | None = Field(None, description="A candidate's id, or the start of one. Default: the space's start.")
+    rationale: Text = ""
+
+
+class Check(Value):
+    """What would become of a proposal."""
+
+    acceptable: bool
+    code: str | None
+    reason: str
+    """Why not."""
+    candidate: str | None
+    config: dict[str, Choice]
+    """In full."""
+    ignored: tuple[str, ...]
+    """Variables that were given, and do not exist under the others' values."""
+    predicted: dict[str, Quantity]
+    """By the cost model."""
+
+
+class BottleneckClaim(Value):
+    kind: Literal["bottleneck"]
+    resource: Annotated[str, Field(min_length=1, max_length=100)]
+
+
+class InteractionClaim(Value):
+    kind: Literal["interaction"]
+    variables: tuple[Name, Name]
+    strength: float = Field(ge=0, le=100, description="By what share the pair changes the result.")
+
+
+class SeparableClaim(Value):
+    kind: Literal["separable"]
+    parts: Annotated[tuple[Annotated[tuple[Name, ...], Field(min_length=1)], ...], Field(min_length=2)]
+
+
+class NewHypothesis(Value):
+    conjecture: Annotated[BottleneckClaim | InteractionClaim | SeparableClaim, Field(discriminator="kind")]
+    confidence: float = Field(ge=0, le=1)
+    candidates: tuple[Name, ...] = Field(min_length=1, max_length=64, description="Evaluated ones that support it.")
+    group: int = Field(0, ge=0, description="Which of the space's groups it is about.")
+
+
+class NewAgentRun(Value):
+    agent: Name = Field(description="A searcher such as `guided`, or a role of the language model such as `kernel`.")
+    count: int = Field(4, ge=1, le=32, description="The most proposals that it may make.")
+
+
+class NewVerdictRequest(Value):
+    candidate: Name | None = Field(None, description="Without one, the search ends and its best are judged.")
+
+
+class NewReview(Value):
+    decision: Decision
+    reason: Annotated[str, Field(min_length=1, max_length=limits.TEXT)]
+    binding: Binding | None = Field(None, description="From the dossier that you read. Refused if it has changed.")
+
+
+class Receipt(Value):
+    event: int
+    """Where it stands in the ledger."""
+
+
+class WorkerSummary(Value):
+    """One slot of a worker or a verifier."""
+
+    name: str
+    does: tuple[str, ...]
+    device: str | None
+    busy: bool
