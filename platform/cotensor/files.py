@@ -1,18 +1,19 @@
 """Reads campaign and workload files from disk."""
 
 import os
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-from cotensor.importers.formats import read_file
-from cotensor.importers.liberty import identify_liberty, read_liberty
+from cotensor.folder import Folder
+from cotensor.importers.liberty import identify_liberty
 from cotensor_agents.methods import default_search, methods
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.campaign_file.campaign import Overrides, Surroundings, read_campaign
 from cotensor_world.campaign_file.document import Entry
+from cotensor_world.contract import EXTERNAL
 from cotensor_world.device import Library
-from cotensor_world.errors import InputError, UnavailableError, excerpt
+from cotensor_world.errors import InputError, UnavailableError
 from cotensor_world.network import Network
 
 
@@ -24,36 +25,27 @@ def default_target() -> str:
     raise AssertionError("the cpu target needs no hardware")
 
 
-class CampaignFile:
-    def __init__(self, path: str | os.PathLike[str], overrides: Overrides) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(f"the campaign is a {type(path).__name__}", "Give the path of a campaign or workload file")
-        self._path, self._dims = Path(path), overrides.dims
+class WrittenCampaign(ABC):
+    """A contract, and where each part of it was written. A subclass says what the paths in it may reach."""
+
+    def __init__(self, root: Entry | Network, name: str, overrides: Overrides, target: Callable[[], str]) -> None:
         self.attachments: list[bytes] = []
-        self._root = read_file(self._path, self._dims)
-        name = "".join(filter(str.isprintable, self._path.stem))[:100] or "campaign"
+        self._root = root
+        searchers = list(dict.fromkeys([*methods(), EXTERNAL]))
         self.contract = read_campaign(
-            self._root,
-            overrides,
-            Surroundings(name, default_target, list(methods()), default_search, self._workload, self._liberty),
+            root, overrides, Surroundings(name, target, searchers, default_search, self._workload, self._library)
         )
 
-    def _beside(self, entry: Entry) -> Path:
-        return self._path.parent / entry.text().replace("\\", "/")
+    @abstractmethod
+    def _workload(self, entry: Entry) -> Entry | Network: ...
 
-    def _liberty(self, entry: Entry) -> Library:
+    @abstractmethod
+    def _liberty(self, entry: Entry) -> bytes: ...
+
+    def _library(self, entry: Entry) -> Library:
+        self.attachments.append(self._liberty(entry))
         with entry.blamed():
-            self.attachments.append(read_liberty(path := self._beside(entry)))
-            return identify_liberty(path.name, self.attachments[-1])
-
-    def _workload(self, entry: Entry) -> Entry | Network:
-        path = self._beside(entry)
-        if not os.path.isfile(path):
-            raise entry.error(
-                f"there is no workload file {excerpt(str(path), 200)}",
-                "Give its path from this file's folder, or write the workload here",
-            )
-        return read_file(path, self._dims)
+            return identify_liberty(entry.text().replace("\\", "/").rpartition("/")[2], self.attachments[-1])
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -64,3 +56,15 @@ class CampaignFile:
             if error.key and error.file is None and isinstance(self._root, Entry):
                 error.file, error.line = self._root.file, self._root.find(*error.key).line
             raise
+
+
+class CampaignFile(WrittenCampaign):
+    def __init__(self, path: str | os.PathLike[str], overrides: Overrides) -> None:
+        self._folder = Folder(path, overrides.dims)
+        super().__init__(self._folder.root, self._folder.name, overrides, default_target)
+
+    def _workload(self, entry: Entry) -> Entry | Network:
+        return self._folder.workload(entry)
+
+    def _liberty(self, entry: Entry) -> bytes:
+        return self._folder.liberty(entry)

@@ -10,6 +10,12 @@ File = Annotated[
 ]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A campaign's or a design's id, or the start of one.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Server = Annotated[
+    str | None,
+    typer.Option(
+        "--server", metavar="URL", envvar="COTENSOR_SERVER", help="Use this server, with the token in COTENSOR_TOKEN."
+    ),
+]
 Target = Annotated[
     str | None,
     typer.Option(

@@ -73,7 +73,7 @@ def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundi
     """`root` is a campaign, or a bare workload."""
     fields = {} if isinstance(root, Network) or _is_workload(root) else root.mapping(KEYS, required=("workload",))
     body = fields.get("workload", root)
-    if isinstance(body, Entry) and not body.is_mapping and not body.is_list:
+    if isinstance(body, Entry) and body.is_scalar:
         body = around.open_workload(body)
         body = body.find("workload") if isinstance(body, Entry) else body
     name = workload.read_name(fields["name"]) if "name" in fields else around.name
@@ -85,7 +85,7 @@ def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundi
 
     def picked(key: str, given: str | None, known: Sequence[str]) -> str | None:
         if given is not None and given not in known:
-            raise InputError(f"unknown {key} {excerpt(given)}", suggest(given, known))
+            raise InputError(f"unknown {key} {excerpt(given)}", suggest(given, known), key=(key,))
         return given or (fields[key].word(known, key) if key in fields else None)
 
     target = picked("target", overrides.target, list(TARGETS))
@@ -98,7 +98,7 @@ def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundi
         )
     process = _section(fields, "technology", technology.KEYS)
     if not 0 <= overrides.seed <= MAX_SEED:
-        raise InputError(f"the seed is {overrides.seed}", f"Give a whole number from 0 to {MAX_SEED}")
+        raise InputError(f"the seed is {overrides.seed}", f"Give a whole number from 0 to {MAX_SEED}", key=("seed",))
     constraints = _section(fields, "constraints", (*_LIMIT_UNITS, "deterministic"))
     deterministic = constraints.pop("deterministic", None)
     outputs = list({output.name: None for layer in network.layers for output in layer.source.outputs})
@@ -172,7 +172,8 @@ def _policy(fields: Mapping[str, Entry]) -> Policy:
 def _budget(fields: Mapping[str, Entry], evaluations: int | None, default: Budget) -> Budget:
     written = fields["evaluations"].integer(1, MAX_EVALUATIONS) if "evaluations" in fields else default.evaluations
     if evaluations is not None and not 1 <= evaluations <= MAX_EVALUATIONS:
-        raise InputError(f"evaluations is {evaluations}", f"Give a whole number from 1 to {MAX_EVALUATIONS}")
+        remedy = f"Give a whole number from 1 to {MAX_EVALUATIONS}"
+        raise InputError(f"evaluations is {evaluations}", remedy, key=("evaluations",))
 
     def duration(key: str, absent: float) -> float:
         if not (seconds := fields[key].amount("s").value if key in fields else absent):

@@ -8,10 +8,10 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError, StreamMark, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from cotensor_world.errors import InputError, excerpt, suggest
@@ -48,7 +48,8 @@ def load(content: bytes, file: str) -> Entry:
         raise InputError(
             f"the file is too large: it passes the limit of {MAX_BYTES >> 10} KiB here", remedy, file=file, line=line
         )
-    text = re.sub(r"(?m)^```\w*$", "", decode(content))  # as copied from a page, fences and all
+    source = decode(content)
+    text = re.sub(r"(?m)^```\w*$", "", source)  # as copied from a page, fences and all
     # A tab after the indentation is only ever white space here, and JSON may be indented with tabs too.
     text = text.replace("\t", " ") if text.lstrip().startswith("{") else re.sub(r"(?m)(\S.*|^\s+)$", _untabbed, text)
     depth = 0
@@ -71,7 +72,22 @@ def load(content: bytes, file: str) -> Entry:
         line = nodes[1].start_mark.line + 1 if nodes else 1
         cause = "the file holds several documents" if nodes else "the file is empty"
         raise InputError(cause, "Write one campaign in it, starting with 'workload:'", file=file, line=line)
-    return Entry(nodes[0], file, "", nodes[0].start_mark.line + 1)
+    return Entry(nodes[0], file, "", nodes[0].start_mark.line + 1, source=source)
+
+
+def entry_of(value: object, file: str | None, key: tuple[str, ...]) -> Entry:
+    """Data that came with no text, to be held to the rules of a document. A tuple of pairs is a mapping."""
+    nowhere = StreamMark(file, 0, -1, 0)
+
+    def node(value: object) -> Node:
+        if isinstance(value, dict | tuple):
+            pairs = value.items() if isinstance(value, dict) else value
+            return MappingNode("map", [(node(k), node(v)) for k, v in pairs if v is not None], nowhere)
+        if isinstance(value, list):
+            return SequenceNode("seq", [node(item) for item in value], nowhere)
+        return ScalarNode("str", str(value), nowhere, style="|")
+
+    return Entry(node(value), file, ".".join(key), 0, key)
 
 
 def _untabbed(found: re.Match[str]) -> str:
@@ -102,12 +118,17 @@ class Entry:
     """One value of a document. Each reader refuses a value of another kind."""
 
     node: Node
-    file: str
+    file: str | None
     path: str
+    """What messages call it."""
     line: int
+    """0 if it came with no text."""
+    key: tuple[str, ...] = ()
+    source: str = field(default="", repr=False)
+    """Of a whole document, its text."""
 
     def error(self, cause: str, remedy: str) -> InputError:
-        return InputError(cause, remedy, file=self.file, line=self.line)
+        return InputError(cause, remedy, file=self.file, line=self.line or None, key=self.key)
 
     def _expected(self, kind: str, example: str) -> InputError:
         found = "a mapping" if self.is_mapping else "a list" if self.is_list else excerpt(self.node.value)
@@ -125,7 +146,7 @@ class Entry:
             if error.file is None:
                 literal = getattr(self.node, "style", None) == "|"
                 within = self.node.start_mark.line + 1 + error.line if literal and error.line else self.line
-                error.file, error.line = self.file, within
+                error.file, error.line, error.key = self.file, within if self.line else None, self.key
             raise
 
     @property
@@ -135,6 +156,10 @@ class Entry:
     @property
     def is_list(self) -> bool:
         return isinstance(self.node, SequenceNode)
+
+    @property
+    def is_scalar(self) -> bool:
+        return isinstance(self.node, ScalarNode)
 
     @property
     def is_empty(self) -> bool:
@@ -147,12 +172,12 @@ class Entry:
         known = None if keys is None else list(keys)
         found: dict[str, Entry] = {}
         for key, value in self.node.value:
-            name = Entry(key, self.file, "a key", key.start_mark.line + 1).text()
-            entry = Entry(value, self.file, f"{self.path}.{name}".lstrip("."), key.start_mark.line + 1)
+            line = key.start_mark.line + 1
+            name = Entry(key, self.file, "a key", line, self.key).text()
+            entry = Entry(value, self.file, f"{self.path}.{name}".lstrip("."), line, (*self.key, name))
             if name in found:
-                raise entry.error(
-                    f"duplicate key {excerpt(name)}, first on line {found[name].line}", "Keep one of them"
-                )
+                first = f", first on line {found[name].line}" if line else ""
+                raise entry.error(f"duplicate key {excerpt(name)}{first}", "Keep one of them")
             if known is not None and name not in known:
                 raise entry.error(
                     f"unknown key {excerpt(name)}{f' in {self.path}' * bool(self.path)}", suggest(name, known)
@@ -170,12 +195,14 @@ class Entry:
             return [self]
         if not self.node.value:
             raise self.error(f"{self.path} is an empty list", "Give at least one item, or remove the key")
-        return [Entry(item, self.file, self.path, item.start_mark.line + 1) for item in self.node.value]
+        return [Entry(item, self.file, self.path, item.start_mark.line + 1, self.key) for item in self.node.value]
 
     def text(self) -> str:
         if not isinstance(self.node, ScalarNode) or self.is_empty:
             raise self._expected("text", '"text"')
         value = str(self.node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if "\0" in value:
+            raise self.error(f"{excerpt(value)} holds a NUL character", "Remove it")
         return value if self.node.style == "|" else value.strip()
 
     def word(self, choices: Iterable[str], kind: str) -> str:

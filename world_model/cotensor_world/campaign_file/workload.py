@@ -26,7 +26,8 @@ def read_workload(entry: Entry, name: str, tuning: Shape) -> Layer:
     shapes = [_shape(item, dims) for item in listed] or [{}]
     for key, value in tuning.items():
         if key not in dims:
-            raise InputError(f"the workload has no dimension {excerpt(key)}", suggest(key, dims), file=entry.file)
+            cause = f"the workload has no dimension {excerpt(key)}"
+            raise InputError(cause, suggest(key, dims), file=entry.file, key=("dims",))
         if dims[key].min == dims[key].max and 1 <= value <= MAX_EXTENT:
             dims[key] = Range(min=value, max=value)
         elif not dims[key].holds(value):
