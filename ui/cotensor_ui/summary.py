@@ -1,6 +1,6 @@
 """A campaign's results as plain values. Their JSON is what `run --json` and `show --json` print."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from cotensor_ui.reasoning import ReasoningSummary, summarise_reasoning
 from cotensor_world.analysis import multiply_accumulates, warnings_for
@@ -8,6 +8,8 @@ from cotensor_world.contract import Choice, Objective, Unsupported
 from cotensor_world.history import History
 from cotensor_world.quantities import Quantity, total
 from cotensor_world.records import Failed, Judgement, KernelResources, Measured, Status
+from cotensor_world.review import Binding, Decision
+from cotensor_world.standing import Standing, decisions, standing
 from cotensor_world.values import Value
 
 
@@ -33,6 +35,22 @@ class ShapeSummary(Value):
     limited_by: str | None
 
 
+class DecisionSummary(Value):
+    decision: Decision
+    reviewer: str
+    time: float
+    reason: str
+    own: bool
+    """The reviewer owns the campaign or proposed the design."""
+    binding: Binding
+
+
+class ReviewSummary(Value):
+    standing: Standing
+    why_lapsed: tuple[str, ...]
+    last: DecisionSummary | None
+
+
 class DesignSummary(Value):
     id: str
     candidate: str
@@ -50,6 +68,7 @@ class DesignSummary(Value):
     not_checked: tuple[str, ...]
     stale: tuple[str, ...]
     """Why this verdict no longer supports anything."""
+    review: ReviewSummary
 
 
 class CampaignListing(Value):
@@ -95,6 +114,7 @@ class CampaignSummary(Value):
 
 
 STALE = "stale"
+_UNTRUSTED = "its verdict is not signed by a trusted key"
 
 
 def _ratio(numerator: Quantity, denominator: Quantity) -> Quantity:
@@ -113,8 +133,21 @@ def _against(metrics: Mapping[str, Quantity], floor: Quantity, baseline: Mapping
     return found
 
 
+def summarise_decisions(history: History, design: str) -> tuple[DecisionSummary, ...]:
+    return tuple(
+        DecisionSummary(time=time, **review.model_dump(exclude={"kind", "design", "stale"}))
+        for time, review in decisions(history, design)
+    )
+
+
+def _review(history: History, judgement: Judgement, stale: Sequence[str]) -> ReviewSummary:
+    found, causes = standing(history, judgement, stale)
+    made = summarise_decisions(history, judgement.design)
+    return ReviewSummary(standing=found, why_lapsed=tuple(causes), last=made[-1] if made else None)
+
+
 def summarise_design(history: History, judgement: Judgement, versions: Mapping[str, str]) -> DesignSummary:
-    stale = history.why_stale(judgement, versions)
+    stale = history.why_stale(judgement, versions) + [_UNTRUSTED] * (judgement not in history.judgements)
     proposal = history.earlier_proposals.get(judgement.candidate) or history.proposals[judgement.candidate]
     contract, shapes, baselines = history.contract, [], []
     for number, (task, result) in enumerate(zip(contract.tasks, judgement.tasks, strict=False)):
@@ -166,6 +199,7 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
         tested_shapes=judgement.tested_shapes,
         not_checked=judgement.not_checked,
         stale=tuple(stale),
+        review=_review(history, judgement, stale),
     )
 
 
@@ -191,9 +225,7 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
     status, reason = _state(history, running)
     if status == Status.ADMITTED and not designs:
         why = [cause for other in others for cause in other.stale]
-        status, reason = (
-            (STALE, why[-1]) if why else (Status.INCONCLUSIVE.value, "its verdict is not signed by a trusted key")
-        )
+        status, reason = (STALE, why[-1]) if why else (Status.INCONCLUSIVE.value, _UNTRUSTED)
     tasks = range(len(contract.tasks)) if started else range(0)
     evaluations = [seen for task in tasks for seen in history.evaluations(task)]
     baselines = [seen for task in tasks if (seen := history.baseline(task))]

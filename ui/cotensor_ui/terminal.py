@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from cotensor_ui import accelerators
+from cotensor_ui.dossier import Dossier
 from cotensor_ui.inspection import Inspection
 from cotensor_ui.reasoning import show_reasoning
-from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, ShapeSummary
+from cotensor_ui.summary import CampaignListing, CampaignSummary, DecisionSummary, DesignSummary, ShapeSummary
 from cotensor_ui.tables import marked, settings, table
 from cotensor_world.contract import Objective
 from cotensor_world.history import History
@@ -98,6 +99,60 @@ def _design(console: Console, summary: CampaignSummary, design: DesignSummary) -
     if design.not_checked:
         console.print("\nNot checked")
         table(console, [""], ([line] for line in design.not_checked))
+    console.print()
+    show_standing(console, design)
+
+
+def _inert(text: str) -> str:
+    """Another's words on one line, with whatever could steer a terminal spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in " ".join(text.split()))
+
+
+def _decision(made: DecisionSummary) -> str:
+    when = f"{datetime.fromtimestamp(made.time):%Y-%m-%d %H:%M}"
+    return _inert(f"{when}, {made.decision} by {made.reviewer}{' (their own design)' * made.own}: {made.reason}")
+
+
+def show_standing(console: Console, design: DesignSummary) -> None:
+    review = design.review
+    causes = _inert("; ".join(review.why_lapsed))
+    console.print(Text.assemble(f"Review of {design.id}: ", marked(review.standing), f" ({causes})" * bool(causes)))
+    if review.last:
+        table(console, [""], [[_decision(review.last)]])
+
+
+def _performance(dossier: Dossier) -> list[str]:
+    metrics = dossier.design.metrics
+    lines = [f"{name} {found} ({found.evidence})" for name in Objective if (found := metrics.get(name))]
+    if worst := dossier.worst_shape:
+        time, speedup = worst.metrics["latency"], worst.metrics["speedup"].value
+        lines.append(
+            f"At its worst shape, {worst.label}: {time} against {worst.metrics['baseline_latency']} "
+            f"for {dossier.baseline}, {speedup:.2f}×{' (slower)' * (speedup < 1)}"
+        )
+    return lines
+
+
+def show_dossier(console: Console, dossier: Dossier) -> None:
+    design, origin = dossier.design, _inert(f", of {dossier.name} (campaign {dossier.campaign}): ")
+    console.print(Text.assemble("Design ", (design.id, "bold"), origin, marked(design.status)))
+    sections = {
+        "Cannot be approved": dossier.obstacles,
+        "Performance": _performance(dossier),
+        "Checked": [f"{o.result}: {o.name}, by {o.evidence}; {o.detail}" for o in design.obligations],
+        "Tolerance": [f"{name}: {words}" for name, words in dossier.tolerances.items()],
+        "Tested shapes": ["  ".join(dossier.tested_shapes) or "None"],
+        "Assumptions": dossier.assumptions,
+        "Not checked": dossier.not_checked,
+        f"Earlier decisions; it stands {design.review.standing}": [
+            *map(_decision, dossier.decisions),
+            *(f"Lapsed: {cause}" for cause in design.review.why_lapsed),
+        ],
+    }
+    for heading, lines in sections.items():
+        if lines:
+            console.print(f"\n{heading}")
+            table(console, [""], ([_inert(line)] for line in lines))
 
 
 def show_campaign(console: Console, summary: CampaignSummary) -> None:

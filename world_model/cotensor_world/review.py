@@ -29,3 +29,5 @@ class Review(Value):
     binding: Binding
     own: bool
     """The reviewer owns the campaign or proposed the design. Only a single user may approve their own."""
+    stale: bool = False
+    """The verdict had already ceased to count, so that is no cause for this decision to lapse."""

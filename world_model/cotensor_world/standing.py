@@ -1,0 +1,62 @@
+"""Where a design stands with its reviewers. It is worked out on every reading, so no record can keep an approval alive."""
+
+import json
+from collections.abc import Sequence
+from enum import StrEnum, auto
+
+from cotensor_world.history import History
+from cotensor_world.records import Judgement, Status
+from cotensor_world.review import Binding, Decision, Review
+from cotensor_world.targets import TARGETS
+from cotensor_world.values import digest
+
+
+class Standing(StrEnum):
+    UNREVIEWED = auto()
+    APPROVED = auto()
+    REJECTED = auto()
+    REVOKED = auto()
+    LAPSED = auto()
+
+
+def binding(history: History, judgement: Judgement) -> Binding:
+    contract = history.contract
+    builds = {variant: build.artefacts for variant, build in judgement.builds.items()}
+    design = [judgement.candidate, builds, judgement.hardware and judgement.hardware.source]
+    policy = [
+        contract.model_dump(mode="json", include={"policy", "tolerance", "limits"}, exclude_defaults=True),
+        sorted(obligation.content_hash() for obligation in TARGETS[contract.target].obligations(contract)),
+    ]
+    return Binding(
+        design=digest(json.dumps(design, sort_keys=True)),
+        evidence=judgement.content_hash(),
+        policy=digest(json.dumps(policy, sort_keys=True)),
+    )
+
+
+def decisions(history: History, design: str) -> list[tuple[float, Review]]:
+    """Each with its time, the oldest first."""
+    return [(time, review) for time, review in history.reviews if review.design == design]
+
+
+def standing(history: History, judgement: Judgement, stale: Sequence[str]) -> tuple[Standing, list[str]]:
+    """With why it lapsed. `stale` says why the verdict no longer counts."""
+    if not (made := decisions(history, judgement.design)):
+        return Standing.UNREVIEWED, []
+    _, last = made[-1]
+    if last.decision is Decision.REVOKE:
+        return Standing.REVOKED, []
+    then = dict(last.binding)
+    causes = [f"the {part} has changed" for part, now in binding(history, judgement) if now != then[part]]
+    if causes := causes + ([] if last.stale else [*stale]):
+        return Standing.LAPSED, causes
+    return Standing.APPROVED if last.decision is Decision.APPROVE else Standing.REJECTED, []
+
+
+def obstacles(history: History, judgement: Judgement, stale: Sequence[str]) -> list[str]:
+    """Why nobody can approve it."""
+    if judgement.status is not Status.ADMITTED:
+        return [f"its verdict is {judgement.status}", *stale]
+    judged = {claim.obligation.name for claim in judgement.claims}
+    demanded = TARGETS[history.contract.target].obligations(history.contract)
+    return [*stale, *(f"it was not judged on {item.name}" for item in demanded if item.name not in judged)]
