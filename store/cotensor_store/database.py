@@ -1,45 +1,64 @@
-"""Opens the SQLite database, and brings its tables up to date."""
+"""Opens the database, SQLite or PostgreSQL, and brings its tables up to date."""
 
 import os
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect
-from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy import Engine, inspect
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlmodel import Session
 
 from cotensor_store.home import Home
-from cotensor_store.locks import FileLocks, Locks
+from cotensor_store.locks import Locks
+from cotensor_store.sqlite import Sqlite
 from cotensor_world.errors import CotensorError, OutageError
 
 REVISION, URL_VARIABLE = "0001", "COTENSOR_DATABASE_URL"
 
 
-def _configure(connection: sqlite3.Connection, _: object) -> None:
-    connection.isolation_level = None  # transactions are begun below, not by the driver
-    connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA synchronous = FULL")
+class Backend(Protocol):
+    engine: Engine
+    place: str
+    """Where the ledger is, without any password."""
+
+    @property
+    def locks(self) -> Locks: ...
+
+    def serialise(self, session: Session, name: str) -> None: ...
+
+    def allow_pauses(self, session: Session) -> None: ...
+
+    def may_migrate(self, session: Session) -> bool: ...
+
+    def explain(self, error: DBAPIError) -> CotensorError: ...
+
+    def close(self) -> None: ...
 
 
-def _begin(connection: Connection) -> None:
-    # A writer takes the lock before it reads the head. With a plain BEGIN, two could read the same one.
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+def _backend(home: Home, url: str | None) -> Backend:
+    if url is None:
+        return Sqlite(home)
+    from cotensor_store.postgres import Postgres  # its driver is slow to import
+
+    return Postgres(url)
 
 
 class Database:
     def __init__(self, home: Home, url: str | None = None) -> None:
         """Without a `url`, it is the SQLite file in `home`."""
         self.home, self.url = home, url
-        self.locks: Locks = FileLocks(home.locks)
-        self._engine = create_engine(URL.create("sqlite", database=str(home.ledger)), connect_args={"timeout": 60})
-        event.listen(self._engine, "connect", _configure)
-        event.listen(self._engine, "begin", _begin)
-        self._writing = self._engine.execution_options(writes=True)
-        with home.locked("schema"):
+        self._backend = _backend(home, url)
+        self.locks, self.place = self._backend.locks, self._backend.place
+        self._writing = self._backend.engine.execution_options(writes=True)
+        try:
             if (found := self._revision()) != REVISION:
                 self._upgrade(found)
+        except BaseException:
+            self.close()
+            raise
 
     @staticmethod
     def default(home: Home | None = None) -> "Database":
@@ -47,16 +66,26 @@ class Database:
 
     @contextmanager
     def session(self, *, writes: bool = False) -> Iterator[Session]:
-        """One transaction. When it returns, what it wrote is on disk."""
+        """One transaction. When it returns, what it wrote is on disk. One that only reads sees one snapshot."""
+        engine = self._writing if writes else self._backend.engine
         try:
-            with Session(self._writing if writes else self._engine, expire_on_commit=False) as session, session.begin():
+            with Session(engine, expire_on_commit=False) as session, session.begin():
                 yield session
-        except OperationalError as error:
-            remedy = "Check the disk's free space and the folder's permissions, then run cotensor audit"
-            raise OutageError(f"the ledger cannot be used: {error.orig}", remedy, file=str(self.home.ledger)) from None
-        except DatabaseError as error:
-            remedy = "Restore it from a backup, or set COTENSOR_HOME to a new folder"
-            raise CotensorError(f"the ledger is damaged: {error.orig}", remedy, file=str(self.home.ledger)) from None
+        except DBAPIError as error:
+            raise self._backend.explain(error) from None
+        except PoolTimeoutError:
+            raise OutageError("no connection to the ledger came free", "Try again", file=self.place) from None
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Session]:
+        """For reading the whole ledger, however slowly."""
+        with self.session() as session:
+            self._backend.allow_pauses(session)
+            yield session
+
+    def serialise(self, session: Session, name: str) -> None:
+        """Writing sessions that give the same name take turns, from here to their ends."""
+        self._backend.serialise(session, name)
 
     def _revision(self) -> str | None:
         with self.session() as session:
@@ -68,14 +97,19 @@ class Database:
     def _upgrade(self, found: str | None) -> None:
         if found is not None and found > REVISION:
             cause = f"the ledger has format {found}, and this version reads up to {REVISION}"
-            raise CotensorError(cause, "Upgrade Cotensor", file=str(self.home.ledger))
+            raise CotensorError(cause, "Upgrade Cotensor", file=self.place)
+        with self.session() as session:
+            if not self._backend.may_migrate(session):
+                cause = f"the ledger has the older format {found}" if found else "the database holds no ledger yet"
+                remedy = f"Have the database's owner run cotensor ledger init, with the owner's URL in {URL_VARIABLE}"
+                raise OutageError(cause, remedy, file=self.place)
         from alembic import command, config  # slow to import, and seldom needed
 
         settings = config.Config()
         settings.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
-        with self.session(writes=True) as session:
+        with self.locks.hold("schema"), self.session(writes=True) as session:
             settings.attributes["connection"] = session.connection()
             command.upgrade(settings, "head")
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._backend.close()

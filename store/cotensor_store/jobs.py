@@ -23,6 +23,7 @@ class Board:
     def post(self, campaign: str, bodies: Mapping[str, bytes]) -> None:
         """Makes these, by id, the campaign's only jobs. One that is already there keeps its holder and its tries."""
         with self._database.session(writes=True) as session:
+            self._database.serialise(session, f"jobs:{campaign}")
             there = set(session.exec(select(JobRow.id).where(JobRow.campaign == campaign)))
             if unwanted := there - bodies.keys():
                 session.exec(delete(JobRow).where(col(JobRow.id).in_(unwanted)))
@@ -54,7 +55,7 @@ class Board:
 
     def release(self, job: str, slot: str, *, counted: bool, error: str = "") -> None:
         """Gives a job back. A try that ended through no fault of the job's is not counted."""
-        self._change(job, slot, holder="", tries=JobRow.tries - (not counted), error=error)
+        self._change(job, slot, holder="", tries=JobRow.tries - int(not counted), error=error)
 
     def _change(self, job: str, holder_now: str, *conditions: bool, **values: object) -> bool:
         still = (JobRow.id == job, JobRow.holder == holder_now, ~col(JobRow.done), *conditions)

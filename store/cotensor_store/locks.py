@@ -13,8 +13,10 @@ class TakenError(Exception):
 
 
 class Hold:
-    lost = False
-    """Set if the lock was taken back while its holder lived, as when the database restarts."""
+    @property
+    def lost(self) -> bool:
+        """Whether the lock was taken back while its holder lived, as when the database restarts."""
+        return False
 
 
 class Locks(Protocol):

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from cotensor_store.tables import CampaignRow, LookupRow
+from cotensor_store.tables import CampaignRow, storable
 from cotensor_world.records import (
     Event,
     Failed,
@@ -19,13 +20,20 @@ from cotensor_world.records import (
 from cotensor_world.values import digest
 
 
+class Lookup(NamedTuple):
+    """A `LookupRow`, at a small part of the cost."""
+
+    subject: str
+    sequence: int
+
+
 def search_subjects(started: Started) -> list[str]:
     """Shared by searches of a region of the same structure, with the same tools."""
     tools = digest(json.dumps(started.versions, sort_keys=True))[:32]
     return [f"search:{structure}:{tools}" for structure in dict.fromkeys(started.structures)]
 
 
-def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iterator[CampaignRow | LookupRow]:
+def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iterator[CampaignRow | Lookup]:
     """The rows that `event` adds or changes, given a way to find a campaign's present row."""
     match event.record:
         case Opened(contract=contract, owner=owner, served=served):
@@ -33,11 +41,11 @@ def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iter
             yield CampaignRow(
                 id=event.campaign,
                 sequence=event.sequence,
-                name=name,
+                name=storable(name),
                 target=target,
                 opened=event.time,
                 status=Status.RUNNING.value,
-                owner=owner,
+                owner=storable(owner),
                 served=served,
                 basis="",
             )
@@ -48,11 +56,11 @@ def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iter
             row.status, row.basis = status.value, basis.model_dump_json() if basis else ""
             yield row
         case Started(unavailable=None) as started:
-            yield from (LookupRow(subject=name, sequence=event.sequence) for name in search_subjects(started))
+            yield from (Lookup(subject=name, sequence=event.sequence) for name in search_subjects(started))
         case Observation(outcome=outcome) as record if not (isinstance(outcome, Failed) and outcome.transient):
-            yield LookupRow(subject=f"observation:{record.key}", sequence=event.sequence)
+            yield Lookup(subject=f"observation:{record.key}", sequence=event.sequence)
         case Verdict(signed=signed):
             # An index only: whoever follows it checks the signature.
-            yield LookupRow(
+            yield Lookup(
                 subject=f"design:{Judgement.model_validate_json(signed.payload).design}", sequence=event.sequence
             )

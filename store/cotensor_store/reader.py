@@ -7,12 +7,13 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from sqlmodel import col, func, select
+from sqlalchemy import BigInteger, literal, tuple_
+from sqlmodel import Session, col, func, select
 
 from cotensor_store.database import Database
 from cotensor_store.home import write_whole
 from cotensor_store.projections import search_subjects
-from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow
+from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, storable
 from cotensor_store.trust import Checkpoint, verified
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError, excerpt
@@ -40,14 +41,28 @@ def inflate(row: BlobRow) -> bytes | None:
     return None
 
 
+def pages(session: Session) -> Iterator[Sequence[EventRow]]:
+    """Every event, in order."""
+    query = select(EventRow).order_by(col(EventRow.sequence)).execution_options(yield_per=_PAGE)
+    return session.exec(query).partitions()
+
+
 class Reader:
     def __init__(self, database: Database) -> None:
         self._database, self.home = database, database.home
 
     def page(self, campaign: str | None, after: int, limit: int) -> Sequence[EventRow]:
-        query = select(EventRow).where(EventRow.sequence > after).order_by(col(EventRow.sequence)).limit(limit)
+        query, name, sequence = select(EventRow).limit(limit), col(EventRow.campaign), col(EventRow.sequence)
+        if campaign is None:
+            query = query.where(sequence > after).order_by(sequence)
+        elif self._database.url is None:
+            query = query.where(name == campaign, sequence > after).order_by(sequence)
+        else:
+            # Asked for equality, PostgreSQL may walk every later event in search of a large campaign's.
+            start = tuple_(literal(storable(campaign)), literal(after, BigInteger))
+            query = query.where(tuple_(name, sequence) > start, name <= campaign).order_by(name, sequence)
         with self._database.session() as session:
-            return session.exec(query if campaign is None else query.where(EventRow.campaign == campaign)).all()
+            return session.exec(query).all()
 
     def rows(self, campaign: str | None = None, after: int = 0) -> Iterator[EventRow]:
         """In order, a page at a time."""
@@ -78,10 +93,10 @@ class Reader:
         return checkpoint.head == (row.hash if row else GENESIS)
 
     def has_verdicts(self) -> bool:
+        subject = col(LookupRow.subject)
+        query = select(LookupRow.sequence).where(subject > "design:", subject < "design;").order_by(subject).limit(1)
         with self._database.session() as session:
-            return bool(
-                session.exec(select(LookupRow.sequence).where(col(LookupRow.subject).startswith("design:"))).first()
-            )
+            return bool(session.exec(query).first())
 
     def blob(self, name: str) -> bytes:
         with self._database.session() as session:

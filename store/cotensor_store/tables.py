@@ -1,10 +1,31 @@
 """The database's tables. `migrations` creates them; a test holds the two together."""
 
-from sqlalchemy import Index
+from sqlalchemy import BigInteger, Dialect, Index, Integer, String, TypeDecorator
 from sqlmodel import Field, SQLModel
 
 GENESIS = "0" * 64
 """What the first event's hash is chained to."""
+
+
+def storable(text: str) -> str:
+    """PostgreSQL holds no NUL in text, and neither database holds half a surrogate pair."""
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+class _Text(TypeDecorator[str]):
+    impl = String
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and storable(value)
+
+
+class _Sequence(TypeDecorator[int]):
+    impl = BigInteger
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> Integer:
+        return Integer() if dialect.name == "sqlite" else BigInteger()  # only an INTEGER key is SQLite's row id
 
 
 class EventRow(SQLModel, table=True):
@@ -13,18 +34,18 @@ class EventRow(SQLModel, table=True):
     __tablename__ = "events"
     __table_args__ = (Index("ix_events_campaign", "campaign", "sequence"),)
 
-    sequence: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
-    campaign: str
-    key: str = Field(unique=True, index=True)
+    sequence: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False}, sa_type=_Sequence)
+    campaign: str = Field(sa_type=_Text)
+    key: str = Field(unique=True, index=True, sa_type=_Text)
     body: bytes
-    hash: str
+    hash: str = Field(sa_type=_Text)
     """SHA-256 of the previous hash, then `body`."""
 
 
 class BlobRow(SQLModel, table=True):
     __tablename__ = "blobs"
 
-    digest: str = Field(primary_key=True)
+    digest: str = Field(primary_key=True, sa_type=_Text)
     content: bytes
     """Compressed with zlib. The digest is of the original."""
 
@@ -33,16 +54,17 @@ class CampaignRow(SQLModel, table=True):
     """A projection: one line for each campaign."""
 
     __tablename__ = "campaigns"
+    __table_args__ = (Index("ix_campaigns_status", "status", "sequence"),)
 
-    id: str = Field(primary_key=True)
-    sequence: int = Field(index=True)
-    name: str
-    target: str
+    id: str = Field(primary_key=True, sa_type=_Text)
+    sequence: int = Field(index=True, sa_type=_Sequence)
+    name: str = Field(sa_type=_Text)
+    target: str = Field(sa_type=_Text)
     opened: float
-    status: str = Field(index=True)
-    owner: str = Field(index=True)
+    status: str = Field(sa_type=_Text)
+    owner: str = Field(index=True, sa_type=_Text)
     served: bool
-    basis: str
+    basis: str = Field(sa_type=_Text)
     """The JSON of what its admission rests on, if it ended with one."""
 
 
@@ -51,8 +73,8 @@ class LookupRow(SQLModel, table=True):
 
     __tablename__ = "lookups"
 
-    subject: str = Field(primary_key=True)
-    sequence: int = Field(primary_key=True)
+    subject: str = Field(primary_key=True, sa_type=_Text)
+    sequence: int = Field(primary_key=True, sa_type=_Sequence)
 
 
 class JobRow(SQLModel, table=True):
@@ -60,14 +82,14 @@ class JobRow(SQLModel, table=True):
 
     __tablename__ = "jobs"
 
-    id: str = Field(primary_key=True)
-    campaign: str = Field(index=True)
+    id: str = Field(primary_key=True, sa_type=_Text)
+    campaign: str = Field(index=True, sa_type=_Text)
     body: bytes
     tries: int = 0
-    holder: str = ""
+    holder: str = Field(default="", sa_type=_Text)
     """The slot that took it last, unless that gave it back."""
     done: bool = False
-    error: str = ""
+    error: str = Field(default="", sa_type=_Text)
 
 
 class SlotRow(SQLModel, table=True):
@@ -75,18 +97,18 @@ class SlotRow(SQLModel, table=True):
 
     __tablename__ = "slots"
 
-    id: str = Field(primary_key=True)
+    id: str = Field(primary_key=True, sa_type=_Text)
     body: bytes
 
 
 class TokenRow(SQLModel, table=True):
     __tablename__ = "tokens"
 
-    id: str = Field(primary_key=True)
-    digest: str = Field(unique=True, index=True)
+    id: str = Field(primary_key=True, sa_type=_Text)
+    digest: str = Field(unique=True, index=True, sa_type=_Text)
     """The SHA-256 of the secret, which is not kept."""
-    user: str
-    roles: str
+    user: str = Field(sa_type=_Text)
+    roles: str = Field(sa_type=_Text)
     """Separated by spaces."""
     created: float
     revoked: bool = False

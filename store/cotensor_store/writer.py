@@ -4,19 +4,45 @@ import time
 import uuid
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import partial
 
+from sqlalchemy import Connection, bindparam, insert, text
 from sqlmodel import Session, col, delete, select
 
 from cotensor_store.database import Database
 from cotensor_store.projections import project
-from cotensor_store.reader import decode
-from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow
+from cotensor_store.reader import decode, pages
+from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, storable
 from cotensor_world.records import AUTHORITY, SCHEMA_VERSION, Event, Record, Role
 from cotensor_world.values import digest
 
+APPENDS = "appends"
+"""Whoever adds events takes this turn first, so that they are committed in the order of their numbers."""
 
-def _project(session: Session, event: Event) -> None:
-    session.add_all(list(project(event, lambda campaign: session.get(CampaignRow, campaign))))
+# Built once: appends take turns, so the time that one takes caps the rate of all.
+_HEAD = select(EventRow.sequence, EventRow.hash).order_by(col(EventRow.sequence).desc()).limit(1)
+_KEYED = select(EventRow.sequence).where(col(EventRow.key).in_(bindparam("keys", expanding=True)))
+_STORED = select(BlobRow.digest).where(col(BlobRow.digest).in_(bindparam("digests", expanding=True)))
+_ADD_BLOB = text("INSERT INTO blobs (digest, content) VALUES (:digest, :content) ON CONFLICT DO NOTHING")
+_ADD_EVENT, _ADD_LOOKUP = insert(EventRow), insert(LookupRow)
+
+
+def _project(session: Session, events: Iterable[Event]) -> None:
+    lookups = []
+    for event in events:
+        for row in project(event, partial(session.get, CampaignRow)):
+            if isinstance(row, CampaignRow):
+                session.add(row)
+            else:
+                lookups.append(row._asdict())
+    if lookups:
+        session.connection().execute(_ADD_LOOKUP, lookups)
+
+
+def _store(connection: Connection, blobs: dict[str, bytes]) -> None:
+    stored = set(connection.execute(_STORED, {"digests": list(blobs)}).scalars())
+    for name in sorted(blobs.keys() - stored):  # in one order, so that two writers cannot wait for each other
+        connection.execute(_ADD_BLOB, {"digest": name, "content": zlib.compress(blobs[name], 1)})
 
 
 class Writer:
@@ -32,18 +58,20 @@ class Writer:
                 raise PermissionError(f"only the {AUTHORITY[record.kind]} may write a record of kind {record.kind}")
         if not records:
             return []
-        stem = f"{campaign}:{key or uuid.uuid4().hex}"
+        stem = storable(f"{campaign}:{key or uuid.uuid4().hex}")
         keys = [f"{stem}:{number}" for number in range(len(records))]
+        named = {digest(content): content for content in blobs}
         with self._database.session(writes=True) as session:
-            if key and (earlier := session.exec(select(EventRow.sequence).where(col(EventRow.key).in_(keys))).all()):
+            connection = session.connection()
+            if named:
+                _store(connection, named)
+            self._database.serialise(session, APPENDS)
+            if key and (earlier := connection.execute(_KEYED, {"keys": keys}).scalars().all()):
+                session.rollback()
                 return sorted(earlier)
-            named = {digest(content): content for content in blobs}
-            stored = set(session.exec(select(BlobRow.digest).where(col(BlobRow.digest).in_(named)))) if named else ()
-            session.add_all(BlobRow(digest=n, content=zlib.compress(c, 1)) for n, c in named.items() if n not in stored)
-            latest = select(EventRow.sequence, EventRow.hash).order_by(col(EventRow.sequence).desc()).limit(1)
-            last, chain = session.exec(latest).first() or (0, GENESIS)
-            sequences = [last + 1 + number for number in range(len(records))]
-            for sequence, record, name in zip(sequences, records, keys, strict=True):
+            last, chain = connection.execute(_HEAD).first() or (0, GENESIS)
+            events, rows = [], []
+            for sequence, (record, name) in enumerate(zip(records, keys, strict=True), last + 1):
                 event = Event(
                     version=SCHEMA_VERSION,
                     sequence=sequence,
@@ -54,14 +82,19 @@ class Writer:
                 )
                 body = event.model_dump_json().encode()
                 chain = digest(chain.encode() + body)
-                session.add(EventRow(sequence=sequence, campaign=campaign, key=name, body=body, hash=chain))
-                _project(session, event)
-        return sequences
+                events.append(event)
+                rows.append({"sequence": sequence, "campaign": campaign, "key": name, "body": body, "hash": chain})
+            connection.execute(_ADD_EVENT, rows)
+            _project(session, events)
+        return [event.sequence for event in events]
 
 
 def rebuild_projections(database: Database) -> None:
+    """Appends wait for it."""
     with database.session(writes=True) as session:
+        database.serialise(session, APPENDS)
         session.exec(delete(CampaignRow))
         session.exec(delete(LookupRow))
-        for row in session.exec(select(EventRow).order_by(col(EventRow.sequence)).execution_options(yield_per=512)):
-            _project(session, decode(row))
+        for page in pages(session):
+            _project(session, map(decode, page))
+            session.flush()
