@@ -1,5 +1,57 @@
 """The commands that serve the API, and give access to it."""
 
+from contextlib import suppress
+from typing import Annotated
+
 import typer
 
+from cotensor.cli.options import Json
+
 app = typer.Typer()
+token = typer.Typer(help="Make, list and revoke the tokens that a server accepts.")
+app.add_typer(token, name="token")
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    as_json: Json = False,
+) -> None:
+    """Serve the HTTP API and MCP, and run the campaigns that they create."""
+    with suppress(KeyboardInterrupt):
+        from cotensor.http import server
+
+        server.serve(host, port, as_json)
+
+
+@token.command()
+def create(
+    user: Annotated[str, typer.Argument(metavar="USER", help="The name that its work is recorded under.")],
+    roles: Annotated[
+        list[str], typer.Option("--role", metavar="ROLE", help="viewer, agent, owner or reviewer. Repeatable.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Make a token, and print its secret this once."""
+    from cotensor.http import tokens
+
+    tokens.create(user, roles, as_json)
+
+
+@token.command("list")
+def show_all(as_json: Json = False) -> None:
+    """List the tokens, without their secrets."""
+    from cotensor.http import tokens
+
+    tokens.show_all(as_json)
+
+
+@token.command()
+def revoke(
+    name: Annotated[str, typer.Argument(metavar="ID", help="From cotensor token list.")], as_json: Json = False
+) -> None:
+    """Revoke a token. Running servers refuse it at once."""
+    from cotensor.http import tokens
+
+    tokens.revoke(name, as_json)
