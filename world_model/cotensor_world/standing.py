@@ -1,4 +1,4 @@
-"""Where a design stands with its reviewers. It is worked out on every reading, so no record can keep an approval alive."""
+"""Where a design stands with its reviewers. It is worked out on every reading, so a lapse needs no record."""
 
 import json
 from collections.abc import Sequence
