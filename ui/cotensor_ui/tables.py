@@ -1,10 +1,12 @@
 """What the terminal's views have in common."""
 
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.padding import Padding
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
@@ -12,11 +14,29 @@ from cotensor_world.contract import Choice
 from cotensor_world.space import spelled
 
 _COLOURS = {"pass": "green", "admitted": "green", "ok": "green", "fail": "red", "rejected": "red"}
+# Every control but the tab and the line feed, and the marks that reorder text.
+_STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def harmless(text: str) -> str:
+    """Without what a terminal would obey. Names, reasons and sources may be another user's, or a server's."""
+    return _STEERING.sub("", text)
+
+
+def harmless_json(text: str) -> str:
+    """The same value, with what a terminal would obey escaped."""
+    return _STEERING.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+class _Console(Console):
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else Segment(harmless(segment.text), segment.style)
 
 
 def console() -> Console:
     """With markup off: names, compiler output and a model's words are shown as they are."""
-    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
+    return _Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
 
 
 def marked(word: str) -> Text:

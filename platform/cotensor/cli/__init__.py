@@ -40,11 +40,10 @@ def main() -> None:
     try:
         sys.exit(_dispatch(sys.argv[1:] or ["--help"]))
     except CotensorError as error:
-        print(f"error: {error}", file=sys.stderr)
+        from cotensor_ui.tables import harmless
+
+        print(harmless(f"error: {error}"), file=sys.stderr)
         if "--json" in sys.argv[1:]:
-            print(
-                json.dumps(
-                    {"error": {"file": error.file, "line": error.line, "cause": error.cause, "remedy": error.remedy}}
-                )
-            )
+            place = {"code": error.code, "path": ".".join(error.key) or None, "file": error.file, "line": error.line}
+            print(json.dumps({"error": {**place, "cause": error.cause, "remedy": error.remedy}}))
         sys.exit(error.exit_code)

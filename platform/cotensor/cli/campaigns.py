@@ -1,13 +1,29 @@
 """The commands that run and show campaigns."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cotensor.cli.options import Dims, Evaluations, File, Id, Json, Search, Seed, Target
+from cotensor.cli.options import Dims, Evaluations, File, Id, Json, Search, Seed, Server, Target
+from cotensor_world.errors import InputError, excerpt
+
+if TYPE_CHECKING:
+    from cotensor_world.campaign_file.campaign import Overrides
 
 app = typer.Typer()
+
+
+def _overrides(target: Target, search: Search, evaluations: Evaluations, seed: Seed, dims: Dims) -> "Overrides":
+    from cotensor_world.campaign_file.campaign import Overrides
+
+    sizes = {}
+    for text in dims or []:
+        if not (found := re.fullmatch(r"\s*(\w+)\s*=\s*([0-9]{1,18})\s*", text)):
+            raise InputError(f"--dim {excerpt(text)} is not NAME=N", "Write it as --dim tokens=4096")
+        sizes[found[1]] = int(found[2])
+    return Overrides(target, search, evaluations, seed, sizes)
 
 
 @app.command()
@@ -18,12 +34,18 @@ def run(
     evaluations: Evaluations = None,
     seed: Seed = 0,
     dim: Dims = None,
+    server: Server = None,
     as_json: Json = False,
 ) -> None:
     """Search for a design, and have the best one verified."""
+    overrides = _overrides(target, search, evaluations, seed, dim)
+    if server is not None:
+        from cotensor import api_commands
+
+        raise typer.Exit(api_commands.run(server, file, overrides, as_json))
     from cotensor import commands
 
-    raise typer.Exit(commands.run(commands.read(file, target, search, evaluations, seed, dim or []), as_json))
+    raise typer.Exit(commands.run(file, overrides, as_json))
 
 
 @app.command()
@@ -39,7 +61,7 @@ def inspect(
     """Show the resolved contract and its design space, running nothing."""
     from cotensor import commands
 
-    commands.inspect(commands.read(file, target, search, evaluations, seed, dim or []), as_json)
+    commands.inspect(file, _overrides(target, search, evaluations, seed, dim), as_json)
 
 
 @app.command()
@@ -59,39 +81,52 @@ def doctor(as_json: Json = False) -> None:
 
 
 @app.command("list")
-def list_campaigns(as_json: Json = False) -> None:
+def list_campaigns(server: Server = None, as_json: Json = False) -> None:
     """List campaigns, the newest first."""
-    from cotensor import commands
+    from cotensor import api_commands
 
-    commands.list_campaigns(as_json)
+    api_commands.list_campaigns(server, as_json)
 
 
 @app.command()
 def show(
     identifier: Id,
     source: Annotated[bool, typer.Option("--source", help="Print the generated source instead.")] = False,
+    server: Server = None,
     as_json: Json = False,
 ) -> None:
     """Show a campaign and its designs."""
-    from cotensor import commands
+    from cotensor import api_commands
 
-    commands.show(identifier, source, as_json)
+    api_commands.show(server, identifier, source, as_json)
 
 
 @app.command()
-def resume(identifier: Id, as_json: Json = False) -> None:
+def resume(identifier: Id, server: Server = None, as_json: Json = False) -> None:
     """Carry on with a campaign that was interrupted, cancelled or made stale."""
+    if server is not None:
+        from cotensor import api_commands
+
+        raise typer.Exit(api_commands.resume(server, identifier, as_json))
     from cotensor import commands
 
     raise typer.Exit(commands.resume(identifier, as_json))
 
 
 @app.command()
-def cancel(identifier: Id, as_json: Json = False) -> None:
+def cancel(identifier: Id, server: Server = None, as_json: Json = False) -> None:
     """Stop a campaign. What it has measured is kept."""
-    from cotensor import commands
+    from cotensor import api_commands
 
-    commands.cancel(identifier, as_json)
+    api_commands.cancel(server, identifier, as_json)
+
+
+@app.command()
+def workers(server: Server = None, as_json: Json = False) -> None:
+    """List the workers and verifiers that are alive, and what each can do."""
+    from cotensor import api_commands
+
+    api_commands.workers(server, as_json)
 
 
 @app.command()

@@ -1,0 +1,150 @@
+"""The commands that need only the `Api`, and so work on a server. Results go to stdout and progress to stderr."""
+
+import json
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cotensor.client import CampaignSummary, every
+from cotensor.client.upload import Upload
+from cotensor.connection import connect
+from cotensor.service.api import Api
+from cotensor_ui import terminal
+from cotensor_ui.tables import console, harmless, harmless_json, table
+from cotensor_world.campaign_file.campaign import Overrides
+from cotensor_world.errors import CotensorError, UnavailableError
+from cotensor_world.records import Status
+
+_POLL_SECONDS, _CANCEL_SECONDS = 0.3, 10
+
+
+def reporter() -> Callable[[str], None]:
+    began = time.monotonic()
+    return lambda line: print(f"[{time.monotonic() - began:5.1f} s] {harmless(line)}", file=sys.stderr, flush=True)
+
+
+def _present(summary: CampaignSummary, as_json: bool) -> None:
+    if as_json:
+        print(harmless_json(summary.model_dump_json(indent=2)))
+    else:
+        terminal.show_campaign(console(), summary)
+
+
+def conclude(summary: CampaignSummary, as_json: bool, *, quiet: bool = False) -> int:
+    """Shows a campaign that has ended, or is left to outside proposers, and returns the exit code."""
+    well = summary.designs or (summary.idle and summary.status == Status.RUNNING)
+    if not well:
+        print(harmless(f"{summary.status}: {summary.reason}"), file=sys.stderr)
+    if not quiet:
+        _present(summary, as_json)
+    return 0 if well else UnavailableError.exit_code if summary.unavailable else CotensorError.exit_code
+
+
+def run(server: str, file: Path, overrides: Overrides, as_json: bool) -> int:
+    upload, report = Upload(file, overrides), reporter()
+    with connect(server) as api:
+        try:
+            with upload.blamed():
+                summary = api.create(upload.request)
+        except KeyboardInterrupt:
+            report(f"the campaign may have been created: see cotensor list --server {shlex.quote(server)}")
+            raise
+        return conclude(_watch(api, server, summary, report), as_json)
+
+
+def resume(server: str, identifier: str, as_json: bool) -> int:
+    report = reporter()
+    with connect(server) as api:
+        return conclude(_watch(api, server, api.resume(identifier), report), as_json)
+
+
+def _watch(api: Api, server: str, summary: CampaignSummary, report: Callable[[str], None]) -> CampaignSummary:
+    campaign, shown = summary.campaign, list[str]()
+    flag = f"--server {shlex.quote(server)}"
+    try:
+        report(f"campaign {campaign}: {summary.name}, {summary.target}")
+        while summary.status == Status.RUNNING:
+            lines = _progress(summary)
+            for line in lines:
+                if line not in shown:
+                    report(line)
+            shown = lines
+            if summary.idle:
+                break
+            time.sleep(_POLL_SECONDS)
+            summary = api.campaign(campaign)
+    except KeyboardInterrupt:
+        report(f"the campaign runs on; to stop it: cotensor cancel {campaign} {flag}")
+        raise
+    except UnavailableError:
+        report(f"the campaign is kept; when the server is back: cotensor show {campaign} {flag}")
+        raise
+    return summary
+
+
+def _progress(summary: CampaignSummary) -> list[str]:
+    lines = [
+        summary.device and f"on {summary.device}",
+        *(f"warning: {warning}" for warning in summary.warnings),
+        f"{summary.evaluations}/{summary.budget} evaluated" if summary.evaluations else None,
+        summary.reason,
+    ]
+    return [line for line in lines if line]
+
+
+def cancel(server: str | None, identifier: str, as_json: bool) -> None:
+    with connect(server) as api:
+        summary, deadline = api.cancel(identifier), time.monotonic() + _CANCEL_SECONDS
+        while summary.status == Status.RUNNING and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            summary = api.campaign(summary.campaign)
+    _present(summary, as_json)
+
+
+def show(server: str | None, identifier: str, source: bool, as_json: bool) -> None:
+    with connect(server) as api:
+        summary = api.campaign(identifier)
+        # A design's id narrows the view to that design.
+        wanted = "" if summary.campaign.startswith(prefix := identifier.strip().lower()) else prefix
+        kept = {
+            key: tuple(d for d in getattr(summary, key) if d.id.startswith(wanted))
+            for key in ("designs", "not_admitted")
+        }
+        summary = summary.model_copy(update=kept)
+        if not source:
+            _present(summary, as_json)
+            return
+        design = next(iter(summary.designs + summary.not_admitted[::-1]), None)
+        if design is None or not design.sources:
+            raise CotensorError(f"campaign {summary.campaign} has no design", f"See cotensor show {summary.campaign}")
+        texts = {label: api.artefact(name).decode(errors="replace") for label, name in design.sources.items()}
+    if as_json:
+        print(json.dumps({"design": design.id, "sources": texts}, indent=2))
+    else:
+        for label, text in texts.items():
+            print(harmless(f"// ---- {design.status} design {design.id}, variant {label!r} ----\n{text}"))
+
+
+def list_campaigns(server: str | None, as_json: bool) -> None:
+    with connect(server) as api:
+        rows = list(every(api.campaigns))
+    if as_json:
+        print(json.dumps({"campaigns": [row.model_dump() for row in rows]}, indent=2))
+    elif rows:
+        terminal.show_campaigns(console(), rows)
+    else:
+        print(f"No campaigns yet. Try: cotensor {'demo' if server is None else 'run FILE'}")
+
+
+def workers(server: str | None, as_json: bool) -> None:
+    with connect(server) as api:
+        rows = list(every(api.workers))
+    if as_json:
+        print(json.dumps({"workers": [row.model_dump() for row in rows]}, indent=2))
+    elif rows:
+        cells = ([row.name, ", ".join(row.does), row.device or "", "busy" if row.busy else "free"] for row in rows)
+        table(console(), ["worker", "does", "device", "state"], cells, indent=0)
+    else:
+        print("No workers. Without a broker none is needed; with one, start cotensor worker and cotensor verifier.")

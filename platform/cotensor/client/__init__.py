@@ -1,0 +1,57 @@
+"""A typed client of `cotensor serve`, with the types of its requests and answers.
+
+`operations` has the `Client`, `transport` its retries and errors, and `upload` turns a file into a request.
+"""
+
+from cotensor.client.operations import Client, every
+from cotensor.client.upload import from_file
+from cotensor.service.messages import (
+    BottleneckClaim,
+    Check,
+    InteractionClaim,
+    NewAgentRun,
+    NewCampaign,
+    NewHypothesis,
+    NewProposal,
+    NewReview,
+    NewVerdictRequest,
+    Page,
+    Receipt,
+    SeparableClaim,
+    Space,
+    WorkerSummary,
+)
+from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
+from cotensor_ui.dossier import Dossier
+from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary
+from cotensor_world.records import Event
+from cotensor_world.review import Decision
+
+__all__ = [
+    "BottleneckClaim",
+    "CampaignListing",
+    "CampaignSummary",
+    "CandidateSummary",
+    "Check",
+    "Client",
+    "Decision",
+    "DesignSummary",
+    "Dossier",
+    "ErrandSummary",
+    "Event",
+    "EvidenceSummary",
+    "InteractionClaim",
+    "NewAgentRun",
+    "NewCampaign",
+    "NewHypothesis",
+    "NewProposal",
+    "NewReview",
+    "NewVerdictRequest",
+    "Page",
+    "Receipt",
+    "SeparableClaim",
+    "Space",
+    "WorkerSummary",
+    "every",
+    "from_file",
+]
