@@ -16,9 +16,9 @@ from unittest.mock import patch
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command line does
 
 from cotensor.campaigns import Campaigns
-from cotensor.embedded import EmbeddedWorkshop
+from cotensor.execution.verifier_process import VerifierProcess
+from cotensor.execution.workshop import LedgerWorkshop
 from cotensor.files import CampaignFile
-from cotensor.verifier_process import VerifierProcess
 from cotensor_agents import loop
 from cotensor_store.home import Home
 from cotensor_tools.kernels import KernelBench
@@ -57,7 +57,7 @@ def candidate_seconds(path, target):
         timed(loop, "run_campaign", "loop"),
         timed(KernelBench, "compile", "tools"),
         timed(Runner, "measure", "tools"),
-        timed(EmbeddedWorkshop, "_measure_baselines", "tools"),
+        timed(LedgerWorkshop, "_measure_baselines", "tools"),
         timed(VerifierProcess, "judge", "tools"),
     ):
         history = campaigns.reader.history(campaigns.run(CampaignFile(path, Overrides(target=target))))

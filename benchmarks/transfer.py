@@ -22,6 +22,7 @@ from pathlib import Path
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command line does
 
 from cotensor.embedded import EmbeddedWorkshop
+
 from cotensor.files import CampaignFile, default_target
 from cotensor_agents.loop import run_campaign
 from cotensor_store.database import Database
@@ -95,7 +96,7 @@ def study(root, seeds, region):
     """For each new shape and each seed, the evaluations that were needed without the known shape, and with it."""
     known, *new = SHAPES[region]
     toolchain, homes, rows = KERNEL_TOOLCHAINS[default_target()], (root / f"{region}-{n}" for n in count()), []
-    with closing(KernelBench(toolchain, Runner(toolchain.rig, root / "device.lock"))) as bench:
+    with closing(KernelBench(toolchain, Runner(toolchain.rig))) as bench:
         earlier = [next(homes) for _ in range(seeds)]
         for seed, home in enumerate(earlier):
             search(bench, home, region, known, seed)

@@ -60,6 +60,7 @@ class Coordinator:
     ) -> None:
         self.inquiries = [Inquiry(method, *group) for group in groups]
         self._roles, self._desk, self._fruitless, self._rounds = method.roles, desk, 0, 0
+        self._roles_only = method.roles_only
         self._council: Council | None = None
         if self._roles and endpoint and not endpoint.problem:
             from cotensor_agents.llm.council import Council  # the client takes over half a second to import
@@ -94,11 +95,13 @@ class Coordinator:
             suggestions, refusals = inquiry.suggest(known, count) if count > 0 else ([], [])
             self._desk.note(refusals)
             planned.append(suggestions)
+        if self._roles_only:
+            planned = [[] for _ in planned]
         if not self._council:
             return planned
         # A searcher that finds nothing more ends the search, whatever the roles might still think of.
         places = [
-            _owed(inquiry.problem, known.tried, count) * bool(own)
+            count * bool(known.tried) if self._roles_only else _owed(inquiry.problem, known.tried, count) * bool(own)
             for inquiry, known, count, own in zip(self.inquiries, progress, counts, planned, strict=True)
         ]
         briefings = [

@@ -1,8 +1,11 @@
 """The campaign loop. Every decision is made from the ledger, so a resumed campaign just runs the graph again.
 
-profile -> learn -> propose -+-> compile -> measure -> (profile)
-                             +-> select -> verify -+-> end
-                                   ^---------------+
+(next) -+-> compile -> measure -> (next)
+        +-> answer -> (next)                     an outsider's errand
+        +-> profile -> learn -> propose -+-> (next)
+                                         +-> wait -> (next), or end when idle
+                                         +-> select -> verify -+-> close -> end
+                                               ^---------------+
 """
 
 from collections.abc import Sequence
@@ -16,7 +19,7 @@ from cotensor_agents import spending
 from cotensor_agents.coordinator import Advice, Coordinator
 from cotensor_agents.finalists import finalists
 from cotensor_agents.llm.endpoint import Endpoint
-from cotensor_agents.methods import method
+from cotensor_agents.methods import Method, agents, method
 from cotensor_agents.retrieval import retrieve
 from cotensor_agents.searchers import Problem, Suggestion
 from cotensor_agents.subject import subject
@@ -24,15 +27,17 @@ from cotensor_agents.trials import Trial, trials
 from cotensor_agents.workshop import Workshop
 from cotensor_world.contract import Choice, Objective
 from cotensor_world.history import History
+from cotensor_world.reasoning import AgentRequest, Answer, Errand
 from cotensor_world.records import Proposal, Result, Status
 from cotensor_world.space import Config, DesignSpace
-from cotensor_world.targets import Designs
+from cotensor_world.targets import TARGETS, Designs
 
 VERIFICATION_ROUNDS = 3
 
 
 class State(TypedDict):
     proposed: list[str]
+    expired: bool
     finalists: list[str]
     rounds: int
 
@@ -47,16 +52,16 @@ class _Campaign:
         if history.started.unavailable:  # nothing can be timed, so a model's tokens would be wasted
             self.method = replace(self.method, roles=())
         asked = contract.objectives, contract.bounds, contract.seed, contract.budget.evaluations
-        problems = [
+        self.problems = [
             (
                 Problem(group, *asked, retrieve(history, group, precedents)),
                 subject(contract.name, [contract.tasks[task] for task in group.tasks], history.started.device),
             )
             for group in self.groups
         ]
-        self.coordinator = Coordinator(self.method, problems, workshop, endpoint)
+        self.endpoint, self.coordinator = endpoint, Coordinator(self.method, self.problems, workshop, endpoint)
 
-    def _submit(self, history: History, merged: Sequence[tuple[Config, Sequence[Suggestion]]]) -> list[str]:
+    def _submit(self, name: str, by: Method, merged: Sequence[tuple[Config, Sequence[Suggestion]]]) -> list[str]:
         """Each configuration comes with the suggestions that are new in it."""
         proposals = []
         for config, parts in merged:
@@ -65,13 +70,13 @@ class _Campaign:
                 Proposal(
                     config=dict(config),
                     candidate=self.designs.candidate(config),
-                    author=self.contract.search if moves else self.method.searcher.name,
+                    author=name if moves else by.searcher.name,
                     rationale=" | ".join(part.rationale for part in parts),
                     parent=parts[0].parent,
                     moves=moves,
                 )
             )
-        self.workshop.propose([proposal for proposal in proposals if proposal.candidate.id not in history.proposals])
+        self.workshop.propose(proposals)
         return [proposal.candidate.id for proposal in proposals]
 
     def _tried(self, history: History) -> list[list[Trial]]:
@@ -91,20 +96,57 @@ class _Campaign:
         self.coordinator.learn(self._tried(self.workshop.history()))
         return state
 
-    def propose(self, state: State) -> State:
+    def _suggested(self, coordinator: Coordinator, most: int) -> list[tuple[Config, Sequence[Suggestion]]]:
         """Each candidate tries something new in every group that can, and repeats a known choice in the others."""
         history = self.workshop.history()
-        tried, counts = self._tried(history), [spending.evaluations(history, group) for group in self.groups]
-        batches = self.coordinator.suggest(tried, counts, spending.allowance(history))
+        tried, counts = self._tried(history), [spending.evaluations(history, group, most) for group in self.groups]
+        batches = coordinator.suggest(tried, counts, spending.allowance(history))
         if not all(batch or known for batch, known in zip(batches, tried, strict=True)):
-            return {**state, "proposed": []}
-        merged = []
+            return []
+        merged: list[tuple[Config, Sequence[Suggestion]]] = []
         for position in range(max(map(len, batches))):
             config: dict[str, Choice] = {}
             for batch, known in zip(batches, tried, strict=True):
                 config |= batch[min(position, len(batch) - 1)].config if batch else _fastest(known)
             merged.append((config, [batch[position] for batch in batches if position < len(batch)]))
-        return {**state, "proposed": self._submit(history, merged)}
+        return merged
+
+    def propose(self, state: State) -> State:
+        batch = 0 if self.workshop.history().concluding else TARGETS[self.contract.target].batch
+        proposed = self._submit(self.contract.search, self.method, self._suggested(self.coordinator, batch))
+        return {**state, "proposed": proposed}
+
+    def wait(self, state: State) -> State:
+        return {**state, "expired": not self.workshop.wait()}
+
+    def answer(self, state: State) -> State:
+        """One errand, so that what it proposes is evaluated before the next."""
+        event, errand = next(iter(_errands(self.workshop.history()).items()))
+        if isinstance(errand, AgentRequest):
+            agent = agents()[errand.agent]
+            merged = self._suggested(Coordinator(agent, self.problems, self.workshop, self.endpoint), errand.count)
+            made = [
+                name for name in self._submit(errand.agent, agent, merged) if name in self.workshop.history().proposals
+            ]
+            detail = "it found nothing new and legal within the budget"
+        else:
+            made = [errand.candidate] if errand.candidate in self.workshop.history().proposals else []
+            if made and self._verdicts().get(made[0], Status.INCONCLUSIVE) is Status.INCONCLUSIVE:
+                self.workshop.verify(made)
+            made, detail = [name for name in made if name in self._verdicts()], "no verdict was reached"
+        self.workshop.note([Answer(errand=event, candidates=tuple(made), detail="" if made else detail)])
+        return state
+
+    def _verdicts(self) -> dict[str, Status]:
+        return {j.candidate: j.status for j in self.workshop.history().fresh_judgements(self.workshop.versions)}
+
+    def close(self, state: State) -> State:
+        """Answers whoever asked for the search to end."""
+        history, judged = self.workshop.history(), tuple(self._verdicts())
+        asked = history.open_errands().keys() - _errands(history).keys()
+        detail = "" if judged else "no candidate was fit to be judged"
+        self.workshop.note([Answer(errand=event, candidates=judged, detail=detail) for event in sorted(asked)])
+        return state
 
     def compile(self, state: State) -> State:
         self.workshop.compile()
@@ -126,9 +168,10 @@ class _Campaign:
         configs: Sequence[Config] = finalists(self.contract, [trials(history, group, faulty) for group in self.groups])
         if history.started.unavailable:
             configs = [proposal.config for proposal in history.proposals.values()][:1]
-        chosen = self._submit(
-            history, [(config, [Suggestion(config, "the best measured choice of each group")]) for config in configs]
-        )
+        best = [(config, [Suggestion(config, "the best measured choice of each group")]) for config in configs]
+        chosen = self._submit(self.contract.search, self.method, best)
+        if chosen and len(self.contract.objectives) == 1 and self._verdicts().get(chosen[0]) is Status.ADMITTED:
+            chosen = []
         hopeless = any(
             v.id in faulty for name in chosen for v in self.workshop.history().proposals[name].candidate.fallbacks
         )
@@ -141,13 +184,16 @@ class _Campaign:
 
     def next_evaluation(self, state: State) -> str:
         history = self.workshop.history()
-        return (
-            END
-            if history.cancel_requested
-            else "compile"
-            if history.unsettled() and not history.out_of_time
-            else "profile"
-        )
+        if history.cancel_requested or state["expired"]:
+            return END
+        if history.unsettled() and not history.out_of_time:
+            return "compile"
+        return "answer" if _errands(history) else "profile"
+
+    def after_proposing(self, state: State) -> str:
+        if (step := self.next_evaluation(state)) != "profile" or state["proposed"]:
+            return step
+        return "wait" if self.workshop.history().open_to_outsiders else "select"
 
     def next_verification(self, state: State) -> str:
         history = self.workshop.history()
@@ -156,7 +202,12 @@ class _Campaign:
             or history.designs(self.workshop.versions)
             or state["rounds"] >= VERIFICATION_ROUNDS
         )
-        return END if over else "select"
+        return "close" if over else "select"
+
+
+def _errands(history: History) -> dict[int, Errand]:
+    """Those that are open, but for a request to end the search."""
+    return {at: e for at, e in history.open_errands().items() if isinstance(e, AgentRequest) or e.candidate}
 
 
 def _fastest(known: Sequence[Trial]) -> Config:
@@ -167,15 +218,16 @@ def run_campaign(workshop: Workshop, designs: Designs, space: DesignSpace, endpo
     """Searches `space` until the budget is spent, then has the best verified."""
     campaign = _Campaign(workshop, designs, space, endpoint)
     graph = StateGraph(State)
-    for name in ("profile", "learn", "propose", "compile", "measure", "select", "verify"):
+    for name in ("profile", "learn", "propose", "compile", "measure", "answer", "wait", "select", "verify", "close"):
         graph.add_node(name, getattr(campaign, name))
-    graph.add_conditional_edges(START, campaign.next_evaluation)
+    for name in (START, "measure", "answer", "wait"):
+        graph.add_conditional_edges(name, campaign.next_evaluation)
     graph.add_edge("profile", "learn")
     graph.add_edge("learn", "propose")
-    graph.add_conditional_edges("propose", lambda state: "compile" if state["proposed"] else "select")
+    graph.add_conditional_edges("propose", campaign.after_proposing)
     graph.add_edge("compile", "measure")
-    graph.add_conditional_edges("measure", campaign.next_evaluation)
-    graph.add_conditional_edges("select", lambda state: "verify" if state["finalists"] else END)
+    graph.add_conditional_edges("select", lambda state: "verify" if state["finalists"] else "close")
     graph.add_conditional_edges("verify", campaign.next_verification)
+    graph.add_edge("close", END)
     with tracing_context(enabled=False):  # whatever the environment says, a campaign calls no service
-        graph.compile().invoke(State(proposed=[], finalists=[], rounds=0), {"recursion_limit": 1 << 30})
+        graph.compile().invoke(State(proposed=[], expired=False, finalists=[], rounds=0), {"recursion_limit": 1 << 30})

@@ -7,6 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.llm.roles import GENERALIST, SPECIALISTS, AgentRole
+from cotensor_world.contract import EXTERNAL
 from cotensor_world.errors import UnavailableError
 
 GROUP = "cotensor.searchers"
@@ -19,6 +20,8 @@ class Method:
     roles: tuple[AgentRole, ...] = ()
     """Of a language model, which advise the searcher."""
     plug_in: bool = False
+    roles_only: bool = False
+    """The searcher picks among their moves, and adds none of its own."""
 
 
 def _ours(name: str, place: str) -> EntryPoint:
@@ -39,6 +42,7 @@ _BUILT_IN = {
     "agents": Method(_GUIDED, SPECIALISTS),
     "single-agent": Method(_GUIDED, (GENERALIST,)),
     **{name: Method(_ours(name, f"baselines.{place}")) for name, place in _BASELINES.items()},
+    EXTERNAL: Method(_ours(EXTERNAL, "searchers:Nobody")),
 }
 
 
@@ -46,6 +50,17 @@ _BUILT_IN = {
 def methods() -> Mapping[str, Method]:
     """A plug-in cannot take the name of one of ours."""
     return _BUILT_IN | {e.name: Method(e, plug_in=True) for e in entry_points(group=GROUP) if e.name not in _BUILT_IN}
+
+
+def proposers() -> Mapping[str, Method]:
+    return {name: found for name, found in methods().items() if name != EXTERNAL}
+
+
+def agents() -> Mapping[str, Method]:
+    """What can be run on demand."""
+    return {role.name: Method(_GUIDED, (role,), roles_only=True) for role in (*SPECIALISTS, GENERALIST)} | {
+        **proposers()
+    }
 
 
 def default_search() -> str:

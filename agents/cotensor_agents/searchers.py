@@ -83,3 +83,13 @@ class Guide(Searcher, Protocol):
 
     def weights(self, progress: Progress) -> Sequence[float]:
         """How much each of the problem's priors counts by now. Empty if it uses none."""
+
+
+@dataclass(frozen=True)
+class Nobody:
+    """Leaves the proposals to outsiders."""
+
+    problem: Problem
+
+    def suggest(self, progress: Progress, count: int) -> Sequence[Suggestion]:
+        return ()

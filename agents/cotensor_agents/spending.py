@@ -12,16 +12,15 @@ from cotensor_world.history import History
 from cotensor_world.reasoning import ProfileRequest
 from cotensor_world.records import Tool
 from cotensor_world.space import DesignSpace
-from cotensor_world.targets import TARGETS
 
 _LEAST_SHARE, _BLIND_SHARE, _MOST_SHARE, _MARGIN = 0.2, 0.25, 0.5, 1.2
 """The second holds until the pace of evaluations is known."""
 
 
-def evaluations(history: History, group: DesignSpace) -> int:
+def evaluations(history: History, group: DesignSpace, batch: int = 1) -> int:
     """How many the group may have in the next batch."""
     assert history.started
-    budget, batch = history.contract.budget, TARGETS[history.contract.target].batch
+    budget = history.contract.budget
     if history.started.unavailable:  # nothing will be learned: one batch shows that the region compiles
         return 0 if history.proposals else min(batch, budget.evaluations)
     if history.out_of_time:

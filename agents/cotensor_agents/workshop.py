@@ -29,7 +29,11 @@ class Workshop(Desk, Protocol):
     def precedents(self) -> Sequence[Precedent]:
         """Other campaigns that may be related, the newest first."""
 
-    def propose(self, proposals: Sequence[Proposal]) -> None: ...
+    def propose(self, proposals: Sequence[Proposal]) -> None:
+        """Only those that are new, and that the budget still covers, are recorded."""
+
+    def wait(self) -> bool:
+        """For an outsider's next move. False once the campaign has been idle for too long."""
 
     def compile(self) -> None:
         """Has every proposed variant compiled that is not yet."""

@@ -1,46 +1,73 @@
-"""What can be done to campaigns. The command line and the Python API both come through here."""
+"""What can be done to campaigns. The command line, the Python API and the server all come through here."""
 
+import getpass
+import os
 import secrets
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from functools import cache, partial
 from types import TracebackType
-from typing import Self
+from typing import Protocol, Self
 
-from cotensor.embedded import EmbeddedWorkshop, Report
-from cotensor.files import CampaignFile
-from cotensor.verifier_process import VerifierProcess
+from cotensor.execution.driver import drive, stop
+from cotensor.execution.embedded import Embedded
+from cotensor.execution.ending import CANCELLED
+from cotensor.execution.run import Reins, Report, Run, turn
+from cotensor.execution.site import Site
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.methods import method
 from cotensor_store.database import Database
 from cotensor_store.home import Home
+from cotensor_store.locks import Hold, TakenError
 from cotensor_store.reader import Reader
 from cotensor_store.tables import CampaignRow
+from cotensor_store.trust import trusted
 from cotensor_store.writer import Writer
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.targets import TOOLCHAINS
-from cotensor_tools.worker import Bench
-from cotensor_ui.summary import CampaignSummary, summarise
-from cotensor_verifiers import verifier_version
-from cotensor_world.analysis import structure, warnings_for
+from cotensor_ui.summary import STALE, CampaignListing, CampaignSummary, summarise
 from cotensor_world.contract import Contract
-from cotensor_world.errors import CotensorError, UnavailableError
-from cotensor_world.history import History
-from cotensor_world.records import CancelRequested, Failed, Opened, Result, Role, Started, Status, Stopped, Tool
-from cotensor_world.space import DesignSpace
-from cotensor_world.targets import TARGETS, Designs, narrowed, require_runnable
+from cotensor_world.errors import CotensorError, InputError, UnavailableError
+from cotensor_world.history import History, changes
+from cotensor_world.records import Basis, CancelRequested, Opened, Resumed, Role, Status
+from cotensor_world.targets import TARGETS, design_space, require_runnable
 
+BROKER_VARIABLE = "COTENSOR_BROKER_URL"
 _CANCEL_SECONDS = 10
 
 
-def current_versions(target: str) -> dict[str, str]:
-    return TOOLCHAINS[target].versions() | {"verifier": verifier_version()}
+class Draft(Protocol):
+    """A contract as its author wrote it."""
+
+    @property
+    def contract(self) -> Contract: ...
+
+    @property
+    def attachments(self) -> Sequence[bytes]: ...
+
+    def blamed(self) -> AbstractContextManager[None]:
+        """Puts the author's line on errors that are found once the device is known."""
+
+
+def _site(database: Database) -> Site:
+    if broker := os.environ.get(BROKER_VARIABLE):
+        from cotensor.fleet.dispatch import Fleet
+
+        return Fleet(database, broker)
+    return Embedded(database)
+
+
+def _user() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return f"uid{os.getuid()}"
 
 
 class Campaigns:
     def __init__(self, home: Home | None = None, report: Report = lambda _: None) -> None:
-        self.home, self._report = home or Home.default(), report
-        self.database = Database(self.home)
+        self.database, self.user, self._report = Database.default(home), _user(), report
+        self.home, self.site = self.database.home, _site(self.database)
         self.reader, self._owner = Reader(self.database), Writer(self.database, Role.OWNER)
 
     def __enter__(self) -> Self:
@@ -51,53 +78,114 @@ class Campaigns:
     ) -> None:
         self.database.close()
 
-    def run(self, file: CampaignFile) -> str:
-        """Runs a new campaign to its end, and returns its id."""
-        campaign = secrets.token_hex(6)
-        with file.blamed():
-            require_runnable(file.contract)
-            self._drive(campaign, file.contract, new=True)
+    def turn(self, campaign: str) -> AbstractContextManager[Hold]:
+        return turn(self.database, campaign)
+
+    @contextmanager
+    def lease(self, campaign: str) -> Iterator[Hold]:
+        """The right to run a campaign."""
+        with ExitStack() as stack:
+            try:
+                hold = stack.enter_context(self.database.locks.hold(campaign, wait=False))
+            except TakenError:
+                cause, remedy = f"campaign {campaign} is already running", "Wait for it, or cancel it"
+                raise CotensorError(cause, remedy, code="running") from None
+            yield hold
+
+    def run(self, draft: Draft) -> str:
+        """Runs a new campaign to its end in this process, and returns its id."""
+        campaign, contract = secrets.token_hex(6), draft.contract
+        with draft.blamed():
+            require_runnable(contract)
+            endpoint, spaces = _endpoint(contract), cache(partial(design_space, contract))
+            with self.lease(campaign) as lease, closing(self.site.crew(contract)) as crew:
+                spaces(crew.device() or TARGETS[contract.target].assumed_device)  # bad pins leave no campaign
+                self._owner.append(campaign, [Opened(contract=contract, owner=self.user)], blobs=draft.attachments)
+                drive(Run(self.database, campaign, lease, Reins(), self._report), crew, spaces, endpoint)
         return campaign
 
     def resume(self, campaign: str) -> None:
-        history = self.reader.history(campaign)
+        """In this process."""
         if self.summary(campaign).status != Status.ADMITTED:
-            self._drive(campaign, history.contract, new=False)
+            with self.lease(campaign) as lease:
+                self._owner.append(campaign, [Resumed()])
+                self.carry_on(Run(self.database, campaign, lease, Reins(), self._report))
 
-    def cancel(self, campaign: str) -> None:
-        """Asks a running campaign to stop, and waits a little for it. One that was interrupted is closed at once."""
+    def carry_on(self, run: Run) -> None:
+        contract = run.history.contract
+        with closing(self.site.crew(contract)) as crew:
+            drive(run, crew, partial(design_space, contract), _endpoint(contract))
+
+    def cancel(self, campaign: str, key: str | None = None) -> None:
+        """Asks a running campaign to stop, and waits a little for it. One that no process runs is closed at once."""
         if (status := self.summary(campaign).status) not in (Status.RUNNING, Status.INTERRUPTED, Status.CANCELLED):
-            raise CotensorError(f"campaign {campaign} has already ended, as {status}", f"See cotensor show {campaign}")
+            cause = f"campaign {campaign} has already ended, as {status}"
+            raise CotensorError(cause, f"See cotensor show {campaign}", code="ended")
         if status == Status.CANCELLED:
             return
-        self._owner.append(campaign, [CancelRequested()])
+        self._owner.append(campaign, [CancelRequested()], key=key)
         deadline = time.monotonic() + _CANCEL_SECONDS
-        while self.home.is_leased(campaign) and time.monotonic() < deadline:
+        while self.database.locks.held([campaign]) and time.monotonic() < deadline:
             time.sleep(0.05)
-        if self.summary(campaign).status == Status.INTERRUPTED:
-            self._owner.append(campaign, [Stopped(status=Status.CANCELLED, reason="on request")])
-        VerifierProcess(self.home).close()
+        with suppress(TakenError), self.database.locks.hold(campaign, wait=False):
+            history = self.reader.history(campaign)
+            if history.cancel_requested and (not history.stopped or history.stopped.status is Status.INTERRUPTED):
+                stop(self.database, campaign, CANCELLED)
+                self.site.seal()
+
+    def versions(self, history: History) -> dict[str, str]:
+        return self.site.versions(history.contract.target, history.started.versions if history.started else {})
 
     def summary(self, campaign: str) -> CampaignSummary:
-        running = self.home.is_leased(campaign)
+        running = self.running(campaign)
         history = self.reader.history(campaign)
-        return summarise(history, current_versions(history.contract.target), running=running)
+        return summarise(history, self.versions(history), running=running)
 
-    def status(self, row: CampaignRow) -> str:
-        """As `summary` would give it, but reading the campaign's events only if they could change the answer."""
-        if row.status == Status.RUNNING and not self.home.is_leased(row.id):
-            return Status.INTERRUPTED.value
-        return self.summary(row.id).status if row.status == Status.ADMITTED else row.status
+    def running(self, campaign: str) -> bool:
+        """Ask before reading its events, or one that ends in between would seem to have died."""
+        return bool(self.database.locks.held([campaign]))
+
+    def listing(self, rows: Iterable[CampaignRow]) -> list[CampaignListing]:
+        """With the status that `summary` would give, but without reading their events."""
+        rows, keys = list(rows), trusted(self.home)
+        leased = self.database.locks.held(row.id for row in rows if row.status == Status.RUNNING)
+
+        @cache
+        def standing(target: str, text: str) -> str:
+            if (basis := Basis.model_validate_json(text)).key not in keys:
+                return Status.INCONCLUSIVE.value
+            stale = changes(basis.versions, self.site.versions(target, basis.versions))
+            return STALE if stale else Status.ADMITTED.value
+
+        def status(row: CampaignRow) -> str:
+            if row.status == Status.RUNNING and not (row.served or row.id in leased):
+                return Status.INTERRUPTED.value
+            return standing(row.target, row.basis) if row.basis else row.status
+
+        return [
+            CampaignListing(
+                campaign=row.id,
+                name=row.name,
+                owner=row.owner,
+                target=row.target,
+                opened=row.opened,
+                status=status(row),
+            )
+            for row in rows
+        ]
 
     def kernel(self, campaign: str) -> Kernel:
         """The best design for a workload of one region, from the very binaries that its verdict names."""
         history = self.reader.history(campaign)
         contract = history.contract
-        if not (designs := history.designs(current_versions(contract.target))):
+        if not (designs := history.designs(self.versions(history))):
             summary = self.summary(campaign)
             error = UnavailableError if summary.unavailable else CotensorError
             raise error(f"no design was admitted: {summary.reason}", f"See cotensor show {campaign}")
         judgement, toolchain, source = designs[0], TOOLCHAINS[contract.target], contract.tasks[0].source
+        if (here := toolchain.device_at_a_glance()) and here != judgement.device:
+            cause = f"the design was admitted on {judgement.device.name}, which is unlike this machine"
+            raise UnavailableError(cause, f"Unset {BROKER_VARIABLE} to search on this one")
         candidate = history.proposals[judgement.candidate].candidate
         executables = [
             toolchain.executable(source, v, judgement.device, self.reader.blob(judgement.builds[v.id].binary))
@@ -105,89 +193,9 @@ class Campaigns:
         ]
         return Kernel(toolchain.driver(self.home.builds), executables)
 
-    def _drive(self, campaign: str, contract: Contract, *, new: bool) -> None:
-        toolchain, target = TOOLCHAINS[contract.target], TARGETS[contract.target]
-        endpoint = Endpoint.from_environment() if method(contract.search).roles else None
-        structures = tuple(structure(source.region) for source in contract.sources.values())
-        with ExitStack() as stack:
-            bench = toolchain.bench(contract, self.home.lock(contract.target), self.home.builds)
-            stack.callback(bench.close)
-            try:
-                toolchain.require_hardware()
-                bench.start()
-                import cotensor_agents.loop  # noqa: F401  # a second's work, done while the runner starts
 
-                started = Started(device=bench.describe(), versions=toolchain.versions(), structures=structures)
-            except UnavailableError as error:
-                started = Started(
-                    device=target.assumed_device,
-                    versions=toolchain.versions(),
-                    unavailable=f"{error.cause}. {error.remedy}",
-                )
-            designs = target.designs(contract, started.device)
-            space = narrowed(designs.space, contract)
-            stack.enter_context(self.home.lease(campaign))
-            self._owner.append(campaign, [Opened(contract=contract), started] if new else [started])
-            try:
-                verifier = stack.enter_context(closing(VerifierProcess(self.home, campaign)))
-                self._report(f"campaign {campaign}: {contract.name}, {contract.target} on {started.device.name}")
-                for warning in warnings_for(contract):
-                    self._report(f"warning: {warning}")
-                stopped = self._search(campaign, bench, verifier, designs, space, endpoint)
-            except UnavailableError as error:
-                stopped = Stopped(status=Status.INCONCLUSIVE, reason=str(error).rstrip("."), unavailable=True)
-            except BaseException as error:
-                reason = "by the user" if isinstance(error, KeyboardInterrupt) else f"{type(error).__name__}: {error}"
-                self._report(f"interrupted; to carry on: cotensor resume {campaign}")
-                with suppress(CotensorError):
-                    self._owner.append(campaign, [Stopped(status=Status.INTERRUPTED, reason=reason)])
-                raise
-            self._owner.append(campaign, [stopped])
-
-    def _search(
-        self,
-        campaign: str,
-        bench: Bench,
-        verifier: VerifierProcess,
-        designs: Designs,
-        space: DesignSpace,
-        endpoint: Endpoint | None,
-    ) -> Stopped:
-        from cotensor_agents.loop import run_campaign
-
-        history = self.reader.history(campaign)
-        versions = current_versions(history.contract.target)
-        TOOLCHAINS[history.contract.target].require_tools()
-        run_campaign(
-            EmbeddedWorkshop(self.database, history, versions, bench, verifier, self._report), designs, space, endpoint
-        )
-        return _outcome(self.reader.follow(history), versions, space)
-
-
-def _outcome(history: History, versions: Mapping[str, str], space: DesignSpace) -> Stopped:
-    assert history.started
-    if history.designs(versions):
-        return Stopped(status=Status.ADMITTED, reason="")
-    if history.cancel_requested:
-        return Stopped(status=Status.CANCELLED, reason="on request")
-    if not history.proposals:
-        refused = [f"the last that was refused: {refusal.reason}" for refusal in history.minutes.refusals[-1:]]
-        causes = filter(None, ["no legal configuration was found", space.violation(space.resolve({})), *refused])
-        return Stopped(status=Status.REJECTED, reason="; ".join(causes))
-    judgements = history.fresh_judgements(versions)
-    if history.started.unavailable and not any(judgement.status is Status.REJECTED for judgement in judgements):
-        return Stopped(
-            status=Status.INCONCLUSIVE, reason=f"it compiles, but {history.started.unavailable}", unavailable=True
-        )
-    if judgements:
-        last = judgements[-1]
-        unmet = [claim for claim in last.claims if claim.result is not Result.PASS]
-        claim = min(unmet, key=lambda claim: (claim.result is not Result.FAIL, claim.detail.startswith("not run")))
-        only_limits = all(claim.obligation.name.endswith("_limit") for claim in unmet if claim.result is Result.FAIL)
-        missed = "nothing fits; the nearest miss fails " * (only_limits and claim.result is Result.FAIL)
-        return Stopped(status=last.status, reason=f"{missed}{claim.obligation.name}: {claim.detail}")
-    outcomes = [seen.outcome for task in range(len(history.contract.tasks)) for seen in history.evaluations(task)]
-    outcomes += [seen.outcome for seen in history.observations.values() if seen.tool is Tool.SYNTHESISE]
-    failure = next(outcome for outcome in reversed(outcomes) if isinstance(outcome, Failed))
-    status = Status.INCONCLUSIVE if failure.transient else Status.REJECTED
-    return Stopped(status=status, reason=f"every candidate failed; the last: {failure.reason.strip()}")
+def _endpoint(contract: Contract) -> Endpoint | None:
+    """Outsiders may ask for a role in any campaign, but bad settings stop only one that needs the model."""
+    with suppress(*[InputError] * (not method(contract.search).roles)):
+        return Endpoint.from_environment()
+    return None

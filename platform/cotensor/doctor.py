@@ -25,10 +25,10 @@ class Check(Value):
     adds: str
 
 
-def _device(home: Home, target: str) -> str:
+def _device(target: str) -> str:
     toolchain = KERNEL_TOOLCHAINS[target]
     toolchain.require_hardware()
-    with closing(Runner(toolchain.rig, home.lock(target))) as runner:
+    with closing(Runner(toolchain.rig)) as runner:
         return runner.describe().name
 
 
@@ -57,11 +57,11 @@ def examine(home: Home, only: Collection[str] = ()) -> list[Check]:
     probes: list[tuple[str, str, Callable[[], str]]] = [
         ("Python", "everything", platform.python_version),
         ("ledger", "everything", lambda: _ledger(home)),
-        ("processor", "the cpu target", lambda: _device(home, "cpu")),
+        ("processor", "the cpu target", lambda: _device("cpu")),
         ("C compiler", "the cpu target", KERNEL_TOOLCHAINS["cpu"].compiler_version),
         ("NVRTC", "compiling for the cuda target, with or without a GPU", KERNEL_TOOLCHAINS["cuda"].compiler_version),
         ("CuPy", "launching and verifying on a GPU", lambda: _package("cupy", extra)),
-        ("GPU", "timing and admitting cuda designs", lambda: _device(home, "cuda")),
+        ("GPU", "timing and admitting cuda designs", lambda: _device("cuda")),
         ("NVML", "energy as an objective", lambda: _package("pynvml", extra)),
         ("Nsight Compute", "hardware counters in GPU profiles, in place of the roofline", nsight.version),
         ("C++ compiler", "the accelerator target", simulators.compiler_version),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cotensor.importers.tuning import read_recorded
 from cotensor_agents.llm.endpoint import Endpoint
-from cotensor_agents.methods import default_search, method, methods
+from cotensor_agents.methods import default_search, method, proposers
 from cotensor_agents.replay import Replay, recorded_prior
 from cotensor_agents.searchers import Prior, Problem
 from cotensor_ui.reasoning import notice, summarise_model
@@ -73,8 +73,8 @@ def _run(recorded: RecordedSpace, problem: Problem, search: str, best: float, to
 
 def replayed(space: Path, search: str | None, evaluations: int, seeds: int, priors: Sequence[Path]) -> ReplaySummary:
     search = default_search() if search is None else search
-    if search not in methods():
-        raise InputError(f"unknown search {excerpt(search)}", suggest(search, methods()))
+    if search not in proposers():
+        raise InputError(f"unknown search {excerpt(search)}", suggest(search, proposers()))
     for name, number, most in (("evaluations", evaluations, MAX_EVALUATIONS), ("seeds", seeds, MAX_SEEDS)):
         if not 1 <= number <= most:
             raise InputError(f"{name} is {number}", f"Give a whole number from 1 to {most}")

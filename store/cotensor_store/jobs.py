@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from sqlmodel import col, delete, select, update
+from sqlmodel.sql.expression import Select
 
 from cotensor_store.database import Database
 from cotensor_store.tables import JobRow, SlotRow
@@ -12,6 +13,7 @@ from cotensor_store.tables import JobRow, SlotRow
 class JobState(NamedTuple):
     id: str
     holder: str
+    tries: int
     done: bool
     error: str
 
@@ -34,7 +36,7 @@ class Board:
             session.exec(delete(JobRow).where(col(JobRow.id).in_(jobs)))
 
     def states(self, campaign: str | None = None) -> list[JobState]:
-        query = select(JobRow.id, JobRow.holder, JobRow.done, JobRow.error)
+        query = Select[tuple[str, str, int, bool, str]](*(getattr(JobRow, name) for name in JobState._fields))
         with self._database.session() as session:
             return [
                 JobState(*row) for row in session.exec(query.where(JobRow.campaign == campaign) if campaign else query)

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import BigInteger, literal, tuple_
+from sqlalchemy import BigInteger, Row, literal, tuple_
 from sqlmodel import Session, col, func, select
 
 from cotensor_store.database import Database
 from cotensor_store.home import write_whole
 from cotensor_store.projections import search_subjects
 from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, storable
-from cotensor_store.trust import Checkpoint, verified
+from cotensor_store.trust import ACCEPTED, Checkpoint, verified
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.history import History, Precedent
@@ -22,9 +23,11 @@ from cotensor_world.records import Event, Judgement, Observation, Opened, Reuse,
 from cotensor_world.values import digest
 
 _PAGE, _PRECEDENTS = 512, 100
+# Not a join, which a planner might begin from the side of the events.
+_CAMPAIGN_OF_LOOKUP = select(EventRow.campaign).where(EventRow.sequence == LookupRow.sequence).scalar_subquery()
 
 
-def decode(row: EventRow) -> Event:
+def decode(row: EventRow | Row[*tuple[Any, ...]]) -> Event:
     try:
         return Event.model_validate_json(row.body)
     except ValueError:
@@ -41,10 +44,10 @@ def inflate(row: BlobRow) -> bytes | None:
     return None
 
 
-def pages(session: Session) -> Iterator[Sequence[EventRow]]:
-    """Every event, in order."""
+def pages(session: Session) -> Iterator[Sequence[Row[*tuple[Any, ...]]]]:
+    """Every event, in order, with the fields of an `EventRow` and at a small part of the cost."""
     query = select(EventRow).order_by(col(EventRow.sequence)).execution_options(yield_per=_PAGE)
-    return session.exec(query).partitions()
+    return session.connection().execute(query).partitions()
 
 
 class Reader:
@@ -80,7 +83,7 @@ class Reader:
         """Those that were appended with a key that has this start."""
         key, stem = col(EventRow.key), f"{campaign}:{start}"
         with self._database.session() as session:
-            rows = session.exec(select(EventRow).where(key >= stem, key < f"{stem}~")).all()
+            rows = session.exec(select(EventRow).where(key >= stem, key < f"{stem}\U0010ffff")).all()
         return [decode(row) for row in sorted(rows, key=lambda row: row.sequence)]
 
     def head(self) -> Checkpoint:
@@ -97,6 +100,18 @@ class Reader:
         query = select(LookupRow.sequence).where(subject > "design:", subject < "design;").order_by(subject).limit(1)
         with self._database.session() as session:
             return bool(session.exec(query).first())
+
+    def has_blob(self, name: str) -> bool:
+        with self._database.session() as session:
+            return session.exec(select(BlobRow.digest).where(BlobRow.digest == name)).first() is not None
+
+    def may_lack_checkpoint(self) -> bool:
+        """A new key may begin on a shared ledger's verdicts. On SQLite they were signed here, under a checkpoint."""
+        try:
+            accepted = self.home.unsigned.read_bytes() == ACCEPTED
+        except OSError:
+            return False
+        return accepted or self._database.url is not None or not self.has_verdicts()
 
     def blob(self, name: str) -> bytes:
         with self._database.session() as session:
@@ -139,14 +154,13 @@ class Reader:
     def precedents(self, history: History) -> list[Precedent]:
         """The latest other campaigns that searched a region of the same structure with the same tools."""
         assert history.started
-        starts = (
-            select(EventRow)
-            .join(LookupRow, col(LookupRow.sequence) == EventRow.sequence)
-            .where(col(LookupRow.subject).in_(search_subjects(history.started)), EventRow.campaign != history.campaign)
+        starts = select(LookupRow.sequence).where(
+            col(LookupRow.subject).in_(search_subjects(history.started)), history.campaign != _CAMPAIGN_OF_LOOKUP
         )
         found: dict[str, Precedent] = {}
         with self._database.session() as session:
-            for row in session.exec(starts.distinct().order_by(col(EventRow.sequence).desc()).limit(_PRECEDENTS)).all():
+            latest = session.exec(starts.distinct().order_by(col(LookupRow.sequence).desc()).limit(_PRECEDENTS)).all()
+            for row in filter(None, (session.get(EventRow, sequence) for sequence in latest)):
                 listed = session.get(CampaignRow, row.campaign)
                 if row.campaign not in found and listed and (first := session.get(EventRow, listed.sequence)):
                     opened, started = decode(first).record, decode(row).record
@@ -162,12 +176,13 @@ class Reader:
         if not re.fullmatch("[0-9a-f]{1,64}", wanted := prefix.strip().lower()):
             raise missing
         subject = col(LookupRow.subject)
-        designs = select(EventRow.campaign).join(LookupRow, col(LookupRow.sequence) == EventRow.sequence)
+        designs = select(_CAMPAIGN_OF_LOOKUP).select_from(LookupRow).distinct()
         with self._database.session() as session:
             found = set(
                 session.exec(select(CampaignRow.id).where(CampaignRow.id >= wanted, CampaignRow.id < f"{wanted}~"))
             )
-            found.update(session.exec(designs.where(subject >= f"design:{wanted}", subject < f"design:{wanted}~")))
+            designs = designs.where(subject >= f"design:{wanted}", subject < f"design:{wanted}~")
+            found.update(filter(None, session.exec(designs)))
         if not found:
             raise missing
         if len(found) > 1:

@@ -9,7 +9,7 @@ import pytest
 
 from cotensor import CotensorError, InputError
 from cotensor.replays import replayed
-from cotensor_agents.methods import methods
+from cotensor_agents.methods import methods, proposers
 from support.cli import cotensor, cotensor_json
 from support.llm_server import serving
 from support.roles import reply
@@ -49,7 +49,7 @@ def test_the_command_lists_distinct_keys_for_each_seed_and_leaves_no_ledger(writ
     assert "after 10" in cotensor("replay", space, "--search", "random").stdout and not home.exists()
 
 
-@pytest.mark.parametrize("search", methods())
+@pytest.mark.parametrize("search", proposers())
 def test_every_searcher_sees_only_the_times_that_it_paid_for(write, search):
     (run,) = replayed(write(), search, 14, 1, []).runs
     hidden = write("other", lambda *v: milliseconds(*v) if ",".join(map(str, v)) in run.evaluated else 0.001)

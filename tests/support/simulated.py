@@ -81,7 +81,7 @@ class Simulated:
             self.add(record)
 
     def propose(self, proposals):
-        for proposal in proposals:
+        for proposal in self.state.affordable(proposals):
             assert self.space.violation(proposal.config) is None
             self.add(proposal)
 

@@ -4,13 +4,15 @@ import fcntl
 import os
 import shutil
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from cotensor.doctor import examine
 from cotensor_store.home import Home
+from cotensor_store.locks import FileLocks
 from cotensor_tools.hardware.driver import Counters
 from cotensor_tools.profiling import nsight
 from cotensor_tools.profiling.ncu_report import ReportError, read_report
@@ -55,7 +57,7 @@ def values(profile):
 
 
 def bench_for(target, folder):
-    return closing(TOOLCHAINS[target].bench(None, folder / "lock", folder))
+    return closing(TOOLCHAINS[target].bench(None, partial(FileLocks(folder).hold, "lock"), folder))
 
 
 def profile_for_real(bench, text, executor, pins=None):
@@ -121,7 +123,7 @@ def test_an_accelerator_s_limit_comes_from_its_counters_and_not_the_model(counte
     counted = counters._asdict() | {"utilisation": 0.1}
     metrics = {name: Quantity(value=value, unit="", evidence=Evidence.SIMULATED) for name, value in counted.items()}
     measured = Measured(metrics=metrics, samples={}, method="", limited_by="the model's guess")
-    with closing(TOOLCHAINS["accelerator"].bench(contract, tmp_path / "lock", tmp_path)) as bench:
+    with closing(TOOLCHAINS["accelerator"].bench(contract, nullcontext, tmp_path)) as bench:
         request = Request(source=source, variant=variant, context=context)
         profile = bench.profile(request, b"", BUILT, measured, bool).outcome
     assert profile.limited_by == limit

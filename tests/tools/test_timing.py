@@ -18,14 +18,14 @@ from support.regions import campaign, plans, read
 
 
 class Bench:
-    def __init__(self, target, lock, text=None):
+    def __init__(self, target, text=None):
         executor = Compiled(target)
         contract = read(text or campaign({"x": "f32[1024, 1024]"}, "y = x * 2"), target=target)
         ((variant, self.plan),) = plans(contract, executor, pins=[{}])
         self.toolchain, self.device, (task,) = executor.toolchain, executor.device, contract.tasks
         context = Context(region=task.source.id, shape={}, device=self.device, versions={}, measured=contract.measured)
         self.request = worker.Request(source=task.source, variant=variant, context=context)
-        self.runner = Runner(self.toolchain.rig, lock)
+        self.runner = Runner(self.toolchain.rig)
 
     def close(self):
         self.runner.close()
@@ -37,13 +37,13 @@ class Bench:
         return KernelBench(self.toolchain, self.runner).measure([job], bool)[0].outcome
 
 
-def test_a_fault_or_a_hang_costs_one_candidate(target, tmp_path):
+def test_a_fault_or_a_hang_costs_one_candidate(target):
     # On a GPU the loop ends by itself, a little after the timeout.
     hang = {
         "cpu": 'for (;;) __asm__ volatile("");',
         "cuda": "for (long long t = clock64(); clock64() - t < 40000000;) {}",
     }
-    with closing(Bench(target, tmp_path / "lock", campaign({"x": "f32[32, 1024]"}, "y = x * 2"))) as bench:
+    with closing(Bench(target, campaign({"x": "f32[32, 1024]"}, "y = x * 2"))) as bench:
         outcomes = [bench.measure("*(volatile int *)8 = 1;"), bench.measure()]
         # Only the hang gets a short limit: on a busy machine a sound kernel can wait a time slice at every call.
         outcomes += [bench.measure(hang[target], timeout=3), bench.measure()]
@@ -52,10 +52,10 @@ def test_a_fault_or_a_hang_costs_one_candidate(target, tmp_path):
     assert len(outcomes[3].samples["latency"]) >= 3
 
 
-def test_the_runner_is_given_no_credentials(tmp_path, monkeypatch):
+def test_the_runner_is_given_no_credentials(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "secret")
     monkeypatch.setenv("COTENSOR_DATABASE_URL", "secret")
-    with closing(Runner(TOOLCHAINS["cpu"].rig, tmp_path / "lock")) as runner:
+    with closing(Runner(TOOLCHAINS["cpu"].rig)) as runner:
         runner.describe()
         with open(f"/proc/{runner._child[0].pid}/environ", "rb") as file:
             environment = file.read()
@@ -66,15 +66,15 @@ def test_the_runner_is_given_no_credentials(tmp_path, monkeypatch):
     )
 
 
-def test_a_kernel_too_fast_to_be_true_earns_no_score(tmp_path):
-    with closing(Bench("cpu", tmp_path / "lock", campaign({"x": "f32[4096, 4096]"}, "y = x * 2"))) as bench:
+def test_a_kernel_too_fast_to_be_true_earns_no_score():
+    with closing(Bench("cpu", campaign({"x": "f32[4096, 4096]"}, "y = x * 2"))) as bench:
         bench.toolchain = replace(bench.toolchain, print=lambda plan: "void stage0(void) {}")
         assert "below the device's physical limit" in bench.measure().reason
 
 
 @pytest.mark.gpu
-def test_a_candidate_timed_first_on_an_idle_gpu_and_again_last_agrees(tmp_path):
-    with closing(Bench("cuda", tmp_path / "lock", campaign({"x": "f32[8192, 4096]"}, "y = x * 2"))) as bench:
+def test_a_candidate_timed_first_on_an_idle_gpu_and_again_last_agrees():
+    with closing(Bench("cuda", campaign({"x": "f32[8192, 4096]"}, "y = x * 2"))) as bench:
         executable = bench.toolchain.build(bench.plan, bench.device).executable
         bench.runner.describe()
         time.sleep(2)
@@ -83,9 +83,9 @@ def test_a_candidate_timed_first_on_an_idle_gpu_and_again_last_agrees(tmp_path):
 
 
 @pytest.mark.gpu
-def test_energy_is_a_plausible_power_times_the_time(tmp_path):
+def test_energy_is_a_plausible_power_times_the_time():
     text = campaign({"x": "f32[8192, 4096]"}, "y = x * 2", objectives=["latency", "energy"])
-    with closing(Bench("cuda", tmp_path / "lock", text)) as bench:
+    with closing(Bench("cuda", text)) as bench:
         measured = bench.measure()
     assert 20 < measured.metrics["energy"].value / measured.metrics["latency"].value < 1500
     assert len(measured.samples["energy"]) >= 5

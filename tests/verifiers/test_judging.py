@@ -67,7 +67,7 @@ def verdict(target, tmp_path, monkeypatch):
             return source[:start] + changed
 
         monkeypatch.setitem(KERNEL_TOOLCHAINS, target, replace(toolchain, print=edited))
-        with closing(Runner(toolchain.rig, tmp_path / "lock", timeout)) as runner:
+        with closing(Runner(toolchain.rig, timeout=timeout)) as runner:
             if device:
                 monkeypatch.setattr(runner, "describe", lambda real=runner.describe: device(real()))
             designs = TARGETS[target].designs(contract, runner.describe())

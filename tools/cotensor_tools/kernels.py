@@ -1,6 +1,5 @@
 """The tools of the two kernel targets."""
 
-import ctypes
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,12 +14,13 @@ from cotensor_tools.printing.c import print_c
 from cotensor_tools.printing.cuda import print_cuda
 from cotensor_tools.profiling.profilers import CpuProfiler, GpuProfiler, Profiler
 from cotensor_tools.profiling.roofline import TimedKernel
-from cotensor_tools.runner.client import RunError, Runner
+from cotensor_tools.runner.client import RunError, Runner, Turn
 from cotensor_tools.runtime.backend import Backend
 from cotensor_tools.runtime.gpu import GpuBackend
 from cotensor_tools.runtime.host import HostBackend
 from cotensor_tools.timing.cpu import describe_cpu, usable_cores
 from cotensor_tools.timing.rig import QUICK, THOROUGH
+from cotensor_tools.units import Unit, gpus, processors
 from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe, observe_compile
 from cotensor_world.analysis import impossible
 from cotensor_world.contract import Contract, Objective, RegionSource
@@ -56,16 +56,19 @@ class KernelToolchain:
     rig: str
     """A `Rig`, as module:class, so that only the runner process imports it."""
     profiler: Callable[[Runner], Profiler]
-    require_hardware: Callable[[], None]
-    """A quick look, which starts no device."""
+    require_hardware: Callable[[], Sequence[Unit]]
     device_at_a_glance: Callable[[], Device | None]
     """The device, if it can be described without starting it."""
     shares_host: bool
     """Whether other work on this machine's cores disturbs a timing."""
+    simulated: bool = False
+
+    def code_versions(self) -> dict[str, str]:
+        return {"generator": _generator_version(), "harness": _harness_version()}
 
     def versions(self) -> dict[str, str]:
         """Evidence made under other versions is stale."""
-        found = {"generator": _generator_version(), "harness": _harness_version()}
+        found = self.code_versions()
         with suppress(UnavailableError):  # a machine that only reads the ledger needs no compiler
             found["compiler"] = self.compiler_version()
         return found
@@ -87,8 +90,8 @@ class KernelToolchain:
     def driver(self, cache: Path) -> Backend:
         return self.backend
 
-    def bench(self, contract: Contract, lock: Path, cache: Path) -> Bench:
-        return KernelBench(self, Runner(self.rig, lock), KernelBaseline(Runner(self.rig, lock), self.shares_host))
+    def bench(self, contract: Contract, turn: Turn, cache: Path) -> Bench:
+        return KernelBench(self, Runner(self.rig, turn), KernelBaseline(Runner(self.rig, turn), self.shares_host))
 
 
 class KernelBaseline:
@@ -110,7 +113,8 @@ class KernelBaseline:
         return self._shares_host or not self._import.is_alive()
 
     def measure(self, source: RegionSource, context: Context) -> Observation:
-        self._import.join()
+        if self._import.is_alive():
+            self._import.join()
         timing = partial(self._runner.measure_baseline, energy=Objective.ENERGY in context.measured)
         return observe(Tool.BASELINE, self._name(), context, lambda: timing(source, context.shape, THOROUGH))
 
@@ -187,20 +191,6 @@ def _harness_version() -> str:
     return code_version(Path(__file__).parent / name for name in ("runtime", "timing"))
 
 
-def _require_gpu() -> None:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        raise UnavailableError(
-            "there is no NVIDIA driver, so no GPU", "Run this on a machine with a GPU, or use --target cpu"
-        ) from None
-    count = ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
-        raise UnavailableError(
-            "the NVIDIA driver shows no GPU", "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --target cpu"
-        )
-
-
 KERNEL_TOOLCHAINS = {
     "cuda": KernelToolchain(
         kernel=CudaKernel,
@@ -210,7 +200,7 @@ KERNEL_TOOLCHAINS = {
         backend=GpuBackend(),
         rig="cotensor_tools.timing.gpu:GpuRig",
         profiler=GpuProfiler,
-        require_hardware=_require_gpu,
+        require_hardware=gpus,
         device_at_a_glance=lambda: None,
         shares_host=False,
     ),
@@ -222,7 +212,7 @@ KERNEL_TOOLCHAINS = {
         backend=HostBackend(),
         rig="cotensor_tools.timing.cpu:CpuRig",
         profiler=CpuProfiler,
-        require_hardware=lambda: None,
+        require_hardware=processors,
         device_at_a_glance=describe_cpu,
         shares_host=True,
     ),

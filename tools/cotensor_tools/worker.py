@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Protocol
 
 from cotensor_tools.compilers import CompileError
-from cotensor_tools.runner.client import RunError
+from cotensor_tools.runner.client import RunError, Turn
 from cotensor_tools.runtime.backend import Backend
+from cotensor_tools.units import Unit
 from cotensor_world.contract import Choice, Contract, RegionSource
 from cotensor_world.device import Device
 from cotensor_world.program import Executable
@@ -91,18 +92,30 @@ class Bench(Protocol):
 
 class Toolchain(Protocol):
     @property
-    def require_hardware(self) -> Callable[[], None]: ...
+    def simulated(self) -> bool:
+        """Then it has no units and no baseline, and its device is the contract's technology."""
+
+    @property
+    def shares_host(self) -> bool:
+        """Its code runs on the processor that compiles it, and is built for that one."""
+
+    @property
+    def require_hardware(self) -> Callable[[], Sequence[Unit]]:
+        """A quick look, which starts no device. A campaign here would use the first unit."""
 
     @property
     def device_at_a_glance(self) -> Callable[[], Device | None]: ...
 
     def require_tools(self) -> None: ...
 
+    def code_versions(self) -> dict[str, str]:
+        """Those of `versions` that are of our own source."""
+
     def versions(self) -> dict[str, str]:
         """Evidence made under other versions is stale."""
 
-    def bench(self, contract: Contract, lock: Path, cache: Path) -> Bench:
-        """Processes that share `lock` take turns on the device. Builds may be kept in `cache`."""
+    def bench(self, contract: Contract, turn: Turn, cache: Path) -> Bench:
+        """Builds may be kept in `cache`."""
 
     def executable(self, source: RegionSource, variant: Variant, device: Device, binary: bytes) -> Executable: ...
 

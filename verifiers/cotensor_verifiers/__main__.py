@@ -1,7 +1,7 @@
 """The verifier process: `python -m cotensor_verifiers HOME [CAMPAIGN]`.
 
 Each line on stdin is a JSON list of candidate ids to judge; the verdicts go to the ledger, and a line of JSON on
-stdout says that it is done. While it lives, and as it ends, it signs the ledger's head.
+stdout says that it is done. It lives until stdin ends, and signs the ledger's head meanwhile.
 """
 
 import json
@@ -9,16 +9,17 @@ import os
 import queue
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader
 from cotensor_store.writer import Writer
+from cotensor_tools.targets import turn_on
 from cotensor_verifiers.signing import Signer
 from cotensor_verifiers.targets import JUDGES
-from cotensor_world.errors import CotensorError
+from cotensor_world.errors import CotensorError, OutageError
 from cotensor_world.records import Role, Verdict
 
 CHECKPOINT_SECONDS = 1.0
@@ -35,14 +36,17 @@ def _serve(
 ) -> None:
     reader, writer = Reader(database), Writer(database, Role.VERIFIER)
     history = reader.history(campaign)
-    judge = JUDGES[history.contract.target](campaign, history.contract, database.home)
+    contract, cache = history.contract, database.home.verifier_builds
+    reader.stage(contract, cache)
+    judge = JUDGES[contract.target](campaign, contract, turn_on(contract.target, database.locks.hold), cache)
     ending.callback(judge.close)
     judge.prepare()
     while True:
         candidates = requests.get()
-        reader.follow(history)
+        earlier = reader.follow(history).verdicts
         for judgement, blobs in judge.judge([history.proposals[candidate] for candidate in candidates]):
-            writer.append(campaign, [Verdict(signed=signer.sign(judgement))], blobs=blobs)
+            key = f"verdict:{judgement.candidate}:{earlier}"  # of two verifiers on one job, the first counts
+            writer.append(campaign, [Verdict(signed=signer.sign(judgement))], blobs=blobs, key=key)
         print(json.dumps({}), flush=True)
 
 
@@ -53,23 +57,18 @@ def _report(error: Exception) -> None:
         if isinstance(error, CotensorError)
         else f"{type(error).__name__}: {error}"
     )
-    print(
-        json.dumps({"cause": cause, "remedy": getattr(error, "remedy", "") if known else "Run cotensor doctor"}),
-        flush=True,
-    )
+    remedy = getattr(error, "remedy", "") if known else "Run cotensor doctor"
+    print(json.dumps({"cause": cause, "remedy": remedy, "outage": isinstance(error, OutageError)}), flush=True)
 
 
 def main(home: Home, campaign: str | None) -> None:
-    database, signer = Database(home), Signer(home)
+    database, signer = Database.default(home), Signer(home)
     reader, closed = Reader(database), threading.Event()
     requests: queue.Queue[list[str]] = queue.Queue()
     signer.checkpoint(reader)
-    if campaign is None:
-        return
-
     ending = ExitStack()
 
-    def serve() -> None:
+    def serve(campaign: str) -> None:
         try:
             _serve(database, signer, campaign, requests, ending)
         except Exception as error:
@@ -77,10 +76,13 @@ def main(home: Home, campaign: str | None) -> None:
 
     # Judging runs beside this thread, so that the end of stdin stops it at once.
     threading.Thread(target=_listen, args=(requests, closed), daemon=True).start()
-    threading.Thread(target=serve, daemon=True).start()
-    while not closed.wait(CHECKPOINT_SECONDS):
-        signer.checkpoint(reader)
-    signer.checkpoint(reader)
+    if campaign:
+        threading.Thread(target=serve, args=(campaign,), daemon=True).start()
+    last = False
+    while not last:
+        last = closed.wait(CHECKPOINT_SECONDS)
+        with suppress(OutageError):
+            signer.checkpoint(reader)
     ending.close()
 
 

@@ -1,11 +1,11 @@
 """Each target's judge."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
-from cotensor_store.home import Home
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS
-from cotensor_tools.runner.client import Runner
+from cotensor_tools.runner.client import Runner, Turn
 from cotensor_verifiers.admission import KernelJudge
 from cotensor_verifiers.hardware.admission import HardwareJudge
 from cotensor_world.contract import Contract
@@ -24,12 +24,12 @@ class Judge(Protocol):
     def close(self) -> None: ...
 
 
-def _kernel_judge(campaign: str, contract: Contract, home: Home) -> Judge:
-    return KernelJudge(campaign, contract, Runner(KERNEL_TOOLCHAINS[contract.target].rig, home.lock(contract.target)))
+def _kernel_judge(campaign: str, contract: Contract, turn: Turn, cache: Path) -> Judge:
+    return KernelJudge(campaign, contract, Runner(KERNEL_TOOLCHAINS[contract.target].rig, turn))
 
 
-JUDGES: dict[str, Callable[[str, Contract, Home], Judge]] = {
+JUDGES: dict[str, Callable[[str, Contract, Turn, Path], Judge]] = {
     "cuda": _kernel_judge,
     "cpu": _kernel_judge,
-    "accelerator": lambda campaign, contract, home: HardwareJudge(campaign, contract, home.verifier_builds),
+    "accelerator": lambda campaign, contract, turn, cache: HardwareJudge(campaign, contract, cache),
 }

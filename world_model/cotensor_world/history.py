@@ -152,7 +152,8 @@ class History:
     @property
     def concluding(self) -> bool:
         """Someone has asked for the search to end."""
-        return any(isinstance(e, VerdictRequest) and e.candidate is None for e in self.open_errands().values())
+        since = (errand for event, errand in self.errands.items() if event > self.stopped_at)
+        return any(isinstance(errand, VerdictRequest) and errand.candidate is None for errand in since)
 
     @property
     def open_to_outsiders(self) -> bool:
@@ -160,8 +161,11 @@ class History:
         over = self.stopped or self.cancel_requested or self.concluding or self.out_of_time
         if self.contract.search != EXTERNAL or over or not (self.started and self.settled_on_device):
             return False
-        least = min(map(self.spent, range(len(self.contexts))))
-        return not self.started.unavailable and least < self.contract.budget.evaluations
+        if self.started.unavailable:  # one candidate shows that the region compiles
+            return not self.proposals
+        spent = map(self.spent, range(len(self.contexts)))
+        # Tasks that share hardware cannot go on without each other.
+        return (max if self.contract.technology else min)(spent) < self.contract.budget.evaluations
 
     @property
     def idle(self) -> bool:
@@ -247,6 +251,10 @@ class History:
     def baseline(self, task: int) -> Observation | None:
         found = (seen for seen in reversed(self.observations.values()) if seen.tool is Tool.BASELINE)
         return next((seen for seen in found if seen.context.id == self.contexts[task].id), None)
+
+    def missing_baselines(self) -> list[int]:
+        timed = self.started and not self.started.unavailable
+        return [task for task in range(len(self.contexts)) if timed and not self.baseline(task)]
 
     @property
     def faulty(self) -> set[str | None]:

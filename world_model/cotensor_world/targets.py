@@ -124,6 +124,11 @@ def require_runnable(contract: Contract) -> None:
     raise error
 
 
+def design_space(contract: Contract, device: Device) -> tuple[Designs, DesignSpace]:
+    designs = TARGETS[contract.target].designs(contract, device)
+    return designs, narrowed(designs.space, contract)
+
+
 def narrowed(space: DesignSpace, contract: Contract) -> DesignSpace:
     """`space`, with the contract's pins applied. An error names the pin in its `key`."""
     whole = space

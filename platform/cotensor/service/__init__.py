@@ -1,7 +1,8 @@
 """What the server offers, whatever carries the request: HTTP, MCP, or a call in the same process.
 
 - `api` lists the operations, and `messages` what they take and give. `access` says who may do which.
-- `service` is the running whole; `session` is one user's view of it.
-- `submission`, `proposals`, `hypotheses` and `reviews` check what outsiders send, and `retries` makes it safe to repeat.
+- `service` is the running whole; `session`, with `reading`, is one user's view of it.
+- `submission`, `proposals`, `hypotheses`, `errands` and `reviews` check what outsiders send.
+- `retries` makes a write safe to repeat, and `paging` cuts lists.
 - `conductor` runs the campaigns, and `histories` keeps them read.
 """

@@ -21,6 +21,8 @@ class AccessRole(StrEnum):
 class Principal:
     user: str
     roles: frozenset[AccessRole]
+    operator: bool = False
+    """They came with no token, as they can write the ledger themselves. They may stop anyone's campaign."""
 
     def require(self, role: AccessRole) -> None:
         included = {AccessRole.VIEWER, *[AccessRole.AGENT] * (AccessRole.OWNER in self.roles)}

@@ -1,4 +1,4 @@
-"""The operations. A `Session` does them here, and a `Client` over HTTP, so the command line and MCP work with either."""
+"""The operations. A `Session` does them here and a `Client` over HTTP; the command line and MCP work with either."""
 
 import time
 from typing import Protocol

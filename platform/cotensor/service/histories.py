@@ -11,7 +11,7 @@ from cotensor_store.trust import trusted
 from cotensor_world.device import Device
 from cotensor_world.history import History
 from cotensor_world.space import DesignSpace
-from cotensor_world.targets import TARGETS, Designs, narrowed
+from cotensor_world.targets import Designs, design_space
 
 _KEPT = 64
 
@@ -52,6 +52,5 @@ class Histories:
         assert history.started
         spaces, device, contract = self._entry(history.campaign).spaces, history.started.device, history.contract
         if device not in spaces:
-            designs = TARGETS[contract.target].designs(contract, device)
-            spaces[device] = designs, narrowed(designs.space, contract)
+            spaces[device] = design_space(contract, device)
         return spaces[device]

@@ -24,14 +24,19 @@ class Page(Value, Generic[T]):
 
 
 class NewCampaign(Value):
-    campaign: str | None = Field(None, description="The text of a campaign or a bare workload, in YAML or JSON.")
-    workload: str | Network | None = Field(
-        None, description="What the campaign's `workload: PATH` stands for; or, alone, a network. No path is opened."
+    campaign: str | None = Field(
+        default=None, description="The text of a campaign or a bare workload, in YAML or JSON."
     )
-    liberty: str | None = Field(None, description="The text that the campaign's `technology.liberty` stands for.")
-    name: Name | None = Field(None, description="For a campaign that gives itself none.")
+    workload: str | Network | None = Field(
+        default=None,
+        description="What the campaign's `workload: PATH` stands for; or, alone, a network. No path is opened.",
+    )
+    liberty: str | None = Field(
+        default=None, description="The text that the campaign's `technology.liberty` stands for."
+    )
+    name: Name | None = Field(default=None, description="For a campaign that gives itself none.")
     target: Name | None = None
-    search: Name | None = Field(None, description="A searcher, or `external` to leave the proposals to you.")
+    search: Name | None = Field(default=None, description="A searcher, or `external` to leave the proposals to you.")
     evaluations: int | None = None
     seed: int = 0
     dims: dict[Name, int] = Field(default_factory=dict)
@@ -51,7 +56,9 @@ class NewProposal(Value):
         default_factory=dict,
         description="Omitted variables come from the parent. A name without its shape sets it for every shape.",
     )
-    parent: Name | None = Field(None, description="A candidate's id, or the start of one. Default: the space's start.")
+    parent: Name | None = Field(
+        default=None, description="A candidate's id, or the start of one. Default: the space's start."
+    )
     rationale: Text = ""
 
 
@@ -91,22 +98,24 @@ class NewHypothesis(Value):
     conjecture: Annotated[BottleneckClaim | InteractionClaim | SeparableClaim, Field(discriminator="kind")]
     confidence: float = Field(ge=0, le=1)
     candidates: tuple[Name, ...] = Field(min_length=1, max_length=64, description="Evaluated ones that support it.")
-    group: int = Field(0, ge=0, description="Which of the space's groups it is about.")
+    group: int = Field(default=0, ge=0, description="Which of the space's groups it is about.")
 
 
 class NewAgentRun(Value):
     agent: Name = Field(description="A searcher such as `guided`, or a role of the language model such as `kernel`.")
-    count: int = Field(4, ge=1, le=32, description="The most proposals that it may make.")
+    count: int = Field(default=4, ge=1, le=32, description="The most proposals that it may make.")
 
 
 class NewVerdictRequest(Value):
-    candidate: Name | None = Field(None, description="Without one, the search ends and its best are judged.")
+    candidate: Name | None = Field(default=None, description="Without one, the search ends and its best are judged.")
 
 
 class NewReview(Value):
     decision: Decision
     reason: Annotated[str, Field(min_length=1, max_length=limits.TEXT)]
-    binding: Binding | None = Field(None, description="From the dossier that you read. Refused if it has changed.")
+    binding: Binding | None = Field(
+        default=None, description="From the dossier that you read. Refused if it has changed."
+    )
 
 
 class Receipt(Value):

@@ -28,4 +28,4 @@ class Service:
 
     def local(self) -> Session:
         """For whoever runs this process, and so can write the ledger anyway."""
-        return self.session(Principal(self.campaigns.user, frozenset(AccessRole)))
+        return self.session(Principal(self.campaigns.user, frozenset(AccessRole), operator=True))

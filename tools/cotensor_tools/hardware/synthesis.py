@@ -11,7 +11,6 @@ from cotensor_tools.hardware.workbench import Workbench
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.accelerator.physical import AREA_TABLE, sram_area, transistor_area
 from cotensor_world.device import Library, Technology
-from cotensor_world.errors import UnavailableError
 from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.records import Synthesised
 from cotensor_world.values import digest
@@ -74,7 +73,7 @@ def synthesise(workbench: Workbench, verilog: str, hardware: Architecture, techn
     if library:
         logic, how = design.get("area", 0) * 1e-6, f"logic mapped to {library.name}"
         if logic <= 0:
-            raise CompileError(f"the cells of {library.path} have no area")
+            raise CompileError(f"the cells of {library.name} have no area")
     else:
         transistors = int(design["estimated_num_transistors"].rstrip("+"))
         logic = transistor_area(transistors, technology)

@@ -19,11 +19,12 @@ from cotensor_tools.hardware.synthesis import synthesise
 from cotensor_tools.hardware.verilog import print_verilog
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.profiling.stalls import stall_profile
-from cotensor_tools.runner.client import RunError
+from cotensor_tools.runner.client import RunError, Turn
 from cotensor_tools.runtime.arrays import numpy_type
 from cotensor_tools.runtime.backend import Backend
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.timing.cpu import usable_cores
+from cotensor_tools.units import Unit
 from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe, observe_compile
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.accelerator.instructions import spell
@@ -177,8 +178,10 @@ def _code_versions() -> dict[str, str]:
 
 
 class HardwareToolchain:
-    def require_hardware(self) -> None:
-        """Everything is simulated."""
+    simulated, shares_host = True, False
+
+    def require_hardware(self) -> Sequence[Unit]:
+        return ()
 
     def device_at_a_glance(self) -> None:
         """The contract names the technology."""
@@ -187,14 +190,17 @@ class HardwareToolchain:
         for version in (compiler_version, yosys.version, default_simulator().version):
             version()
 
+    def code_versions(self) -> dict[str, str]:
+        return dict(_code_versions())
+
     def versions(self) -> dict[str, str]:
-        found = dict(_code_versions())
+        found = self.code_versions()
         for name, version in (("synthesiser", yosys.version), ("simulator", default_simulator().version)):
             with suppress(UnavailableError):  # a machine that only reads the ledger needs neither
                 found[name] = version()
         return found
 
-    def bench(self, contract: Contract, lock: Path, cache: Path) -> Bench:
+    def bench(self, contract: Contract, turn: Turn, cache: Path) -> Bench:
         assert contract.technology
         return HardwareBench(contract.technology, len(contract.tasks), cache)
 

@@ -64,7 +64,9 @@ class Workbench:
         with suppress(OSError):
             if digest(content := (self._cache / name).read_bytes()) == name:
                 return content
-        raise UnavailableError(f"the copy of {name[:12]} in {self._cache} is gone or has changed", "Resume the campaign")
+        raise UnavailableError(
+            f"the copy of {name[:12]} in {self._cache} is gone or has changed", "Resume the campaign"
+        )
 
     def made(self, ingredients: Sequence[str], make: Callable[[Path], Path]) -> Path:
         """The file that `make` leaves in an empty folder. It is made once for equal `ingredients`."""

@@ -1,6 +1,5 @@
 """Starts the runner process, and replaces it when it hangs or faults."""
 
-import fcntl
 import json
 import os
 import pickle
@@ -10,9 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any
 
 from pydantic import TypeAdapter
@@ -28,6 +26,8 @@ from cotensor_world.sizes import Shape
 
 TIMEOUT_SECONDS = 60.0
 _START_SECONDS = 120.0
+Turn = Callable[[], AbstractContextManager[object]]
+"""Holds a device, so that nothing else of ours disturbs a timing."""
 # The child's environment is built from this list, so that no credential reaches it.
 _INHERITED = (
     "PATH",
@@ -61,9 +61,9 @@ class RunError(Exception):
 
 
 class Runner:
-    def __init__(self, rig: str, lock: Path, timeout: float = TIMEOUT_SECONDS) -> None:
-        """`rig` names a `Rig` as module:class. Processes that share `lock` take turns on the device."""
-        self.rig, self._lock, self._timeout = rig, lock, timeout
+    def __init__(self, rig: str, turn: Turn = nullcontext, timeout: float = TIMEOUT_SECONDS) -> None:
+        """`rig` names a `Rig` as module:class."""
+        self.rig, self.exclusive, self._timeout = rig, turn, timeout
         self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
         self._device: Device | None = None
         self._used = False
@@ -88,13 +88,6 @@ class Runner:
                 os.killpg(process.pid, signal.SIGKILL)
             with suppress(OSError), log, process:
                 pass
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Holds the device, so that nothing else of ours disturbs a timing."""
-        with self._lock.open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
 
     def _request(self, timeout: float, method: str, *arguments: object) -> Any:
         self.start()

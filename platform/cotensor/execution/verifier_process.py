@@ -9,22 +9,31 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from cotensor_store.home import Home
-from cotensor_world.errors import UnavailableError
+from cotensor_store.database import URL_VARIABLE, Database
+from cotensor_world.errors import OutageError, UnavailableError
 
 _POLL_SECONDS, _CLOSE_SECONDS = 0.25, 30
 
 
+class VerifierCrashError(UnavailableError):
+    """It died without saying why."""
+
+
 class VerifierProcess:
-    def __init__(self, home: Home, campaign: str | None = None) -> None:
+    def __init__(self, database: Database, campaign: str | None = None) -> None:
         """Without a campaign, it only signs the ledger's head."""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [sys.executable, "-P", "-m", "cotensor_verifiers", str(home.root), *filter(None, [campaign])]
+        command = [sys.executable, "-P", "-m", "cotensor_verifiers", str(database.home.root), *filter(None, [campaign])]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")}
+        environment[URL_VARIABLE] = database.url or ""
         # In a process group of its own, it outlives a Ctrl-C long enough to sign the last events.
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env=environment, process_group=0
         )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
 
     def judge(self, candidates: Sequence[str], give_up: Callable[[], bool]) -> None:
         requests, replies = self._process.stdin, self._process.stdout
@@ -38,11 +47,12 @@ class VerifierProcess:
         if not (line := replies.readline()):
             self._log.seek(0)
             last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise UnavailableError(
+            raise VerifierCrashError(
                 f"the verifier process ended: {last or f'status {self._process.wait()}'}", "Resume the campaign"
             )
         if reply := json.loads(line):
-            raise UnavailableError(f"the verifier could not finish: {reply['cause']}", reply["remedy"])
+            error = OutageError if reply["outage"] else UnavailableError
+            raise error(f"the verifier could not finish: {reply['cause']}", reply["remedy"])
 
     def close(self) -> None:
         """Waits for its last checkpoint."""

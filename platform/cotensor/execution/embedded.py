@@ -1,0 +1,114 @@
+"""The embedded site: the worker is this process, with candidate code and the verifier each in a child."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, closing, suppress
+from functools import cached_property
+
+from cotensor.execution.orders import Baseline, Order
+from cotensor.execution.run import Run
+from cotensor.execution.site import Crew, Site
+from cotensor.execution.station import Station
+from cotensor.execution.verifier_process import VerifierProcess
+from cotensor.service.messages import WorkerSummary
+from cotensor_store.database import Database
+from cotensor_tools.targets import TOOLCHAINS, turn_on
+from cotensor_verifiers import verifier_version
+from cotensor_world.contract import Contract
+from cotensor_world.device import Device
+from cotensor_world.errors import UnavailableError
+from cotensor_world.records import Started
+from cotensor_world.targets import TARGETS
+
+
+def local_target() -> str:
+    for name, toolchain in TOOLCHAINS.items():
+        with suppress(UnavailableError):
+            toolchain.require_hardware()
+            return name
+    raise AssertionError("the cpu target needs no hardware")
+
+
+def local_versions(target: str) -> dict[str, str]:
+    return TOOLCHAINS[target].versions() | {"verifier": verifier_version()}
+
+
+class LocalCrew:
+    def __init__(self, database: Database, contract: Contract) -> None:
+        self._database, self._target, self._toolchain = database, contract.target, TOOLCHAINS[contract.target]
+        self._bench = self._toolchain.bench(contract, turn_on(self._target, database.locks.hold), database.home.builds)
+        self._station = Station(database, self._bench)
+        self._verifier: VerifierProcess | None = None
+
+    @cached_property
+    def _started(self) -> Started:
+        try:
+            self._toolchain.require_hardware()
+            self._bench.start()
+            import cotensor_agents.loop  # noqa: F401  # a second's work, done while the runner starts
+
+            return Started(device=self._bench.describe(), versions=self._toolchain.versions())
+        except UnavailableError as error:
+            return Started(
+                device=TARGETS[self._target].assumed_device,
+                versions=self._toolchain.versions(),
+                unavailable=f"{error.cause}. {error.remedy}",
+            )
+
+    def device(self) -> Device:
+        return self._started.device
+
+    def start(self, run: Run) -> Started:
+        return self._started
+
+    def prepare(self, run: Run) -> None:
+        self._verifier = VerifierProcess(self._database, run.campaign)
+        self._toolchain.require_tools()
+        run.reader.stage(run.history.contract, self._database.home.builds)
+        if self._bench.baseline and run.history.missing_baselines():
+            self._bench.baseline.prepare()
+
+    def baseline_due(self) -> bool:
+        return bool(self._bench.baseline and self._bench.baseline.due())
+
+    def perform(self, run: Run, orders: Sequence[Order]) -> None:
+        self._station.perform(run.campaign, orders, run.cancelled, run.wanted)
+        if self._bench.baseline and isinstance(orders[0], Baseline):
+            self._bench.baseline.close()
+
+    def judge(self, run: Run, candidates: Sequence[str]) -> None:
+        assert self._verifier
+        self._bench.rest()
+        self._verifier.judge(candidates, give_up=run.cancelled)
+
+    def close(self) -> None:
+        self._bench.close()
+        if self._verifier:
+            self._verifier.close()
+
+
+class Embedded(Site):
+    places = 8
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def default_target(self) -> str:
+        return local_target()
+
+    def device(self, contract: Contract) -> Device | None:
+        return contract.technology or TOOLCHAINS[contract.target].device_at_a_glance()
+
+    def versions(self, target: str, then: Mapping[str, str]) -> dict[str, str]:
+        return local_versions(target)
+
+    def crew(self, contract: Contract) -> Crew:
+        return LocalCrew(self._database, contract)
+
+    def workers(self) -> list[WorkerSummary]:
+        return []
+
+    def problem(self) -> None:
+        return None
+
+    def sealing(self) -> AbstractContextManager[object]:
+        return closing(VerifierProcess(self._database))
