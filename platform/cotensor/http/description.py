@@ -3,12 +3,14 @@
 import inspect
 import json
 import threading
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from fastapi import Response
 from fastapi.openapi.utils import get_openapi
 from fastapi.routing import APIRoute
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from cotensor.http.operations import JSON, PREFIX, Operation
 from cotensor.http.problems import Failure
@@ -62,15 +64,20 @@ def _route(operation: Operation) -> APIRoute:
     )
 
 
+def _document(operations: Sequence[Operation]) -> str:
+    # FastAPI silences this warning about its own fields only while it makes them, and a Value's schema comes later.
+    with warnings.catch_warnings(action="ignore", category=UnsupportedFieldAttributeWarning):
+        routes = [_route(operation) for operation in operations]
+        document = get_openapi(title="Cotensor", version="1", description=_ABOUT, routes=routes)
+    document["components"]["securitySchemes"] = {"token": _TOKEN}
+    return json.dumps(document)
+
+
 class Description:
     def __init__(self, operations: Sequence[Operation]) -> None:
         self._operations, self._lock, self._text = operations, threading.Lock(), ""
 
     def get_openapi(self) -> Response:
         with self._lock:
-            if not self._text:
-                routes = [_route(operation) for operation in self._operations]
-                document = get_openapi(title="Cotensor", version="1", description=_ABOUT, routes=routes)
-                document["components"]["securitySchemes"] = {"token": _TOKEN}
-                self._text = json.dumps(document)
+            self._text = self._text or _document(self._operations)
         return Response(self._text, media_type=JSON)

@@ -39,13 +39,6 @@ class _Ledger(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        found: list[Metric] = []
-        with suppress(CotensorError):  # the figures of the requests matter most while the ledger is away
-            found = [*self._gauges()]
-        yield GaugeMetricFamily("cotensor_ledger_up", "Whether the ledger answers.", bool(found))
-        yield from found
-
-    def _gauges(self) -> Iterator[Metric]:
         campaigns = self._service.campaigns
         yield GaugeMetricFamily("cotensor_ledger_events", "Events in the ledger.", campaigns.reader.head().size)
         census = {status.value: 0 for status in Status} | campaigns.reader.census()

@@ -3,18 +3,16 @@
 import inspect
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any
+from typing import Annotated, Any
 
 from anyio import to_thread
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from cotensor.http import bodies
 from cotensor.http.gate import Gate
 from cotensor.service import limits
 from cotensor.service.access import AccessRole
-from cotensor_world.errors import InputError
 from cotensor_world.values import Value
 
 PREFIX, JSON = "/api/v1", "application/json"
@@ -50,19 +48,23 @@ class Operation:
         return inspect.get_annotations(self.function)
 
 
-class _Read(Request):
-    """Hands FastAPI a message that has already been checked, off the event loop."""
-
-    def __init__(self, request: Request, body: bytes, message: Value) -> None:
-        super().__init__(request.scope, request.receive)
-        self._body, self._json = body, message
+async def _message(request: Request) -> object:
+    return request.state.message
 
 
-def _serialising(operation: Operation) -> Callable[..., Response]:
-    @wraps(operation.function)
+def _endpoint(operation: Operation) -> Callable[..., Response]:
+    """FastAPI gets only the parameters to check. Bodies are read and written by pydantic, off the event loop."""
+
     def answer(**arguments: object) -> Response:
         return Response(operation.function(**arguments).model_dump_json(), operation.status, media_type=JSON)
 
+    parameters = [
+        parameter.replace(annotation=Annotated[object, Depends(_message)])
+        if parameter.annotation is operation.takes
+        else parameter
+        for parameter in inspect.signature(operation.function).parameters.values()
+    ]
+    answer.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return answer
 
 
@@ -71,8 +73,7 @@ class GuardedRoute(APIRoute):
 
     def __init__(self, operation: Operation, gate: Gate) -> None:
         self.operation, self._gate = operation, gate
-        function = _serialising(operation) if operation.gives else operation.function
-        # With a response model, its schema would be built as the server starts.
+        function = _endpoint(operation) if operation.gives else operation.function
         super().__init__(operation.path, function, methods=[operation.method], response_model=None)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -82,13 +83,9 @@ class GuardedRoute(APIRoute):
             if role:
                 await self._gate.admit(request, role)
             bodies.require_storable({**request.query_params, **request.path_params}, ())
-            if self.operation.method == "GET":
-                return await handle(request)
-            body = await bodies.read(request, self.operation.body_bytes)
-            if takes is None:
-                return await handle(request)
-            if request.headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
-                raise InputError("this request needs a JSON body", f"Send one, with Content-Type: {JSON}")
-            return await handle(_Read(request, body, await to_thread.run_sync(bodies.parse, body, takes)))
+            if self.operation.method != "GET":
+                body = await bodies.read(request, self.operation.body_bytes)
+                request.state.message = takes and await to_thread.run_sync(bodies.parse, body, takes)
+            return await handle(request)
 
         return guarded
