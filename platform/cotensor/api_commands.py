@@ -17,7 +17,7 @@ from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.errors import CotensorError, UnavailableError
 from cotensor_world.records import Status
 
-_POLL_SECONDS, _CANCEL_SECONDS = 0.3, 10
+_POLL_SECONDS = 0.3
 
 
 def reporter() -> Callable[[str], None]:
@@ -96,11 +96,7 @@ def _progress(summary: CampaignSummary) -> list[str]:
 
 def cancel(server: str | None, identifier: str, as_json: bool) -> None:
     with connect(server) as api:
-        summary, deadline = api.cancel(identifier), time.monotonic() + _CANCEL_SECONDS
-        while summary.status == Status.RUNNING and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-            summary = api.campaign(summary.campaign)
-    _present(summary, as_json)
+        _present(api.cancel(identifier), as_json)
 
 
 def show(server: str | None, identifier: str, source: bool, as_json: bool) -> None:

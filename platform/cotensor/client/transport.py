@@ -39,12 +39,16 @@ class Transport:
         token = (token or "").strip()
         if not re.fullmatch(r"[!-~]*", token):
             raise InputError("the token has a space or a character that no token has", "Copy it again")
-        self._http = httpx2.Client(
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            follow_redirects=False,
-            # A proxy named in the environment would be handed the token, and would reach its own loopback.
-            trust_env=not _is_loopback(httpx2.URL(self.url).host),
-        )
+        try:
+            self._http = httpx2.Client(
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+                follow_redirects=False,
+                # A proxy named in the environment would be handed the token, and would reach its own loopback.
+                trust_env=not _is_loopback(httpx2.URL(self.url).host),
+            )
+        except (OSError, ImportError, ValueError, httpx2.InvalidURL) as error:
+            cause = f"the environment's proxy or certificates cannot be used ({type(error).__name__})"
+            raise InputError(cause, "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE") from None
 
     def close(self) -> None:
         self._http.close()

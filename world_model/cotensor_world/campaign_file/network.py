@@ -1,13 +1,15 @@
 """A network that arrives as data, from someone who need not have used an importer."""
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 
-from cotensor_world.campaign_file.document import MAX_BYTES, entry_of
+from cotensor_world.campaign_file.document import entry_of
 from cotensor_world.campaign_file.workload import read_workload
 from cotensor_world.contract import Declaration, Layer, Unsupported
 from cotensor_world.errors import InputError
 from cotensor_world.network import Network, assemble, check_layer_count
 
+MAX_CHARACTERS = 64 << 10
 MAX_UNSUPPORTED, MAX_NOTES, MAX_REMARK, MAX_MACS = 50_000, 1000, 2000, 10**100
 
 
@@ -23,26 +25,19 @@ def read_network(network: Network, file: str, count: Callable[[Layer], None]) ->
     ):
         if size > most:
             raise InputError(f"{key} has over {most} entries", "Split the network", file=file, key=(key,))
-    read: dict[str, Layer] = {}
-    layers, characters = [], 0
-    for number, layer in enumerate(network.layers):
-        source = layer.source
-        if (written := repr((source, layer.shapes))) not in read:
-            workload = {
-                "dims": {name: vars(known) for name, known in source.dims.items()},
-                "inputs": _declared(source.inputs),
-                "compute": source.compute,
-                "outputs": _declared(source.outputs),
-                "shapes": list(layer.shapes) or None,
-            }
-            entry = entry_of(workload, file, ("layers", str(number)))
-            characters += len(source.compute) + sum(len(tensor.type) for tensor in source.inputs + source.outputs)
-            if characters > MAX_BYTES:
-                cause = f"the text of the distinct layers passes the limit of {MAX_BYTES >> 10} KiB here"
-                raise entry.error(cause, "Split the network")
-            read[written] = read_workload(entry, "", {})
-            count(read[written])
-        layers.append(read[written].model_copy(update={"name": layer.name}))
+    contents = [repr((layer.source, layer.shapes)) for layer in network.layers]
+    first = {content: number for number, content in reversed(list(enumerate(contents)))}
+    if sum(_characters(network.layers[number]) for number in first.values()) > MAX_CHARACTERS:
+        cause = f"the distinct layers have over {MAX_CHARACTERS:,} characters"
+        raise InputError(cause, "Split the network", file=file, code="limit", key=("layers",))
+    read = {}
+    for number in sorted(first.values()):
+        read[number] = read_workload(entry_of(_workload(network.layers[number]), file, ("layers", str(number))), "", {})
+        count(read[number])
+    layers = [
+        read[first[content]].model_copy(update={"name": layer.name})
+        for layer, content in zip(network.layers, contents, strict=True)
+    ]
     unsupported = [
         Unsupported(
             name=item.name,
@@ -52,6 +47,24 @@ def read_network(network: Network, file: str, count: Callable[[Layer], None]) ->
         for number, item in enumerate(network.unsupported)
     ]
     return assemble([*layers, *unsupported], map(_remark, network.notes))
+
+
+def _characters(layer: Layer) -> int:
+    """No more than a file would take to say it."""
+    source = layer.source
+    tensors = (text for tensor in source.inputs + source.outputs for text in (tensor.name, tensor.type))
+    words = chain([source.compute], source.dims, tensors, chain.from_iterable(layer.shapes))
+    return len(layer.shapes) + sum(len(word) + 1 for word in words)
+
+
+def _workload(layer: Layer) -> dict[str, object]:
+    return {
+        "dims": {name: known.model_dump() for name, known in layer.source.dims.items()},
+        "inputs": _declared(layer.source.inputs),
+        "compute": layer.source.compute,
+        "outputs": _declared(layer.source.outputs),
+        "shapes": list(layer.shapes) or None,
+    }
 
 
 def _declared(tensors: Iterable[Declaration]) -> tuple[object, ...]:
