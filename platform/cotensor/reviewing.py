@@ -29,7 +29,7 @@ def _sealed_afterwards() -> Iterator[Api]:
 
 def _request(decision: str, reason: str) -> NewReview:
     try:
-        return NewReview(decision=Decision(decision), reason=reason.strip())
+        return NewReview(decision=Decision(decision), reason=reason.strip(), binding=None)
     except ValidationError:
         cause = "the reason is too long, or is not valid text" if reason.strip() else "the reason is blank"
         raise InputError(cause, f"Say why with --reason, in up to {limits.TEXT} characters") from None
@@ -54,4 +54,4 @@ def decide(decision: str, design: str, reason: str, confirmed: bool, server: str
             print(decided.model_dump_json(indent=2, ensure_ascii=True))
         else:
             screen.print()
-            terminal.show_standing(screen, decided.design)
+            terminal.show_standing(screen, decided.design.id, decided.design.review)

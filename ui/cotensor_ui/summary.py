@@ -9,7 +9,7 @@ from cotensor_world.history import History
 from cotensor_world.quantities import Quantity, total
 from cotensor_world.records import Failed, Judgement, KernelResources, Measured, Status
 from cotensor_world.review import Binding, Decision
-from cotensor_world.standing import Standing, decisions, standing
+from cotensor_world.standing import Standing, binding, decisions, standing, verdicts_in_force
 from cotensor_world.values import Value
 
 
@@ -111,6 +111,8 @@ class CampaignSummary(Value):
     """Admitted and current, the best first."""
     not_admitted: tuple[DesignSummary, ...]
     """Rejected, inconclusive or stale."""
+    reviews: dict[str, ReviewSummary]
+    """By design, for all that were ever reviewed: also one that a better has displaced, or whose key is not trusted."""
 
 
 STALE = "stale"
@@ -140,10 +142,21 @@ def summarise_decisions(history: History, design: str) -> tuple[DecisionSummary,
     )
 
 
-def _review(history: History, judgement: Judgement, stale: Sequence[str]) -> ReviewSummary:
-    found, causes = standing(history, judgement, stale)
-    made = summarise_decisions(history, judgement.design)
-    return ReviewSummary(standing=found, why_lapsed=tuple(causes), last=made[-1] if made else None)
+def _review(history: History, design: str, judgement: Judgement | None, stale: Sequence[str]) -> ReviewSummary:
+    if not (made := decisions(history, design)):
+        return ReviewSummary(standing=Standing.UNREVIEWED, why_lapsed=(), last=None)
+    _, last = made[-1]
+    found, causes = standing(last, binding(history, judgement) if judgement else last.binding, stale)
+    return ReviewSummary(standing=found, why_lapsed=tuple(causes), last=summarise_decisions(history, design)[-1])
+
+
+def _reviews(history: History, versions: Mapping[str, str]) -> dict[str, ReviewSummary]:
+    judgements, found = verdicts_in_force(history, versions), {}
+    for design in dict.fromkeys(review.design for _, review in history.reviews):
+        judgement = judgements.get(design)
+        stale = history.why_stale(judgement, versions) if judgement else [_UNTRUSTED]
+        found[design] = _review(history, design, judgement, stale)
+    return found
 
 
 def summarise_design(history: History, judgement: Judgement, versions: Mapping[str, str]) -> DesignSummary:
@@ -199,7 +212,7 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
         tested_shapes=judgement.tested_shapes,
         not_checked=judgement.not_checked,
         stale=tuple(stale),
-        review=_review(history, judgement, stale),
+        review=_review(history, judgement.design, judgement, stale),
     )
 
 
@@ -256,4 +269,5 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
         unsupported=contract.unsupported,
         designs=tuple(summarise_design(history, judgement, versions) for judgement in designs),
         not_admitted=tuple(others),
+        reviews=_reviews(history, versions),
     )

@@ -11,7 +11,14 @@ from cotensor_ui import accelerators
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.inspection import Inspection
 from cotensor_ui.reasoning import show_reasoning
-from cotensor_ui.summary import CampaignListing, CampaignSummary, DecisionSummary, DesignSummary, ShapeSummary
+from cotensor_ui.summary import (
+    CampaignListing,
+    CampaignSummary,
+    DecisionSummary,
+    DesignSummary,
+    ReviewSummary,
+    ShapeSummary,
+)
 from cotensor_ui.tables import marked, settings, table
 from cotensor_world.contract import Objective
 from cotensor_world.history import History
@@ -100,7 +107,7 @@ def _design(console: Console, summary: CampaignSummary, design: DesignSummary) -
         console.print("\nNot checked")
         table(console, [""], ([line] for line in design.not_checked))
     console.print()
-    show_standing(console, design)
+    show_standing(console, design.id, design.review)
 
 
 def _inert(text: str) -> str:
@@ -113,10 +120,9 @@ def _decision(made: DecisionSummary) -> str:
     return _inert(f"{when}, {made.decision} by {made.reviewer}{' (their own design)' * made.own}: {made.reason}")
 
 
-def show_standing(console: Console, design: DesignSummary) -> None:
-    review = design.review
+def show_standing(console: Console, design: str, review: ReviewSummary) -> None:
     causes = _inert("; ".join(review.why_lapsed))
-    console.print(Text.assemble(f"Review of {design.id}: ", marked(review.standing), f" ({causes})" * bool(causes)))
+    console.print(Text.assemble(f"Review of {design}: ", marked(review.standing), f" ({causes})" * bool(causes)))
     if review.last:
         table(console, [""], [[_decision(review.last)]])
 
@@ -134,14 +140,14 @@ def _performance(dossier: Dossier) -> list[str]:
 
 
 def show_dossier(console: Console, dossier: Dossier) -> None:
-    design, origin = dossier.design, _inert(f", of {dossier.name} (campaign {dossier.campaign}): ")
+    design, origin = dossier.design, f", of {_inert(dossier.name)} (campaign {dossier.campaign}): "
     console.print(Text.assemble("Design ", (design.id, "bold"), origin, marked(design.status)))
     sections = {
         "Cannot be approved": dossier.obstacles,
         "Performance": _performance(dossier),
         "Checked": [f"{o.result}: {o.name}, by {o.evidence}; {o.detail}" for o in design.obligations],
         "Tolerance": [f"{name}: {words}" for name, words in dossier.tolerances.items()],
-        "Tested shapes": ["  ".join(dossier.tested_shapes) or "None"],
+        "Tested shapes": ["; ".join(dossier.tested_shapes) or "None"],
         "Assumptions": dossier.assumptions,
         "Not checked": dossier.not_checked,
         f"Earlier decisions; it stands {design.review.standing}": [
@@ -175,6 +181,9 @@ def show_campaign(console: Console, summary: CampaignSummary) -> None:
         shown = shown[:1]
     for design in shown:
         _design(console, summary, design)
+    for name, review in summary.reviews.items():
+        if name not in (design.id for design in shown):
+            show_standing(console, name, review)
     show_reasoning(console, summary.reasoning)
     if summary.status in ("interrupted", "cancelled", "expired", "stale"):
         console.print(f"\nTo carry on: cotensor resume {summary.campaign}")

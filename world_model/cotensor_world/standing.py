@@ -1,7 +1,7 @@
 """Where a design stands with its reviewers. It is worked out on every reading, so a lapse needs no record."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum, auto
 
 from cotensor_world.history import History
@@ -17,6 +17,11 @@ class Standing(StrEnum):
     REJECTED = auto()
     REVOKED = auto()
     LAPSED = auto()
+
+
+def verdicts_in_force(history: History, versions: Mapping[str, str]) -> dict[str, Judgement]:
+    """By design, the one that a decision is about: the latest that is not stale, else the latest."""
+    return {j.design: j for j in (*history.judgements, *history.fresh_judgements(versions))}
 
 
 def binding(history: History, judgement: Judgement) -> Binding:
@@ -39,15 +44,12 @@ def decisions(history: History, design: str) -> list[tuple[float, Review]]:
     return [(time, review) for time, review in history.reviews if review.design == design]
 
 
-def standing(history: History, judgement: Judgement, stale: Sequence[str]) -> tuple[Standing, list[str]]:
-    """With why it lapsed. `stale` says why the verdict no longer counts."""
-    if not (made := decisions(history, judgement.design)):
-        return Standing.UNREVIEWED, []
-    _, last = made[-1]
+def standing(last: Review, now: Binding, stale: Sequence[str]) -> tuple[Standing, list[str]]:
+    """After the decision `last`, with why that lapsed. `stale` says why the verdict no longer counts."""
     if last.decision is Decision.REVOKE:
         return Standing.REVOKED, []
     then = dict(last.binding)
-    causes = [f"the {part} has changed" for part, now in binding(history, judgement) if now != then[part]]
+    causes = [f"the {part} has changed" for part, found in now if found != then[part]]
     if causes := causes + ([] if last.stale else [*stale]):
         return Standing.LAPSED, causes
     return Standing.APPROVED if last.decision is Decision.APPROVE else Standing.REJECTED, []

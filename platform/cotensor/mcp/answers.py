@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from pydantic import Field
+
 from cotensor.service.messages import Check, Space
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary, Stage
 from cotensor_ui.inspection import GroupSummary
@@ -14,13 +16,17 @@ from cotensor_world.records import Built, Failed, KernelResources, Measured, Pro
 from cotensor_world.values import Value
 
 SHORT_ID = 12
-_TEXT, _SHAPES, _GROUPS, _DESIGNS, _WARNINGS = 400, 8, 3, 6, 5
+_TEXT, _SHAPES, _VARIABLES, _GROUPS, _DESIGNS, _WARNINGS = 400, 8, 48, 3, 6, 5
 _HEADLINES = (*Objective, "speedup", "baseline_latency", "share_of_limit", "scratch")
 _MEANINGFUL = (Stage.MEASURED, Stage.ADMITTED, Stage.INCONCLUSIVE)
 
 
-def clipped(text: str) -> str:
+def _clipped(text: str) -> str:
     return text if len(text) <= _TEXT else text[:_TEXT] + "..."
+
+
+def _if_short(config: dict[str, Choice]) -> dict[str, Choice] | str:
+    return config if len(config) <= _VARIABLES else f"{len(config)} variables: see read_candidate"
 
 
 def _rounded(metrics: Mapping[str, Quantity]) -> dict[str, Quantity]:
@@ -43,6 +49,9 @@ class Refusal(Value):
         cause = f"{error.place}: {error.cause}" if error.place else error.cause
         return Refusal(code=error.code, cause=cause, remedy=error.remedy, path=".".join(error.key))
 
+    def __str__(self) -> str:
+        return f"[{self.code}] {self.path}{': ' * bool(self.path)}{self.cause}. {self.remedy}."
+
 
 class Outcome(Value):
     """Of one proposal."""
@@ -52,7 +61,7 @@ class Outcome(Value):
     refusal: Refusal | None = None
     ignored: tuple[str, ...] = ()
     """Variables that do not exist under the others' values."""
-    predicted: dict[str, Quantity] = {}
+    predicted: dict[str, Quantity] = Field(default_factory=dict)
 
     @staticmethod
     def of(check: Check) -> "Outcome":
@@ -73,10 +82,10 @@ class Outcomes(Value):
 class CandidateBrief(Value):
     id: str
     status: Stage
-    config: dict[str, Choice]
+    config: dict[str, Choice] | str
     author: str
-    metrics: dict[str, Quantity] = {}
-    latency_by_shape: dict[str, Quantity] = {}
+    metrics: dict[str, Quantity] = Field(default_factory=dict)
+    latency_by_shape: dict[str, Quantity] = Field(default_factory=dict)
     over_limit: tuple[str, ...] = ()
     failure: str = ""
     design: str | None = None
@@ -87,12 +96,12 @@ class CandidateBrief(Value):
         return CandidateBrief(
             id=found.id[:SHORT_ID],
             status=found.status,
-            config=found.config,
+            config=_if_short(found.config),
             author=found.author,
             metrics=_rounded({name: value for name, value in found.metrics.items() if name in contract.measured}),
             latency_by_shape=_rounded({label: metrics[Objective.LATENCY] for label, metrics in shapes.items()}),
             over_limit=_over_limit(found, contract),
-            failure=clipped(found.failure),
+            failure=_clipped(found.failure),
             design=found.design,
         )
 
@@ -125,11 +134,11 @@ class DesignBrief(Value):
     candidate: str
     status: str
     review: str
-    config: dict[str, Choice]
-    metrics: dict[str, Quantity] = {}
+    config: dict[str, Choice] | str
+    metrics: dict[str, Quantity] = Field(default_factory=dict)
     """The verifier's own."""
     passed: tuple[str, ...] = ()
-    unmet: dict[str, str] = {}
+    unmet: dict[str, str] = Field(default_factory=dict)
     stale: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
 
@@ -140,10 +149,10 @@ class DesignBrief(Value):
             candidate=design.candidate[:SHORT_ID],
             status=design.status,
             review=design.review.standing,
-            config=design.config,
+            config=_if_short(design.config),
             metrics=_rounded({name: found for name, found in design.metrics.items() if name in _HEADLINES}),
             passed=tuple(o.name for o in design.obligations if o.result == Result.PASS),
-            unmet={o.name: clipped(f"{o.result}: {o.detail}") for o in design.obligations if o.result != Result.PASS},
+            unmet={o.name: _clipped(f"{o.result}: {o.detail}") for o in design.obligations if o.result != Result.PASS},
             stale=design.stale,
             not_checked=design.not_checked if caveats else (),
         )
@@ -166,7 +175,7 @@ class Request(Value):
             asked_for=f"the agent {errand.agent}" if errand.agent else f"a verdict on {subject}",
             done=errand.done,
             candidates=tuple(name[:SHORT_ID] for name in errand.candidates),
-            detail=clipped(errand.detail),
+            detail=_clipped(errand.detail),
         )
 
 
@@ -182,7 +191,7 @@ class Progress(Value):
     evaluations: int
     budget: int
     warnings: tuple[str, ...] = ()
-    candidates: dict[Stage, int] = {}
+    candidates: dict[Stage, int] = Field(default_factory=dict)
     """How many have reached each stage."""
     best: tuple[CandidateBrief, ...] = ()
     last_failure: CandidateBrief | None = None
@@ -198,8 +207,8 @@ class Progress(Value):
             **summary.model_dump(
                 include={"campaign", "name", "target", "device", "search", "status", "idle", "evaluations", "budget"}
             ),
-            reason=clipped(summary.reason),
-            warnings=summary.warnings[:_WARNINGS],
+            reason=_clipped(summary.reason),
+            warnings=tuple(map(_clipped, summary.warnings[:_WARNINGS])),
             designs=tuple(DesignBrief.of(design, caveats=rank == 0) for rank, design in designs),
             not_admitted=tuple(DesignBrief.of(design, caveats=False) for design in summary.not_admitted[-2:]),
             next=_next_move(summary),
@@ -230,7 +239,7 @@ class VariableBrief(Value):
 class GroupBrief(Value):
     group: int
     variables: dict[str, VariableBrief]
-    rules: dict[str, str] = {}
+    rules: dict[str, str] = Field(default_factory=dict)
     coupled: tuple[str, ...] = ()
 
     @staticmethod
@@ -246,7 +255,7 @@ class GroupBrief(Value):
 class SpaceBrief(Value):
     device: str
     minimise: tuple[Objective, ...]
-    limits: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = Field(default_factory=dict)
     groups: tuple[GroupBrief, ...]
     next_group: int | None = None
 
@@ -266,8 +275,8 @@ class EvidenceBrief(Value):
     tool: str
     shape: str | None = None
     outcome: str
-    metrics: dict[str, Quantity] = {}
-    counters: dict[str, Quantity] = {}
+    metrics: dict[str, Quantity] = Field(default_factory=dict)
+    counters: dict[str, Quantity] = Field(default_factory=dict)
     """A profiler's, which explain a time and are not one."""
     resources: KernelResources | None = None
     limited_by: str | None = None

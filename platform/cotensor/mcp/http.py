@@ -30,7 +30,7 @@ class McpEndpoint:
             stateless_http=True,
             json_response=True,
             json_cancel_on_disconnect=True,
-            max_request_body_size=limits.SMALL_BODY_BYTES,
+            max_request_body_size=limits.BODY_BYTES,
             # A page that rebinds a name to this address has no token, so any Host and Origin may be served.
             transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
         )

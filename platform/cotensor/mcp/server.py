@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
@@ -22,11 +23,11 @@ from cotensor.service.api import Api
 from cotensor_world.errors import CotensorError, InputError, excerpt, suggest
 
 _THREADS, _FAULTS = 64, 5
+_log = logging.getLogger(__name__)
 
 
-def _refused(error: CotensorError) -> ToolError:
-    found = Refusal.of(error)
-    return ToolError(f"[{found.code}] {found.path}{': ' * bool(found.path)}{found.cause}. {found.remedy}.")
+def _refused(error: CotensorError) -> CallToolResult:
+    return CallToolResult(content=[TextContent(type="text", text=str(Refusal.of(error)))], is_error=True)
 
 
 class ToolServer(MCPServer[None]):
@@ -48,7 +49,7 @@ class ToolServer(MCPServer[None]):
             try:
                 answer = await anyio.to_thread.run_sync(work, limiter=self._threads)
             except CotensorError as error:
-                raise _refused(error) from None
+                return _refused(error)
             text = answer.model_dump_json(exclude_defaults=True)
             return CallToolResult(content=[TextContent(type="text", text=text)], structured_content=json.loads(text))
 
@@ -62,19 +63,21 @@ class ToolServer(MCPServer[None]):
         self, name: str, arguments: dict[str, Any], context: Context[None, Any] | None = None
     ) -> CallToolResult | InputRequiredResult:
         if (known := self._arguments.get(name)) is None:
-            raise _refused(InputError(f"there is no tool {excerpt(name)}", suggest(name, self._arguments)))
+            return _refused(InputError(f"there is no tool {excerpt(name)}", suggest(name, self._arguments)))
         # The SDK drops an unknown argument, and request_verdict without its candidate ends the search.
-        for given in sorted(arguments.keys() - known):
-            raise _refused(InputError(f"{name} has no argument {excerpt(given)}", suggest(given, known)))
+        if (given := min(arguments.keys() - known, default=None)) is not None:
+            return _refused(InputError(f"{name} has no argument {excerpt(given)}", suggest(given, known)))
         try:
             return await super().call_tool(name, arguments, context)
         except ToolError as error:
             if isinstance(error, UnexpectedToolError) or not isinstance(error.__cause__, ValidationError):
-                raise
+                _log.exception("the tool %s failed", name)
+                remedy = "Try again; if it recurs, tell whoever runs the server, whose log has the details"
+                return _refused(CotensorError(f"{name} met a fault in Cotensor", remedy, code="internal"))
             faults = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.__cause__.errors()[:_FAULTS])
-            raise _refused(InputError("; ".join(faults), f"Keep to the input schema of {name}")) from None
+            return _refused(InputError("; ".join(faults), f"Keep to the input schema of {name}"))
 
     async def converse(self, requests: TextIO, replies: TextIO) -> None:
         """Until `requests` ends."""
-        async with stdio_server(anyio.wrap_file(requests), anyio.wrap_file(replies)) as streams:
-            await self._lowlevel_server.run(*streams, self._lowlevel_server.create_initialization_options())
+        async with stdio_server(anyio.wrap_file(requests), anyio.wrap_file(replies)) as (read, write):
+            await self._lowlevel_server.run(read, write, self._lowlevel_server.create_initialization_options())

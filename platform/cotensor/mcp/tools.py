@@ -49,7 +49,7 @@ LONGEST_WAIT = 50
 """Many clients give a call up after 60 seconds."""
 _WAIT, _GLANCE = 25, 0.5
 _BEST, _REQUESTS, _LISTED, _SOURCE = 3, 2, 20, 16_000
-_FATAL = ("forbidden", "unauthenticated", "unavailable")
+_OF_ONE_PROPOSAL = ("invalid", "illegal", "repeated", "budget_spent")
 
 T = TypeVar("T")
 Id = Annotated[str, Field(min_length=1, max_length=300)]
@@ -133,7 +133,8 @@ def create_campaign(
     Optional: `objectives: [latency, energy]` (and area, on an accelerator), `constraints: {scratch: 1 MiB,
     deterministic: true}`, `tolerance: {y: {rtol: 1e-3, atol: 1e-5}}`, `space: {vector: [8, 16]}`.
     """
-    summary = api.create(NewCampaign(campaign=file, search=search or (None if _names_a_search(file) else EXTERNAL)))
+    search = search or (None if _names_a_search(file) else EXTERNAL)
+    summary = api.create(NewCampaign(campaign=file, workload=None, liberty=None, name=None, search=search))
     return Progress.of(_settled(api, summary.campaign, _WAIT) if summary.search == EXTERNAL else summary)
 
 
@@ -167,25 +168,26 @@ def read_space(
     return SpaceBrief.of(api.space(campaign), group)
 
 
-def _each(
-    api: Api, campaign: str, proposals: list[NewProposal], act: Callable[[NewProposal], Outcome]
-) -> list[Outcome]:
-    """A refusal is one proposal's outcome, unless it is of the whole call."""
-    api.campaign(campaign)
+def _each(proposals: list[NewProposal], act: Callable[[NewProposal], Outcome]) -> list[Outcome]:
+    """A refusal that is not of one proposal ends the call, but never hides what was already accepted."""
     outcomes: list[Outcome] = []
     for proposal in proposals:
         try:
             outcomes.append(act(proposal))
         except CotensorError as error:
-            if error.code in _FATAL and not outcomes:
+            refused = Outcome(accepted=False, refusal=Refusal.of(error))
+            if error.code in _OF_ONE_PROPOSAL:
+                outcomes.append(refused)
+            elif outcomes:
+                return outcomes + [refused] * (len(proposals) - len(outcomes))
+            else:
                 raise
-            outcomes.append(Outcome(accepted=False, refusal=Refusal.of(error)))
     return outcomes
 
 
 def check_candidates(api: Api, campaign: Id, proposals: Proposals) -> Outcomes:
     """A free dry run: whether each proposal would be accepted, and what a cost model predicts. Nothing is measured."""
-    outcomes = _each(api, campaign, proposals, lambda proposal: Outcome.of(api.check(campaign, proposal)))
+    outcomes = _each(proposals, lambda proposal: Outcome.of(api.check(campaign, proposal)))
     return Outcomes(outcomes=tuple(outcomes), next="Nothing was proposed: call propose_candidates to measure some")
 
 
@@ -197,13 +199,16 @@ def propose_candidates(api: Api, campaign: Id, proposals: Proposals) -> Outcomes
     """
 
     def propose(proposal: NewProposal) -> Outcome:
-        return Outcome(accepted=True, candidate=api.propose(campaign, proposal).id[:SHORT_ID])
+        made = api.propose(campaign, proposal)
+        used = {*made.config, *(name.rpartition("/")[2] for name in made.config)}
+        ignored = tuple(name for name in proposal.config if name not in used)
+        return Outcome(accepted=True, candidate=made.id[:SHORT_ID], ignored=ignored)
 
-    outcomes = _each(api, campaign, proposals, propose)
+    outcomes = _each(proposals, propose)
     if not any(outcome.accepted for outcome in outcomes):
         refusals = (outcome.refusal for outcome in outcomes if outcome.refusal)
-        causes = "".join(f"\n{n}. [{r.code}] {r.cause}. {r.remedy}" for n, r in enumerate(refusals, 1))
-        raise CotensorError(f"no proposal was accepted:{causes}", "None cost any budget")
+        causes = "".join(f"\n{number}. {refusal}" for number, refusal in enumerate(refusals, 1))
+        raise CotensorError("no proposal was accepted, and none cost any budget", f"In order:{causes.rstrip('.')}")
     return Outcomes(outcomes=tuple(outcomes), next="Call wait_for_results")
 
 
@@ -268,7 +273,7 @@ def read_candidate(api: Api, campaign: Id, candidate: Id, cursor: Id | None = No
     found, design = _candidate(api, campaign, candidate)
     page = api.evidence(campaign, found.id, cursor=cursor, limit=_LISTED)
     return CandidateReport(
-        candidate=CandidateBrief.of(found, api.space(campaign).contract),
+        candidate=CandidateBrief.of(found, api.space(campaign).contract).model_copy(update={"config": found.config}),
         parent=(found.parent or "")[:SHORT_ID],
         rationale=found.rationale,
         verdict=DesignBrief.of(design, caveats=True) if design else None,

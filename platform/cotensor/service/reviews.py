@@ -16,7 +16,7 @@ from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.history import History
 from cotensor_world.records import Judgement, Role, Verdict
 from cotensor_world.review import Decision, Review
-from cotensor_world.standing import decisions
+from cotensor_world.standing import decisions, verdicts_in_force
 
 
 def dossier(campaigns: Campaigns, histories: Histories, design: str) -> Dossier:
@@ -83,8 +83,8 @@ def _others(campaigns: Campaigns, user: str) -> set[str]:
 def _dossier(campaigns: Campaigns, history: History, identifier: str) -> Dossier:
     versions = campaigns.versions(history)
     design = _design(history, versions, identifier)
-    judgements = {j.design: j for j in (*history.judgements, *history.fresh_judgements(versions))}
-    if not (judgement := judgements.get(design) or _once_trusted(campaigns.reader, history, design)):
+    judgement = verdicts_in_force(history, versions).get(design) or _once_trusted(campaigns.reader, history, design)
+    if judgement is None:
         raise InputError(f"design {design} has no verdict", "Run cotensor audit", code="not_found")
     return compile_dossier(history, judgement, versions)
 
