@@ -1,6 +1,8 @@
 """The ledger: hash-chained events, content-addressed blobs and projections that can be rebuilt.
 
 - Read side: `reader`, `trust` (which signatures count), `audit`.
-- Write side: `writer`.
-- Beneath both: `home` (the folder), `database`, `tables`, `projections`, `migrations`.
+- Write side: `writer`, `jobs`, `tokens`.
+- Upkeep: `copying` (move, backup and restore), `archive` (a backup's file), `roles` (PostgreSQL's logins).
+- Beneath them: `home` (the folder), `database`, `locks`, `tables`, `projections`, `migrations`.
+- The back ends: `sqlite`; `postgres`, with `address` and `advisory`.
 """

@@ -80,8 +80,12 @@ class Database:
     def snapshot(self) -> Iterator[Session]:
         """For reading the whole ledger, however slowly."""
         with self.session() as session:
-            self._backend.allow_pauses(session)
+            self.allow_pauses(session)
             yield session
+
+    def allow_pauses(self, session: Session) -> None:
+        """Lifts the limit on how long the session may be silent."""
+        self._backend.allow_pauses(session)
 
     def serialise(self, session: Session, name: str) -> None:
         """Writing sessions that give the same name take turns, from here to their ends."""

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,11 @@ class Home:
     @property
     def checkpoint(self) -> Path:
         return self.root / "checkpoint.json"
+
+    @property
+    def unsigned(self) -> Path:
+        """There until the first checkpoint, so that a deleted checkpoint does not look like one yet to come."""
+        return self.root / "verifier" / "no-checkpoint-yet"
 
     @property
     def signing_key(self) -> Path:
@@ -74,4 +79,15 @@ def write_whole(path: Path, content: bytes, mode: int = 0o644) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    os.replace(file.name, path)
+    replace(Path(file.name), path)
+
+
+def replace(source: Path, path: Path) -> None:
+    """On disk when it returns."""
+    os.replace(source, path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # not every file system can
+            os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -36,7 +36,7 @@ class Board:
             session.exec(delete(JobRow).where(col(JobRow.id).in_(jobs)))
 
     def states(self, campaign: str | None = None) -> list[JobState]:
-        query = Select[tuple[str, str, int, bool, str]](*(getattr(JobRow, name) for name in JobState._fields))
+        query = Select[str, str, int, bool, str](*(getattr(JobRow, name) for name in JobState._fields))
         with self._database.session() as session:
             return [
                 JobState(*row) for row in session.exec(query.where(JobRow.campaign == campaign) if campaign else query)

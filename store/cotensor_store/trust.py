@@ -1,18 +1,24 @@
 """Which signatures count: those that verify against a public key in the trusted folder, outside the ledger."""
 
+import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
 
-from cotensor_store.home import Home
+from cotensor_store.home import Home, write_whole
+from cotensor_world.errors import UnavailableError
 from cotensor_world.records import Signed
 from cotensor_world.values import Value, digest
 
 V = TypeVar("V", bound=Value)
+
+ACCEPTED = b"accepted\n"
+"""In `Home.unsigned`, it says that a person chose to carry on without a checkpoint."""
 
 
 class Checkpoint(Value):
@@ -31,16 +37,46 @@ def message(kind: type[Value], payload: str) -> bytes:
     return f"cotensor {kind.__name__.lower()}\n{payload}".encode()
 
 
-def _read_key(path: Path) -> Ed25519PublicKey | None:
-    with suppress(ValueError, OSError, UnsupportedAlgorithm):
-        if isinstance(key := load_pem_public_key(path.read_bytes()), Ed25519PublicKey):
+@lru_cache(256)
+def parse_key(content: bytes) -> Ed25519PublicKey | None:
+    with suppress(ValueError, UnsupportedAlgorithm):
+        if isinstance(key := load_pem_public_key(content), Ed25519PublicKey):
             return key
     return None
+
+
+def pem(key: Ed25519PublicKey) -> bytes:
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def _read_key(path: Path) -> Ed25519PublicKey | None:
+    try:
+        return parse_key(path.read_bytes())
+    except OSError:
+        return None
 
 
 def trusted(home: Home) -> dict[str, Ed25519PublicKey]:
     """By id."""
     return {key_id(key): key for path in home.trusted_keys.glob("*.pub") if (key := _read_key(path))}
+
+
+def _trusted_key(home: Home, name: str) -> Ed25519PublicKey | None:
+    """Always from the folder as it is now. A key is usually in the file named after it, which saves the search."""
+    usual = _read_key(home.trusted_keys / f"{name}.pub") if re.fullmatch("[0-9a-f]{16}", name) else None
+    return usual if usual and key_id(usual) == name else trusted(home).get(name)
+
+
+def trust(home: Home, key: Ed25519PublicKey) -> bool:
+    """Whether it is newly trusted."""
+    if _trusted_key(home, key_id(key)):
+        return False
+    try:
+        write_whole(home.trusted_keys / f"{key_id(key)}.pub", pem(key))
+    except OSError as error:
+        cause, remedy = f"a key cannot be added: {error.strerror}", "Run this where the folder is writable"
+        raise UnavailableError(cause, remedy, file=str(home.trusted_keys)) from None
+    return True
 
 
 def own_key(home: Home) -> str | None:
@@ -49,7 +85,7 @@ def own_key(home: Home) -> str | None:
 
 
 def verified(home: Home, signed: Signed, kind: type[V]) -> V | None:
-    if key := trusted(home).get(signed.key):
+    if key := _trusted_key(home, signed.key):
         with suppress(ValueError, InvalidSignature):
             key.verify(bytes.fromhex(signed.signature), message(kind, signed.payload))
             return kind.model_validate_json(signed.payload)

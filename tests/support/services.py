@@ -38,10 +38,13 @@ def free_port():
 
 
 class _Server:
+    _parent = None
+
     def __enter__(self):
         if not self.program():
             raise RuntimeError(f"{type(self).__name__} is not installed (apt install {self.package})")
-        self.folder, self.process, self._account = Path(tempfile.mkdtemp(prefix="cotensor-service-")), None, {}
+        self.folder = Path(tempfile.mkdtemp(prefix="cotensor-service-", dir=self._parent))
+        self.process, self._account = None, {}
         try:
             self._install()
             self.port = free_port()
@@ -96,6 +99,9 @@ class Postgres(_Server):
     def __init__(self, *, fsync=True):
         """Without `fsync` it is quicker, and still loses nothing in a `restart`."""
         self._fsync, self._password, self._numbers = fsync, secrets.token_hex(8), itertools.count()
+        with suppress(OSError):  # deleting a cluster's thousands of files from a disk can take most of a minute
+            if not fsync and shutil.disk_usage("/dev/shm").free > 2**31:
+                self._parent = "/dev/shm"
 
     @staticmethod
     def program():

@@ -14,7 +14,9 @@ CREATE TRIGGER events_no_change BEFORE UPDATE OR DELETE OR TRUNCATE ON events EX
 CREATE TRIGGER blobs_no_change BEFORE UPDATE OR DELETE OR TRUNCATE ON blobs EXECUTE FUNCTION refuse_change();
 
 -- The search path is fixed, so that a writer cannot put its own table or operator in the place of one named here.
-CREATE FUNCTION check_event() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, public, pg_temp AS $$
+-- A plan made while the table was small would scan it all for each event of a restore.
+CREATE FUNCTION check_event() RETURNS trigger LANGUAGE plpgsql
+SET search_path = pg_catalog, public, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     -- The json operators fail on \u0000. Escaped backslashes go first, so that only real escapes are replaced.
     event json := replace(replace(convert_from(NEW.body, 'UTF8'), E'\\\\', E'\\u005c'), E'\\u0000', E'\\ufffd');
