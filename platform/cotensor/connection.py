@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cotensor.service.api import Api
+from cotensor_world.errors import CotensorError
 
 
 @contextmanager
@@ -14,7 +15,12 @@ def connect(server: str | None) -> Iterator[Api]:
         from cotensor.client import Client
 
         with Client(server, os.environ.get("COTENSOR_TOKEN")) as client:
-            yield client
+            try:
+                yield client
+            except CotensorError as error:
+                if error.code == "unauthenticated":
+                    error.remedy = "Set COTENSOR_TOKEN to one that was made on the server with cotensor token create"
+                raise
     else:
         from cotensor.campaigns import Campaigns
         from cotensor.service.service import Service

@@ -276,6 +276,10 @@ def test_commands_print_the_same_with_a_server_as_without(served, token, finishe
             assert remote.out == local.out and (local.out or remote.err == local.err != "")
 
 
+def test_a_missing_token_is_asked_for_by_its_variable(served, command):
+    assert "COTENSOR_TOKEN" in command("list", "--server", served.url, code=1).err
+
+
 def test_run_waits_for_the_end_and_leaves_nothing_here(served, token, file, command, home):
     printed = command("run", file, "--evaluations", 1, "--server", served.url, "--json")
     summary = json.loads(printed.out)

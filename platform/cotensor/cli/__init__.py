@@ -44,6 +44,6 @@ def main() -> None:
 
         print(harmless(f"error: {error}"), file=sys.stderr)
         if "--json" in sys.argv[1:]:
-            place = {"code": error.code, "path": ".".join(error.key) or None, "file": error.file, "line": error.line}
+            place = {"code": error.code, "path": ".".join(error.key), "file": error.file, "line": error.line}
             print(json.dumps({"error": {**place, "cause": error.cause, "remedy": error.remedy}}))
         sys.exit(error.exit_code)
