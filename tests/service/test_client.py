@@ -297,13 +297,13 @@ def test_an_external_campaign_is_printed_once_it_is_idle(served, token, file, co
     command("cancel", campaign)
 
 
-def test_ctrl_c_leaves_the_campaign_running_and_says_how_to_stop_it(served, client, file):
-    with start("run", file, "--evaluations", 1000, "--server", served.url) as process:
-        campaign = process.stderr.readline().split("campaign ")[1][:12]
-        process.send_signal(signal.SIGINT)
-        assert f"cotensor cancel {campaign} --server {served.url}" in process.stderr.read()
-    assert process.returncode == 130 and client.campaign(campaign).status == "running"
-    client.cancel(campaign)
+def test_run_says_why_it_waits_and_ctrl_c_leaves_the_campaign_running(client, finished, file):
+    waiting = client.campaign(finished).model_copy(update={"status": "running", "reason": "no GPU", "idle": False})
+    with scripted((200, {}, waiting.model_dump_json())) as (url, requests), start("run", file, "--server", url) as run:
+        assert any("no GPU" in line for line in run.stderr)
+        run.send_signal(signal.SIGINT)
+        assert f"cotensor cancel {finished} --server {url}" in run.stderr.read()
+    assert run.returncode == 130 and [request.command for request in requests].count("POST") == 1
 
 
 @pytest.mark.parametrize(
