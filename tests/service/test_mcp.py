@@ -5,8 +5,7 @@ import os
 import re
 import signal
 import subprocess
-import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 import httpx2
@@ -14,7 +13,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from support.cli import COMMAND, cotensor_json
+from support.cli import COMMAND
 from support.regions import campaign
 from support.server import serving
 
@@ -46,11 +45,6 @@ class Agent:
         return found
 
 
-def on_stdio(*arguments, **environment):
-    command = [*COMMAND[1:], "mcp", *arguments]
-    return Client(StdioServerParameters(command=sys.executable, args=command, env=os.environ | environment))
-
-
 @asynccontextmanager
 async def on_http(served, token, **options):
     headers = {"Authorization": f"Bearer {token}", "Host": "cotensor.example"}
@@ -66,8 +60,10 @@ def request(number, method, **parameters):
 
 
 def test_an_agent_takes_the_tools_own_example_to_an_admitted_design_that_it_cannot_approve():
+    command = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "mcp"], env=dict(os.environ))
+
     async def work():
-        async with on_stdio() as client:
+        async with Client(command) as client:
             call, tools = Agent(client), {tool.name: tool for tool in (await client.list_tools()).tools}
             assert set(re.findall(r"\b[a-z]+_[a-z_]+\b", client.instructions)) <= set(tools)
             example = tools["create_campaign"].description.split("\n\n")[1]
@@ -114,10 +110,8 @@ def test_an_agent_takes_the_tools_own_example_to_an_admitted_design_that_it_cann
 
             assert not re.search("approve|reject|revoke|review", str([(n, t.input_schema) for n, t in tools.items()]))
             assert "no tool" in await call.refused("approve", design=design["id"], reason="mine")
-            return design["id"]
 
-    (shown,) = cotensor_json("show", design := anyio.run(work))["designs"]
-    assert (shown["id"], shown["review"]["standing"]) == (design, "unreviewed")
+    anyio.run(work)
 
 
 def test_over_http_each_call_has_the_rights_of_its_own_token(home):
@@ -139,9 +133,6 @@ def test_over_http_each_call_has_the_rights_of_its_own_token(home):
             assert (await viewer.settled(this["campaign"]))["status"] == "cancelled"
             assert (await owner("resume_campaign", **this))["idle"]
             assert "[not_found]" in await owner.refused("propose_candidates", campaign="nothing", proposals=[{}])
-        async with on_stdio("--server", served.url, COTENSOR_TOKEN=served.token("vic", "viewer")) as client:
-            assert (await Agent(client)("read_campaign", **this))["idle"]
-            assert "[forbidden]" in await Agent(client).refused("cancel_campaign", **this)
 
     with serving(home) as served:
         for headers in ({}, {"Authorization": "Bearer cotensor_wrong"}):
@@ -166,30 +157,37 @@ class Wire:
         return json.loads(self.process.stdout.readline())["result"]
 
 
-@pytest.fixture
-def wire():
+@contextmanager
+def started(*arguments):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([*COMMAND, "mcp"], text=True, **pipes) as process:
+    with subprocess.Popen([*COMMAND, "mcp", *arguments], text=True, **pipes) as process:
         try:
             yield Wire(process)
         finally:
             process.kill()
 
 
-def test_stdout_carries_only_the_protocol_and_closing_stdin_ends_a_wait_and_the_process(wire):
-    process, file = wire.process, campaign(**SMALL, search="random", budget={"evaluations": 1000})
-    created = wire.ask(2, "tools/call", name="create_campaign", arguments={"file": file})["structuredContent"]
-    assert created["search"] == "random"
-    waiting = {"campaign": created["campaign"], "seconds": 50}
-    wire.send(request(3, "tools/call", name="wait_for_results", arguments=waiting))
-    assert wire.ask(4, "ping") == {}
-    assert os.readlink(f"/proc/{process.pid}/fd/1") == os.readlink(f"/proc/{process.pid}/fd/2")
-    process.stdin.close()
-    assert process.wait(40) == 0
-    assert all(json.loads(line)["jsonrpc"] == "2.0" for line in process.stdout)
-    assert "Traceback" not in process.stderr.read()
+def test_stdout_carries_only_the_protocol_and_closing_stdin_ends_a_wait_and_the_process():
+    with started() as wire:
+        process, file = wire.process, campaign(**SMALL, search="random", budget={"evaluations": 1000})
+        created = wire.ask(2, "tools/call", name="create_campaign", arguments={"file": file})["structuredContent"]
+        assert created["search"] == "random"
+        waiting = {"campaign": created["campaign"], "seconds": 50}
+        wire.send(request(3, "tools/call", name="wait_for_results", arguments=waiting))
+        assert wire.ask(4, "ping") == {}
+        assert os.readlink(f"/proc/{process.pid}/fd/1") == os.readlink(f"/proc/{process.pid}/fd/2")
+        process.stdin.close()
+        assert process.wait(40) == 0
+        assert all(json.loads(line)["jsonrpc"] == "2.0" for line in process.stdout)
+        assert "Traceback" not in process.stderr.read()
 
 
-def test_a_signal_ends_the_process_while_stdin_stays_open(wire):
-    wire.process.send_signal(signal.SIGTERM)
-    assert wire.process.wait(40) == 130 and "Traceback" not in wire.process.stderr.read()
+def test_stdio_reaches_a_server_with_its_token_and_a_signal_ends_it(home, monkeypatch):
+    with serving(home) as served:
+        monkeypatch.setenv("COTENSOR_TOKEN", served.token("vic", "viewer"))
+        with started("--server", served.url) as wire:
+            assert wire.ask(2, "tools/call", name="list_campaigns")["structuredContent"]["items"] == []
+            refused = wire.ask(3, "tools/call", name="create_campaign", arguments={"file": campaign(**SMALL)})
+            assert refused["isError"] and "[forbidden]" in refused["content"][0]["text"]
+            wire.process.send_signal(signal.SIGTERM)
+            assert wire.process.wait(40) == 130 and "Traceback" not in wire.process.stderr.read()

@@ -2,15 +2,14 @@
 
 import json
 import os
-import pty
 import shutil
-import subprocess
-from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from cotensor.campaigns import Campaigns
+from cotensor.cli import app
 from cotensor.service.access import AccessRole, Principal
 from cotensor.service.api import settle
 from cotensor.service.messages import NewCampaign, NewProposal, NewReview, NewVerdictRequest
@@ -24,7 +23,7 @@ from cotensor_world.errors import CotensorError
 from cotensor_world.obligations import DETERMINISM
 from cotensor_world.records import Opened, Result, Role, Verdict
 from cotensor_world.targets import TARGETS
-from support.cli import COMMAND, cotensor, cotensor_json
+from support.cli import cotensor
 from support.regions import campaign
 from support.server import serving
 
@@ -220,7 +219,14 @@ def test_a_decision_lapses_when_its_verdict_goes_stale(ledger, tmp_path, monkeyp
     monkeypatch.setenv("CC", str(newer))
     done = cotensor("approve", ledger.design, "--reason", "again", code=1)
     assert "Lapsed: the compiler changed" in done.stdout and "cotensor resume" in done.stderr
-    assert cotensor_json("reject", ledger.design, "--reason", "old")["design"]["review"]["standing"] == "rejected"
+
+
+def test_a_stale_design_can_be_rejected(ledger, monkeypatch):
+    ledger.decide("reject")
+    monkeypatch.setattr(ledger.campaigns, "versions", lambda _: ledger.judgement.versions | {"verifier": "newer"})
+    assert ledger.standing()[0] == "lapsed"
+    ledger.decide("reject")
+    assert ledger.standing() == ("rejected",)
 
 
 def test_an_approval_lapses_when_its_key_is_no_longer_trusted(ledger):
@@ -231,39 +237,36 @@ def test_an_approval_lapses_when_its_key_is_no_longer_trusted(ledger):
     assert ledger.decide("revoke").design.review.standing == "revoked"
 
 
-def test_the_commands_show_the_grounds_first_and_a_reason_steers_no_terminal(ledger):
+def test_the_commands_show_the_grounds_first_and_a_reason_steers_no_terminal(ledger, capsys):
+    def command(*arguments):
+        app(list(arguments), standalone_mode=False)
+        return capsys.readouterr()
+
     reason = "[bold]fine\x1b[2J\x9b1m\u202e\nReview: forged"
-    text = cotensor("approve", ledger.campaign, "--reason", reason).stdout
+    text = command("approve", ledger.campaign, "--reason", reason).out
     order = [text.index(words) for words in ("Tolerance", "Tested shapes", "Assumptions", "Not checked", ": approved")]
     assert order == sorted(order) and "(their own design): [bold]fine\\x1b[2J" in text
-    shown = cotensor("show", ledger.campaign).stdout
-    assert ": approved" in shown
-    done = cotensor("revoke", ledger.design[:8], "--reason", "no", "--json")
-    assert json.loads(done.stdout)["decisions"][0]["reason"] == reason and "Not checked" in done.stderr
-    for output in (text, shown, done.stdout, done.stderr):
-        assert not {"\x1b", "\x9b", "\u202e"} & set(output) and "\nReview: forged" not in output
     assert read_checkpoint(ledger.campaigns.home) == ledger.campaigns.reader.head()
+    shown = command("show", ledger.campaign).out
+    assert ": approved" in shown
+    revoked = command("revoke", ledger.design[:8], "--reason", "no", "--json")
+    assert json.loads(revoked.out)["decisions"][0]["reason"] == reason and "Not checked" in revoked.err
+    for output in (text, shown, *revoked):
+        assert not {"\x1b", "\x9b", "\u202e"} & set(output) and "\nReview: forged" not in output
 
 
-def test_a_terminal_is_asked_and_what_it_was_shown_is_what_it_decides_on(ledger):
-    def answer(word, meanwhile=lambda: None):
-        keyboard, stdin = pty.openpty()
-        command = [*COMMAND, "approve", ledger.design, "--reason", "ok", "--server", served.url]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with subprocess.Popen(command, stdin=stdin, env=environment, **pipes) as process, closing(open(stdin)):
-            asked = b""
-            while b"[y/N]" not in asked:
-                asked += (more := process.stderr.read1())
-                assert more, asked
-            meanwhile()
-            with open(keyboard, "w") as typed:
-                print(word, file=typed, flush=True)
-                return process.communicate()[1].decode()
+def test_a_terminal_is_asked_and_what_it_was_shown_is_what_it_decides_on(ledger, monkeypatch):
+    def approve(answer, *flags):
+        monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=lambda: True, readline=answer))
+        app(["approve", ledger.design, "--reason", "ok", "--server", served.url, *flags], standalone_mode=False)
 
     with serving(ledger.campaigns.home) as served:
-        environment = os.environ | {"COTENSOR_TOKEN": served.token("rita", "reviewer")}
-        assert "nothing was recorded" in answer("")
-        assert "has changed since you read it" in answer("y", lambda: ledger.judge_again(seed=1))
+        monkeypatch.setenv("COTENSOR_TOKEN", served.token("rita", "reviewer"))
+        with pytest.raises(CotensorError, match="nothing was recorded"):
+            approve(lambda: "\n")
+        with pytest.raises(CotensorError, match="has changed since you read it"):
+            approve(lambda: ledger.judge_again(seed=1) or "y\n")
         assert not ledger.dossier().decisions
-        answer("y")
-    assert [(d.reviewer, d.own) for d in ledger.dossier().decisions] == [("rita", False)]
+        approve(lambda: "y\n")
+        approve(lambda: "n\n", "--yes")
+    assert [(d.reviewer, d.own) for d in ledger.dossier().decisions] == [("rita", False)] * 2

@@ -33,7 +33,7 @@ def _refused(error: CotensorError) -> CallToolResult:
 class ToolServer(MCPServer[None]):
     def __init__(self, api: Callable[[Context[None, Any]], Api]) -> None:
         """`api` gives the service as the caller of one request may use it."""
-        instructions = Path(__file__).with_name("instructions.md").read_text()
+        instructions = Path(__file__).with_name("instructions.md").read_text(encoding="utf-8")
         super().__init__(
             "cotensor", instructions=instructions, version=version("cotensor"), log_level=None, subscriptions=False
         )
