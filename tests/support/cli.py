@@ -15,7 +15,7 @@ COMMAND = [sys.executable, "-m", "cotensor"]
 
 def cotensor(*arguments, code=0, **options):
     done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
-    assert done.returncode == code and "Traceback" not in done.stderr, done.stdout + done.stderr
+    assert code in (None, done.returncode) and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done
 
 

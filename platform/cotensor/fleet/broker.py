@@ -65,7 +65,11 @@ class Broker:
 
     def consume(self, name: str, queues: Sequence[str], take: Callable[[str], None]) -> None:
         """Calls `take` for one message at a time, on this thread, until `stop_consuming`."""
-        self._app.task(name=_TASK, typing=False, shared=False)(lambda job: take(str(job)))
+
+        def job(identifier: object) -> None:
+            take(str(identifier))
+
+        self._app.task(name=_TASK, shared=False)(job)
         self._app.set_current()
         quiet = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
         self._app.WorkController(hostname=name, queues=list(queues), pool_cls="solo", concurrency=1, **quiet).start()

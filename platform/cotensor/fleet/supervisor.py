@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -43,6 +44,9 @@ def _child(name: str, parent: int, body: Callable[[], None]) -> None:
         _log.error("a slot cannot go on", extra={"slot": name, "cause": str(error)})
     except Exception:
         _log.exception("a slot failed", extra={"slot": name})
+    else:
+        return
+    sys.exit(1)
 
 
 def _serve(name: str, plan: Plan, url: str) -> None:

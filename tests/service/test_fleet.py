@@ -1,0 +1,99 @@
+"""A server, workers and a verifier as real processes, on real Redis and PostgreSQL."""
+
+import json
+import signal
+import time
+from base64 import b64decode
+
+import pytest
+import redis
+
+from cotensor.client import NewCampaign, NewProposal, NewVerdictRequest
+from cotensor.fleet.broker import Broker
+from cotensor_tools.units import processors
+from cotensor_world.records import Observation, Tool
+from support.cli import cotensor
+from support.deployment import Deployment, eventually
+from support.faults import scaling, storm
+from support.regions import campaign
+from support.services import Postgres, Redis, require
+
+# A compiler that takes its caller down with it, on any source that names the tensor `poison`.
+COMPILER = """#!/bin/sh
+case " $* " in *" - "*) source=$(cat);; *) exec cc "$@";; esac
+case $source in *poison*) kill -9 $PPID; exit;; esac
+printf '%s\\n' "$source" | cc "$@"
+"""
+FLAGS = ("--target", "cpu", "--concurrency", 1)
+
+
+@pytest.fixture(scope="module")
+def services():
+    require(Postgres, Redis)
+    with Postgres(fsync=False) as postgres, Redis() as broker:
+        yield postgres, broker
+
+
+def waiting(client, name, words):
+    return eventually(lambda: words in client.campaign(name).reason, 60)
+
+
+def test_a_fleet_grows_as_campaigns_ask_for_it_and_then_outlives_random_kills(services, tmp_path, monkeypatch):
+    """One story, as each start of a process costs seconds."""
+    (compiler := tmp_path / "cc").write_text(COMPILER)
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", str(compiler))
+    with Deployment(tmp_path, *services) as deployment, deployment.client() as client:
+        name = client.create(NewCampaign(campaign=scaling(100), target="cpu", search="external")).campaign
+        waiting(client, name, "a worker that can measure cpu")
+        first = deployment.worker("first", *FLAGS)
+        assert client.wait(name, 60).idle
+        eventually(lambda: len(client.workers().items) == 2)
+        assert sorted(worker.does for worker in client.workers().items) == [("compile cpu",), ("measure cpu",)]
+
+        text = campaign({"poison": "f32[64]"}, "y = poison * 2")
+        doomed = client.create(NewCampaign(campaign=text, target="cpu", search="external")).campaign
+        verifier, second = deployment.verifier("verifier", "--target", "cpu"), deployment.worker("second", *FLAGS)
+        crashing = client.propose(doomed, NewProposal()).id
+
+        with deployment.database.locks.hold(processors()[0].name):  # as a timing on any other worker would
+            candidate = client.propose(name, NewProposal(rationale="the start")).id
+            eventually(lambda: any("measure" in str(worker.does) for worker in client.workers().items if worker.busy))
+            time.sleep(1)
+            assert {e.record.tool for e in deployment.events() if isinstance(e.record, Observation)} == {Tool.COMPILE}
+        client.request_verdict(name, NewVerdictRequest())
+        waiting(client, name, "is not trusted here")
+        deployment.trust(verifier)
+        (design,) = client.wait(name, 120).designs
+        assert design.candidate == candidate and b"x_in" in client.artefact(next(iter(design.sources.values())))
+
+        assert client.wait(doomed, 60).idle
+        assert "tried 3 times, and its process died" in client.candidate(doomed, crashing).failure
+        deaths = [line for worker in (first, second) for line in worker.logged("a slot died")]
+        assert [line["status"] for line in deaths] == [-signal.SIGKILL] * 3
+        client.cancel(doomed)
+
+        found = storm(deployment, [first, second], verifier, kills=4, pause=1.5, restarts=1, proposals=3, outsiders=1)
+        assert (found.lost, found.doubled, found.stuck, found.audit) == ([], [], [], [])
+        assert set(found.campaigns) == {"admitted"} and found.acknowledged >= 7
+        assert all(max(delays) < 30 for delays in found.reruns.values())
+
+        eventually(lambda: len(client.workers().items) == 5)
+        assert [process.stop(signal.SIGTERM) for process in (first, second, verifier)] == [0] * 3
+        eventually(lambda: not client.workers().items, 5)
+        assert not (deployment.server.home / "verifier").exists() and not (first.home / "verifier").exists()
+
+
+def test_a_message_is_json_and_holds_only_an_id(services):
+    (broker := Broker(services[1].url)).send("somewhere", "the job")
+    assert broker.backlog("somewhere") == 1
+    with redis.from_url(services[1].url) as raw:
+        message = json.loads(raw.lpop("somewhere"))
+    assert message["content-type"] == "application/json" and json.loads(b64decode(message["body"]))[0] == ["the job"]
+
+
+def test_a_worker_says_what_is_wrong_with_its_settings(monkeypatch):
+    assert "COTENSOR_BROKER_URL is not set" in cotensor("worker", code=2).stderr
+    monkeypatch.setenv("COTENSOR_BROKER_URL", "redis+socket://:secret@/no/such.sock")
+    failed = cotensor("worker", "--target", "cpu", code=3).stderr
+    assert "the broker cannot be reached" in failed and "secret" not in failed
