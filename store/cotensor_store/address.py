@@ -5,7 +5,7 @@ from urllib.parse import quote, urlsplit
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from cotensor_world.errors import InputError, OutageError
+from cotensor_world.errors import InputError, OutageError, UnavailableError
 
 SILENCE_SECONDS = 15
 """A process that is silent for so long, frozen or cut off, loses its locks and its open transaction."""
@@ -46,11 +46,18 @@ class Address:
     def connect(self, *, autocommit: bool = False, **settings: str) -> psycopg.Connection:
         options = [self._parts.get("options", ""), *(f"-c {name}={value}" for name, value in settings.items())]
         try:
-            return psycopg.connect(
+            connection = psycopg.connect(
                 make_conninfo("", **self._parts | {"options": " ".join(options)}), autocommit=autocommit
             )
         except psycopg.Error as error:
             raise self.outage(error) from None
+        if connection.info.server_version < 140000 or connection.info.parameter_status("server_encoding") != "UTF8":
+            connection.close()
+            remedy = "Make one with createdb --encoding UTF8 --template template0"
+            raise UnavailableError(
+                "the ledger needs a UTF-8 database on PostgreSQL 14 or later", remedy, file=self.place
+            )
+        return connection
 
     def outage(self, error: BaseException) -> OutageError:
         said = str(error).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")

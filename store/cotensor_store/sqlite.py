@@ -25,8 +25,9 @@ class Sqlite:
 
     def _configure(self, connection: sqlite3.Connection, _: object) -> None:
         connection.isolation_level = None  # transactions are begun above, not by the driver
-        with self.locks.hold("journal"):  # two that convert a new file at once fail without waiting
-            connection.execute("PRAGMA journal_mode = WAL")
+        if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+            with self.locks.hold("journal"):  # two that convert a new file at once fail without waiting
+                connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
 
     def serialise(self, session: Session, name: str) -> None:

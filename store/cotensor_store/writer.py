@@ -20,8 +20,9 @@ APPENDS = "appends"
 """Whoever adds events takes this turn first, so that they are committed in the order of their numbers."""
 
 # Built once: appends take turns, so the time that one takes caps the rate of all.
-_HEAD = select(EventRow.sequence, EventRow.hash).order_by(col(EventRow.sequence).desc()).limit(1)
-_KEYED = select(EventRow.sequence).where(col(EventRow.key).in_(bindparam("keys", expanding=True)))
+_HEAD = text(
+    "SELECT sequence, hash, EXISTS (SELECT 1 FROM events WHERE key = :key) FROM events ORDER BY sequence DESC LIMIT 1"
+)
 _STORED = select(BlobRow.digest).where(col(BlobRow.digest).in_(bindparam("digests", expanding=True)))
 _ADD_BLOB = text("INSERT INTO blobs (digest, content) VALUES (:digest, :content) ON CONFLICT DO NOTHING")
 _ADD_EVENT, _ADD_LOOKUP = insert(EventRow), insert(LookupRow)
@@ -66,10 +67,11 @@ class Writer:
             if named:
                 _store(connection, named)
             self._database.serialise(session, APPENDS)
-            if key and (earlier := connection.execute(_KEYED, {"keys": keys}).scalars().all()):
+            last, chain, repeated = connection.execute(_HEAD, {"key": keys[0]}).first() or (0, GENESIS, False)
+            if repeated:
+                earlier = sorted(session.exec(select(EventRow.sequence).where(col(EventRow.key).in_(keys))))
                 session.rollback()
-                return sorted(earlier)
-            last, chain = connection.execute(_HEAD).first() or (0, GENESIS)
+                return earlier
             events, rows = [], []
             for sequence, (record, name) in enumerate(zip(records, keys, strict=True), last + 1):
                 event = Event(

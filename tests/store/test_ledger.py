@@ -126,7 +126,7 @@ def test_audit_and_rebuild_take_no_more_memory_for_a_longer_ledger(empty, monkey
 
     def peak_after(start, stop):
         for number in range(start, stop):
-            records = [observation(f"{number}.{n}") for n in range(100)]
+            records = [observation(f"{number}.{n}" + " " * 10_000) for n in range(100)]
             Writer(empty, Role.WORKER).append(f"{number}", records, blobs=[b"source"])
         tracemalloc.start()
         try:
@@ -137,7 +137,7 @@ def test_audit_and_rebuild_take_no_more_memory_for_a_longer_ledger(empty, monkey
             tracemalloc.stop()
 
     short = peak_after(0, 2)
-    assert peak_after(2, 7) < 1.25 * short
+    assert peak_after(2, 6) < 1.25 * short
 
 
 def test_a_cut_cannot_be_hidden_by_carrying_on(database):

@@ -16,7 +16,7 @@ from cotensor_store.reader import Reader
 from cotensor_store.roles import prepare
 from cotensor_store.writer import APPENDS, Writer
 from cotensor_verifiers.signing import Signer
-from cotensor_world.errors import CotensorError, InputError, OutageError
+from cotensor_world.errors import CotensorError, InputError, OutageError, UnavailableError
 from cotensor_world.records import AUTHORITY, CancelRequested, Opened, Role
 from cotensor_world.values import digest
 from support.ledgers import CONTRACT, observation, verdict
@@ -136,6 +136,17 @@ def test_preparing_again_picks_up_a_new_kind_and_keeps_the_passwords(postgres, c
     insert(ledger.worker, '{"kind":"novel"}')
 
 
+def test_an_owner_who_is_no_superuser_needs_only_to_be_able_to_make_roles(ledger, postgres, connect):
+    with psycopg.connect(ledger.admin, autocommit=True) as connection:
+        connection.execute("CREATE ROLE ada LOGIN PASSWORD 'secret'")
+        owner = connect("postgresql://ada:secret@" + postgres.database("OWNER ada").split("@")[1])
+        Writer(owner, Role.WORKER).append("c", [observation()])
+        with pytest.raises(CotensorError, match="CREATEROLE"):
+            prepare(owner, {})
+        connection.execute("ALTER ROLE ada CREATEROLE")
+    assert Writer(connect(prepare(owner, {})["worker"].url), Role.WORKER).append("c", [observation()]) == [2]
+
+
 def test_each_failure_to_connect_has_its_remedy_and_hides_the_password(ledger, postgres, connect):
     server, own = ledger.worker.rpartition("/")[0], ledger.worker.split("@")[1]
     unprepared = postgres.database().rpartition("/")[2]
@@ -143,6 +154,7 @@ def test_each_failure_to_connect_has_its_remedy_and_hides_the_password(ledger, p
         (f"postgres://admin:hunter2@{own}", OutageError, "Check the user and the password"),
         (f"{server}/absent", OutageError, "Create the database"),
         (f"{server}/{unprepared}", OutageError, "no ledger yet. Have the database's owner run cotensor ledger init"),
+        (postgres.database("TEMPLATE template0 ENCODING SQL_ASCII"), UnavailableError, "UTF-8"),
         (f"postgresql://admin:a@hunter2@{own}", InputError, "percent-encoded"),
         (f"postgresql://admin:a/hunter2@{own}", InputError, "percent-encoded"),
         (f"postgresql://admin:%hunter2@{own}", InputError, "percent-encoded"),
