@@ -1,6 +1,7 @@
 """Cotensor: finds the best kernel or accelerator for a tensor computation that an independent verifier admits.
 
-The public Python surface is `optimize` and the four errors below. Everything else may change.
+The public Python surface is `optimize`, the four errors below, `cotensor.client` and `cotensor.search`. Everything
+else may change.
 """
 
 from __future__ import annotations

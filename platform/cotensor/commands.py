@@ -1,16 +1,17 @@
 """The commands that use this machine's tools. Those that can end badly return an exit code."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
 
 from cotensor.api_commands import conclude, reporter
-from cotensor.campaigns import Campaigns
+from cotensor.campaigns import BROKER_VARIABLE, Campaigns
 from cotensor.doctor import examine
-from cotensor.files import CampaignFile, default_target
+from cotensor.files import CampaignFile
 from cotensor_store.home import Home
-from cotensor_tools.targets import TOOLCHAINS
+from cotensor_tools.targets import TOOLCHAINS, local_target
 from cotensor_ui import terminal
 from cotensor_ui.inspection import inspection
 from cotensor_ui.tables import console, marked, table
@@ -20,8 +21,15 @@ from cotensor_world.targets import TARGETS, narrowed
 DEMO, ACCELERATOR_DEMO = (Path(__file__).parent / name for name in ("demo.yaml", "demo_accelerator.yaml"))
 
 
+def _default_target() -> str:
+    if not os.environ.get(BROKER_VARIABLE):
+        return local_target()
+    with Campaigns() as campaigns:
+        return campaigns.site.default_target()
+
+
 def run(file: Path, overrides: Overrides, as_json: bool) -> int:
-    written = CampaignFile(file, overrides)
+    written = CampaignFile(file, overrides, _default_target)
     with Campaigns(report=reporter()) as campaigns:
         return conclude(campaigns.summary(campaigns.run(written)), as_json)
 
@@ -34,7 +42,7 @@ def resume(identifier: str, as_json: bool) -> int:
 
 def demo(as_json: bool) -> int:
     usable = {check.name for check in examine(Home.default(), only=("NVRTC", "CuPy")) if check.present}
-    target = default_target() if len(usable) == 2 else "cpu"
+    target = local_target() if len(usable) == 2 else "cpu"
     with Campaigns(report=reporter()) as campaigns:
         campaign = campaigns.run(CampaignFile(DEMO, Overrides(target=target)))
         code = conclude(campaigns.summary(campaign), as_json, quiet=as_json)
@@ -80,7 +88,7 @@ def inspect(path: Path, overrides: Overrides, as_json: bool) -> None:
 
 
 def doctor(as_json: bool) -> None:
-    checks, target = examine(Home.default()), default_target()
+    checks, target = examine(Home.default()), local_target()
     if as_json:
         print(json.dumps({"default_target": target, "checks": [check.model_dump() for check in checks]}, indent=2))
         return

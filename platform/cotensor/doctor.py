@@ -1,10 +1,12 @@
 """What is installed, and what each missing part would add."""
 
 import importlib.metadata
+import os
 import platform
 from collections.abc import Callable, Collection
 from contextlib import closing
 
+from cotensor.campaigns import BROKER_VARIABLE
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_store.database import Database
 from cotensor_store.home import Home
@@ -39,8 +41,17 @@ def _package(module: str, remedy: str) -> str:
 
 
 def _ledger(home: Home) -> str:
-    with closing(Database(home)) as database:
-        return f"{home.ledger}, {Reader(database).head().size} events"
+    with closing(Database.default(home)) as database:
+        return f"{'PostgreSQL' if database.url else home.ledger}, {Reader(database).head().size} events"
+
+
+def _broker() -> str:
+    if not (url := os.environ.get(BROKER_VARIABLE)):
+        raise UnavailableError(f"{BROKER_VARIABLE} is not set", "Set it to the URL of a Redis server")
+    from cotensor.fleet.broker import Broker
+
+    Broker(url).check()
+    return "Redis answers"
 
 
 def _model() -> str:
@@ -57,6 +68,7 @@ def examine(home: Home, only: Collection[str] = ()) -> list[Check]:
     probes: list[tuple[str, str, Callable[[], str]]] = [
         ("Python", "everything", platform.python_version),
         ("ledger", "everything", lambda: _ledger(home)),
+        ("broker", "workers and verifiers on other machines", _broker),
         ("processor", "the cpu target", lambda: _device("cpu")),
         ("C compiler", "the cpu target", KERNEL_TOOLCHAINS["cpu"].compiler_version),
         ("NVRTC", "compiling for the cuda target, with or without a GPU", KERNEL_TOOLCHAINS["cuda"].compiler_version),

@@ -3,26 +3,17 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from cotensor.folder import Folder
 from cotensor.importers.liberty import identify_liberty
 from cotensor_agents.methods import default_search, methods
-from cotensor_tools.targets import TOOLCHAINS
+from cotensor_tools.targets import local_target
 from cotensor_world.campaign_file.campaign import Overrides, Surroundings, read_campaign
 from cotensor_world.campaign_file.document import Entry
-from cotensor_world.contract import EXTERNAL
 from cotensor_world.device import Library
-from cotensor_world.errors import InputError, UnavailableError
+from cotensor_world.errors import InputError
 from cotensor_world.network import Network
-
-
-def default_target() -> str:
-    for name, toolchain in TOOLCHAINS.items():
-        with suppress(UnavailableError):
-            toolchain.require_hardware()
-            return name
-    raise AssertionError("the cpu target needs no hardware")
 
 
 class WrittenCampaign(ABC):
@@ -31,9 +22,8 @@ class WrittenCampaign(ABC):
     def __init__(self, root: Entry | Network, name: str, overrides: Overrides, target: Callable[[], str]) -> None:
         self.attachments: list[bytes] = []
         self._root = root
-        searchers = list(dict.fromkeys([*methods(), EXTERNAL]))
         self.contract = read_campaign(
-            root, overrides, Surroundings(name, target, searchers, default_search, self._workload, self._library)
+            root, overrides, Surroundings(name, target, list(methods()), default_search, self._workload, self._library)
         )
 
     @abstractmethod
@@ -59,9 +49,11 @@ class WrittenCampaign(ABC):
 
 
 class CampaignFile(WrittenCampaign):
-    def __init__(self, path: str | os.PathLike[str], overrides: Overrides) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], overrides: Overrides, target: Callable[[], str] = local_target
+    ) -> None:
         self._folder = Folder(path, overrides.dims)
-        super().__init__(self._folder.root, self._folder.name, overrides, default_target)
+        super().__init__(self._folder.root, self._folder.name, overrides, target)
 
     def _workload(self, entry: Entry) -> Entry | Network:
         return self._folder.workload(entry)

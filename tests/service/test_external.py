@@ -131,7 +131,7 @@ def test_an_idle_campaign_expires_and_only_its_owner_can_resume_it(service):
 def test_what_was_acknowledged_while_no_server_ran_is_done_by_the_next(service):
     api = service.local()
     kept, dropped = create(api), create(api, 32)
-    assert api.campaign(kept).reason == "waiting for a server to take it up"
+    assert api.campaign(kept).reason == "queued for a server"
     Writer(service.campaigns.database, Role.OWNER).append(dropped, [CancelRequested()])  # and then its server died
     with service.conducting():
         assert settle(api, kept, 60).idle and settle(api, dropped, 60).status == "cancelled"

@@ -156,14 +156,14 @@ def _identity(event, events):
     )
 
 
-def _reckon(outcome, outsider, events):
+def _reckon(outcome, outsider, events, before):
     theirs = Counter(
         (
             e.campaign,
             kind,
             e.record.candidate.id if kind == "proposal" else e.sequence if hasattr(e.record, "author") else None,
         )
-        for e in events.values()
+        for e in list(events.values())[before:]
         if (kind := e.record.kind) in ("opened", "resumed") or getattr(e.record, "author", "").startswith("user:")
     )
     identities = Counter((event.campaign, _identity(event, events)) for event in events.values())
@@ -176,7 +176,7 @@ def _reckon(outcome, outsider, events):
 
 
 def storm(deployment, workers, verifier, *, kills, pause, restarts, proposals=6, outsiders=2, seed=0):
-    outcome = Outcome()
+    outcome, before = Outcome(), len(deployment.events())
     outsider = Outsider(deployment, outcome, proposals)
     victims = {"worker1": workers[0], "worker2": workers[1], "verifier": verifier, "server": deployment.server}
     threading.Thread(target=outsider.follow, daemon=True).start()
@@ -198,7 +198,7 @@ def storm(deployment, workers, verifier, *, kills, pause, restarts, proposals=6,
     events = {event.sequence: event for event in deployment.events()}
     with suppress(AssertionError):
         eventually(lambda: outsider.shown and outsider.shown[-1].sequence >= len(events), 30)
-    _reckon(outcome, outsider, events)
+    _reckon(outcome, outsider, events, before)
     reruns = {"workers": _reruns(workers, times), "verifier": _reruns([verifier], times)}
     outcome.reruns = {kind: delays for kind, delays in reruns.items() if delays}
     report = json.loads(cotensor("audit", "--json", env=verifier.environment, code=None).stdout)

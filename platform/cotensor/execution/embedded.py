@@ -1,7 +1,7 @@
 """The embedded site: the worker is this process, with candidate code and the verifier each in a child."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import AbstractContextManager, closing
 from functools import cached_property
 
 from cotensor.execution.orders import Baseline, Order
@@ -11,21 +11,13 @@ from cotensor.execution.station import Station
 from cotensor.execution.verifier_process import VerifierProcess
 from cotensor.service.messages import WorkerSummary
 from cotensor_store.database import Database
-from cotensor_tools.targets import TOOLCHAINS, turn_on
+from cotensor_tools.targets import TOOLCHAINS, local_target, turn_on
 from cotensor_verifiers import verifier_version
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
 from cotensor_world.records import Started
 from cotensor_world.targets import TARGETS
-
-
-def local_target() -> str:
-    for name, toolchain in TOOLCHAINS.items():
-        with suppress(UnavailableError):
-            toolchain.require_hardware()
-            return name
-    raise AssertionError("the cpu target needs no hardware")
 
 
 def local_versions(target: str) -> dict[str, str]:

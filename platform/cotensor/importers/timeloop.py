@@ -114,7 +114,7 @@ def _network(entries: Sequence[Entry], name: str) -> Network:
         if described[0].text().lower().replace("_", "-") != "cnn-layer":
             cause = f"the shape {excerpt(described[0].text())} is not described here"
             raise described[0].error(cause, "Give its dimensions and data_spaces, or use cnn-layer")
-        described = [load(_CNN_LAYER, entries[0].file)]
+        described = [load(_CNN_LAYER, entries[0].file or "cnn-layer")]
     shape = _fields(described)
     dimensions = [item.text() for item in _required(shape, "dimensions", described[0])[0].items()]
     defaults = dict(_coefficient(item) for listed in shape.get("coefficients", [])[:1] for item in _items(listed))

@@ -11,6 +11,7 @@ from cotensor_world.region import COMPARISONS, TRANSCENDENTALS, Convolution, Nod
 from cotensor_world.sizes import ONE, ZERO, Ranges, Size, describe, product
 
 MAX_NODES, MAX_DEPTH, MAX_RANK, MAX_ELEMENTS = 2000, 200, 8, 1 << 48
+_STEPS_A_NODE = 4
 Operand = Node | Size | int | float
 _REAL = TRANSCENDENTALS | {Op.SQRT, Op.RSQRT, Op.DIV}
 _BITWISE = {Op.AND: "&", Op.OR: "|", Op.NOT: "~", Op.SHIFT: ">>"}
@@ -22,9 +23,11 @@ class Builder:
     def __init__(self, dims: Ranges) -> None:
         self.dims = dims
         self._nodes: dict[tuple[object, ...], Node] = {}
+        self._steps = 0
 
     def _add(self, node: Node) -> Node:
-        if len(self._nodes) >= MAX_NODES or node.depth > MAX_DEPTH:
+        self._steps += 1  # repeats count too, as they take as long to read
+        if len(self._nodes) >= MAX_NODES or self._steps > _STEPS_A_NODE * MAX_NODES or node.depth > MAX_DEPTH:
             raise InputError(
                 f"the region has over {MAX_NODES} operations, or a chain of over {MAX_DEPTH}",
                 "Split it into several campaigns",
