@@ -3,6 +3,7 @@
 import json
 import logging
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from cotensor.http import gate, streams
 from cotensor.http.rates import Rates
 from cotensor.service import limits
+from cotensor.service.messages import Page
 from cotensor.service.session import Session
 from cotensor_store.database import Database
 from cotensor_world.errors import OutageError
@@ -217,11 +219,12 @@ def test_a_revoked_token_is_refused_and_its_stream_ends(server, connect):
 
 def test_open_streams_are_capped_for_each_token_and_hold_no_thread(connect):
     clients, url = [connect("viewer") for _ in range(3)], f"{API}/events/stream"
+    threads = threading.active_count()
     with ExitStack() as stack:
         opened = [stack.enter_context(client.stream("GET", url)) for client in clients for _ in range(streams.STREAMS)]
         assert {stream.status_code for stream in opened} == {200}
         assert "streams open" in problem(clients[0].get(url), 429)["cause"]
-        assert clients[0].get(f"{API}/campaigns").status_code == 200  # there are more streams than threads
+        assert threading.active_count() < threads + len(opened)
         opened[0].close()
         time.sleep(0.2)
         assert stack.enter_context(clients[0].stream("GET", url)).status_code == 200
@@ -279,3 +282,16 @@ def test_metrics_count_requests_by_route_and_never_by_url(owner):
     after = samples()
     assert after[name] == before.get(name, 0) + 1 and "feedbeef" not in str(after).lower()
     assert after["cotensor_jobs", "waiting"] == after["cotensor_workers", "idle"] == 0
+
+
+def test_operations_that_wait_do_not_hold_up_others(connect, monkeypatch):
+    waiting = threading.Barrier(60)
+
+    def wait(*_, **__):
+        waiting.wait(20)
+        return Page(items=(), next=None)
+
+    monkeypatch.setattr(Session, "workers", wait)
+    with ThreadPoolExecutor(waiting.parties) as pool:
+        answers = pool.map(connect("viewer").get, [f"{API}/workers"] * waiting.parties)
+        assert {answer.status_code for answer in answers} == {200}

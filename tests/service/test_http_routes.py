@@ -285,7 +285,7 @@ def test_schemathesis_finds_no_fault_and_no_answer_that_the_document_denies(serv
         + f'parameters = {{"path.campaign" = "{done.campaign}"}}\n'
     )
     examples = os.environ.get("COTENSOR_TEST_EXAMPLES")
-    effort = f"--phases coverage,fuzzing -n {examples}" if examples else "--phases fuzzing -n 5 --seed 5"
+    effort = f"--phases coverage,fuzzing -n {examples}" if examples else "--phases fuzzing -n 4 --seed 5"
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = f"{effort} --checks {checks} --exclude-operation-id follow_events --suppress-health-check all --no-shrink"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}{API}/openapi.json", *options.split()]

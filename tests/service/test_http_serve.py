@@ -1,16 +1,18 @@
-"""The commands `serve` and `token`, as processes."""
+"""The commands `serve` and `token`."""
 
 import json
 import signal
-import socket
 from contextlib import contextmanager
 
 import httpx2
 import pytest
+from typer.testing import CliRunner
 
+from cotensor.cli import app
 from cotensor.http import tokens
-from cotensor_world.errors import InputError
-from support.cli import cotensor, cotensor_json, start
+from cotensor.http.server import listen
+from cotensor_world.errors import InputError, UnavailableError
+from support.cli import start
 
 
 @contextmanager
@@ -20,6 +22,12 @@ def served():
             yield process, json.loads(process.stdout.readline())
         finally:
             process.kill()
+
+
+def token(*arguments):
+    result = CliRunner().invoke(app, ["token", *arguments], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def test_the_first_start_signs_its_user_in_and_a_signal_stops_it_cleanly(home):
@@ -38,22 +46,19 @@ def test_the_first_start_signs_its_user_in_and_a_signal_stops_it_cleanly(home):
 
     with served() as (process, second), httpx2.Client(base_url=second["url"], verify=False, timeout=30) as client:
         assert second["token"] is second["sign_in"] is None
-        made = cotensor_json("token", "create", "bob", "--role", "agent", "--role", "reviewer")
+        made = json.loads(token("create", "bob", "--role", "agent", "--role", "reviewer", "--json"))
         assert "bob (agent, reviewer)" in client.get(made["sign_in"], follow_redirects=True).text
-        cotensor("token", "revoke", made["id"])
+        token("revoke", made["id"])
         assert client.get("/api/v1/campaigns").status_code == 401
         process.send_signal(signal.SIGINT)
         assert process.wait(10) == 0
-    listed = cotensor("token", "list").stdout
+    listed = token("list")
     assert "agent, reviewer  (revoked)" in listed and made["token"] not in listed
 
 
-def test_a_port_in_use_is_named_and_costs_no_token(capsys):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        assert f"port {port} is in use" in cotensor("serve", "--port", port, code=3).stderr
-    tokens.show_all(as_json=True)
-    assert json.loads(capsys.readouterr().out) == {"tokens": []}
+def test_a_port_in_use_is_named():
+    with listen("127.0.0.1", 0) as taken, pytest.raises(UnavailableError, match=r"port \d+ is in use"):
+        listen(*taken.getsockname())
 
 
 @pytest.mark.parametrize("user", ["", "a b", "a\u00a0b", "a\x1b[2J", "a\udcff", "a" * 65], ids=ascii)

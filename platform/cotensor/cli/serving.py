@@ -1,5 +1,6 @@
 """The commands that serve the API, and give access to it."""
 
+import gc
 from contextlib import suppress
 from typing import Annotated
 
@@ -20,8 +21,11 @@ def serve(
 ) -> None:
     """Serve the HTTP API and MCP, and run the campaigns that they create."""
     with suppress(KeyboardInterrupt):
+        gc.disable()  # what imports make lives for ever, and searching it for garbage is a tenth of the start
         from cotensor.http import server
 
+        gc.freeze()
+        gc.enable()
         server.serve(host, port, as_json)
 
 

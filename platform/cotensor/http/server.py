@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
+from anyio import to_thread
 
 from cotensor import logs
 from cotensor.campaigns import Campaigns
@@ -19,6 +20,8 @@ from cotensor.service.service import Service
 from cotensor_world.errors import InputError, UnavailableError, excerpt
 
 _GRACE_SECONDS = 2
+_THREADS = 256
+"""Some operations wait for seconds. With more threads than one burst can take, they do not hold up the rest."""
 _log = logging.getLogger(__name__)
 
 
@@ -61,6 +64,7 @@ class Server(uvicorn.Server):
         )
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        to_thread.current_default_thread_limiter().total_tokens = _THREADS
         await super().startup(sockets)
         self._listening()
 
