@@ -95,7 +95,7 @@ def test_only_new_and_legal_proposals_cost_budget_and_spending_it_ends_the_searc
 def test_one_role_runs_on_demand_and_one_candidate_is_judged_while_the_campaign_goes_on(service, monkeypatch):
     api = service.local()
     with serving(lambda request: reply(request, {"vector": 4}, {"vector": 64})) as model, service.conducting():
-        assert refusal(api.run_agent, bare := create(api, 32), NewAgentRun(agent="kernel")) == ("unavailable", "agent")
+        assert refusal(api.run_agent, bare := create(api, 32), NewAgentRun(agent="kernel")) == ("refused", "agent")
         assert refusal(api.request_verdict, bare, NewVerdictRequest())[0] == "refused"
         monkeypatch.setenv("COTENSOR_LLM_MODEL", "m")
         monkeypatch.setenv("OPENAI_BASE_URL", model.url)

@@ -84,6 +84,23 @@ def test_a_fleet_grows_as_campaigns_ask_for_it_and_then_outlives_random_kills(se
         assert not (deployment.server.home / "verifier").exists() and not (first.home / "verifier").exists()
 
 
+@pytest.mark.gpu
+def test_two_workers_and_a_verifier_share_one_gpu_while_a_worker_is_killed(services, tmp_path):
+    with Deployment(tmp_path, *services) as deployment, deployment.client() as client:
+        workers = [deployment.worker(name, "--target", "cuda", "--concurrency", 2) for name in ("first", "second")]
+        deployment.trust(deployment.verifier("verifier", "--target", "cuda"))
+        eventually(lambda: sum(worker.device is not None for worker in client.workers().items) >= 3)
+        name = client.create(NewCampaign(campaign=scaling(8184), evaluations=24)).campaign
+        eventually(lambda: client.campaign(name).evaluations >= 8)
+        workers[0].stop()
+        summary = client.wait(name, 300)
+        assert (summary.target, summary.status, summary.evaluations, summary.failed) == ("cuda", "admitted", 24, 0)
+        assert all(any(line["work"] == "measure cuda" for line in worker.logged("job done")) for worker in workers)
+        (design,) = summary.designs
+        timed = client.candidate(name, design.candidate).metrics["latency"].value
+        assert timed == pytest.approx(design.metrics["latency"].value, rel=0.25)
+
+
 def test_a_message_is_json_and_holds_only_an_id(services):
     (broker := Broker(services[1].url)).send("somewhere", "the job")
     assert broker.backlog("somewhere") == 1

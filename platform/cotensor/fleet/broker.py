@@ -3,11 +3,9 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
-
-from celery import Celery
-from celery.worker import state
 
 from cotensor_world.errors import InputError, UnavailableError
 
@@ -34,21 +32,27 @@ class Broker:
         with suppress(ValueError):
             parts = urlsplit(url)
             if parts.scheme in _SCHEMES and parts.port != 0:
-                self._app = Celery("cotensor", broker=url, set_as_current=False, changes=dict(_SETTINGS))
-                self._lock, self._connection = threading.Lock(), self._app.connection_for_write()
+                self._url, self._lock = url, threading.Lock()
+                self._connection: Any = None
                 return
         raise InputError("COTENSOR_BROKER_URL is not a Redis URL", "Write it as redis://:PASSWORD@HOST:6379/0")
+
+    @cached_property
+    def _app(self) -> Any:
+        from celery import Celery  # slow to import, and a server can answer without it
+
+        return Celery("cotensor", broker=self._url, set_as_current=False, changes=dict(_SETTINGS))
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:
         with self._lock:
-            connection = self._connection
+            connection = self._connection = self._connection or self._app.connection_for_write()
             try:
                 yield connection.ensure_connection(max_retries=0)
             except Exception as error:  # kombu and redis have many kinds, with no common base
                 with suppress(Exception):
                     connection.collect()
-                self._connection = self._app.connection_for_write()
+                self._connection = None
                 remedy = "Check that Redis is running, and COTENSOR_BROKER_URL"
                 raise UnavailableError(f"the broker cannot be reached: {str(error).rstrip('.')}", remedy) from None
 
@@ -76,4 +80,6 @@ class Broker:
 
     @staticmethod
     def stop_consuming() -> None:
+        from celery.worker import state
+
         state.should_stop = 0

@@ -15,6 +15,8 @@ from contextlib import closing
 from functools import partial
 from multiprocessing.process import BaseProcess
 
+import celery.worker.consumer  # noqa: F401  # before the forks, so that a slot starts at once
+
 from cotensor import logs
 from cotensor.campaigns import BROKER_VARIABLE
 from cotensor.execution.verifier_process import VerifierProcess

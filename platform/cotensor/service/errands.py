@@ -8,7 +8,7 @@ from cotensor.service.proposals import require_budget, require_open
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.methods import agents
 from cotensor_ui.candidates import Stage, find_proposal, summarise_candidate
-from cotensor_world.errors import CotensorError, InputError, UnavailableError, excerpt, suggest
+from cotensor_world.errors import CotensorError, InputError, excerpt, suggest
 from cotensor_world.history import History
 from cotensor_world.reasoning import AgentRequest, VerdictRequest
 from cotensor_world.space import DesignSpace
@@ -28,7 +28,7 @@ def agent_request(history: History, space: DesignSpace, run: NewAgentRun, author
         raise InputError(f"this space leaves {run.agent} nothing to change", remedy, key=("agent",))
     if agent.roles and not Endpoint.from_environment():
         remedy = "Ask for a searcher such as guided, or start the server with COTENSOR_LLM_MODEL"
-        raise UnavailableError(f"{run.agent} needs a language model, and this server has none", remedy, key=("agent",))
+        raise CotensorError(f"{run.agent} needs a language model, and this server has none", remedy, key=("agent",))
     if agent.roles_only and not history.proposals and not history.open_errands():
         raise CotensorError("a role changes candidates, and there is none yet", "Propose one, or run guided first")
     _require_room(history)
