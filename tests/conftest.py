@@ -1,10 +1,28 @@
 import os
+from contextlib import closing
 
 import pytest
 
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.errors import UnavailableError
+from support import cli, warm
 from support.executors import EXECUTORS
+
+# The slowest tests start first, so that neither worker is left alone with one at the end.
+FIRST = ("test_the_demo_admits", "test_a_real_llama_server", "tests/accelerator/", "tests/service/", "tests/platform/")
+
+
+def pytest_configure():
+    # As the command line does. Idle BLAS threads would spin in every child process.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this hook
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: next((rank for rank, part in enumerate(FIRST) if part in item.nodeid), len(FIRST)))
+    for item in items:
+        if item.path.parent.name in ("service", "store"):  # a file's tests share servers and campaigns
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
 
 
 def pytest_runtest_setup(item):
@@ -13,6 +31,12 @@ def pytest_runtest_setup(item):
             TOOLCHAINS["cuda"].require_hardware()
         except UnavailableError as error:
             pytest.skip(error.cause)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_parents():
+    with closing(warm.Parents()) as cli.PARENTS:
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +53,7 @@ def home(tmp_path, monkeypatch):
 def without_torch(tmp_path, monkeypatch):
     """Child processes take NumPy as their baseline, which saves each campaign seconds of importing."""
     (folder := tmp_path / "hidden").mkdir()
-    (folder / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
+    (folder / "sitecustomize.py").write_text(warm.HIDE_TORCH)
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 

@@ -11,8 +11,9 @@ import pytest
 
 import cotensor as api
 from cotensor_world.history import dominates
+from support.builds import share_builds
 from support.cli import cotensor, cotensor_json, start
-from support.hardware import BUILDS, SMALL
+from support.hardware import SMALL
 from support.regions import campaign
 
 TABLE = """Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, Strides,
@@ -25,11 +26,8 @@ LINEAR = {"x": "i8[tokens, 20]", "w": "i8[9, 20]", "bias": "i32[9]"}, "y = relu(
 
 
 @pytest.fixture
-def shared_builds(home):
-    BUILDS.mkdir(exist_ok=True)
-    (home / "verifier").mkdir(parents=True)
-    for link in (home / "builds", home / "verifier" / "builds"):
-        link.symlink_to(BUILDS)
+def shared_builds(home, precompiled_verilator):
+    share_builds(home)
 
 
 @pytest.fixture

@@ -22,8 +22,10 @@ from cotensor_world.errors import UnavailableError
 from cotensor_world.records import Proposal, Result, Status, Synthesised
 from cotensor_world.targets import TARGETS
 from cotensor_world.values import digest
-from support.hardware import BUILDS, SMALL, layer
+from support.builds import BUILDS
+from support.hardware import SMALL, layer
 
+pytestmark = pytest.mark.usefixtures("precompiled_verilator")
 HARDWARE = Architecture.of(SMALL, Technology())
 LIBRARY = Path("/usr/share/qflow/tech/osu018/osu018_stdcells.lib")
 SATURATING = {"a": "i8[40, 300]", "b": "i8[300, 30]"}, "y = a @ b", "i8"

@@ -16,6 +16,7 @@ from cotensor_world.errors import GuardError
 from support.hardware import SMALL, architecture, layer, random_convolution, random_inputs, random_product, run_on
 from support.regions import judge
 
+pytestmark = pytest.mark.usefixtures("precompiled_verilator")
 needs_verilator = pytest.mark.skipif(not shutil.which("verilator"), reason="Verilator is not installed")
 SMALLEST = architecture(2, 2, scratchpad_kib=1, accumulator_kib=1, bus_bits=32)
 SIX_WIDE = architecture(3, 6, DATAFLOWS[1], scratchpad_kib=4, accumulator_kib=2, bus_bits=128)

@@ -64,16 +64,16 @@ def test_a_campaign_ends_with_an_admitted_design_that_every_command_agrees_on(wr
     for identifier in (result["campaign"][:6], design["id"][:8]):
         assert cotensor_json("show", identifier) == result
     assert cotensor_json("resume", result["campaign"]) == result
-    text = cotensor("show", result["campaign"]).stdout
+    text = cotensor("show", result["campaign"], cold=True).stdout
     assert all(
         words in text for words in ("[bold]soft max", "admitted", "share of limit", result["baseline"], "Not checked")
     )
     assert "x_in" in cotensor("show", design["id"], "--source").stdout
-    assert [(row["campaign"], row["status"]) for row in cotensor_json("list")["campaigns"]] == [
+    assert [(row["campaign"], row["status"]) for row in cotensor_json("list", cold=True)["campaigns"]] == [
         (result["campaign"], "admitted")
     ]
     assert "already ended" in cotensor("cancel", result["campaign"], code=1).stderr
-    report = cotensor_json("audit")
+    report = cotensor_json("audit", cold=True)
     assert report["ok"] and report["signed"] == report["events"] and report["verdicts"] == 1
     assert stat.S_IMODE(Home(home).signing_key.stat().st_mode) == 0o600
 
@@ -84,6 +84,7 @@ def test_a_campaign_ends_with_an_admitted_design_that_every_command_agrees_on(wr
     assert "not signed by a trusted key" in cotensor("audit", code=1).stdout
 
 
+@pytest.mark.usefixtures("without_torch")
 def test_optimize_returns_a_function_that_is_right_over_all_of_dims(write, target):
     kernel = api.optimize(write(dims={"rows": 4, "n": {"max": 10**6}}), target=target, evaluations=2)
     for n in (64, 1, 63, 10**6):
@@ -100,6 +101,7 @@ def test_widening_the_space_by_one_point_costs_one_measurement(write):
     assert (wider["evaluations"], wider["reused"], len(timings())) == (1, 2, 3)
 
 
+@pytest.mark.usefixtures("without_torch")
 def test_a_killed_campaign_resumes_with_only_what_is_left(write):
     with start("run", write(), "--evaluations", 10) as process:
         identifier = wait_for_timings(5, process)
@@ -229,6 +231,7 @@ def test_two_objectives_give_a_pareto_set(write):
     assert points and points == sorted(points) == sorted(points, key=lambda point: -point[1])
 
 
+@pytest.mark.usefixtures("without_torch")
 def test_a_tuning_shape_that_cannot_fit_is_refused_with_a_remedy(write):
     done = cotensor("run", write(dims={"rows": 1 << 24, "n": 1 << 20}, shapes=None), code=3)
     assert "of memory is free. Tune for a smaller size" in done.stderr

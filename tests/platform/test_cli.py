@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.builds import share_builds
 from support.cli import cotensor, cotensor_json
 from support.regions import campaign
 
@@ -27,7 +28,7 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
 
 
 def test_inspect_gives_the_regions_and_writes_nothing(home):
-    result = cotensor_json("inspect", EXAMPLE, "--dim", "tokens=7")
+    result = cotensor_json("inspect", EXAMPLE, "--dim", "tokens=7", cold=True)
     (region,) = result["regions"]
     assert (region["name"], region["macs"], result["unsupported"]) == ("add-rmsnorm", 0, [])
     assert region["inputs"]["eps"] == {"dtype": "f32", "shape": []} and region["outputs"]["h"] == {
@@ -104,11 +105,12 @@ def test_doctor_says_what_a_missing_tool_would_add(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     checks = {check["name"]: check for check in cotensor_json("doctor")["checks"]}
     assert checks["processor"]["present"] and not checks["C compiler"]["present"]
-    assert "It would add the cpu target" in cotensor("doctor").stdout
+    assert "It would add the cpu target" in cotensor("doctor", cold=True).stdout
 
 
-def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_next():
-    text = cotensor("demo").stdout
+def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_next(home):
+    share_builds(home)
+    text = cotensor("demo", cold=True).stdout
     assert "share of limit" in text and "Pareto set" in text and "cotensor audit" in text.partition("Try next:")[2]
 
 

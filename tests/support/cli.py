@@ -1,6 +1,7 @@
 """Runs the command line as a user would."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -11,10 +12,16 @@ from cotensor_store.reader import Reader, decode
 from cotensor_world.records import Observation, Tool
 
 COMMAND = [sys.executable, "-m", "cotensor"]
+PARENTS = None
+"""Under pytest, the `warm.Parents` that spare a command its imports."""
 
 
-def cotensor(*arguments, code=0, **options):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+def cotensor(*arguments, code=0, cold=False, **options):
+    """With `cold`, it runs in a new interpreter even under pytest."""
+    arguments, done = list(map(str, arguments)), None
+    if PARENTS and not cold and options.keys() <= {"env"}:
+        done = PARENTS.run(arguments, options.get("env") or os.environ)
+    done = done or subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, **options)
     assert code in (None, done.returncode) and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done
 

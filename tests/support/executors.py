@@ -18,6 +18,7 @@ from cotensor_tools.timing.cpu import describe_cpu
 from cotensor_world.dtypes import DType
 from cotensor_world.program import Executable
 from cotensor_world.targets import TARGETS
+from support.builds import compiled, precompiled
 
 
 class Compiled:
@@ -46,13 +47,28 @@ def as_tuple(result):
     return result if isinstance(result, tuple) else (result,)
 
 
+_OPTIONS = ["-std=c++17", "-w", "-fPIC", "-fno-strict-aliasing", "-fno-exceptions"]
+
+
+@cache
+def _emulator():
+    """The options that give a kernel the emulator's header and its scheduler."""
+    here = Path(__file__).parent
+    declared, defined = ((here / f"cuda_on_host.{suffix}").read_text() for suffix in ("h", "cpp"))
+    # A fortified longjmp refuses to change stacks.
+    scheduler = compiled(
+        defined, [*_OPTIONS, "-O2", "-U_FORTIFY_SOURCE", "-shared", f"-I{here}", "-x", "c++"], declared
+    )
+    return ["-include", precompiled(declared, _OPTIONS), "-x", "none", scheduler, "-nodefaultlibs", "-lm", "-lgcc"]
+
+
 class Emulated:
     target, toolchain = "cuda", TOOLCHAINS["cuda"]
     device = TARGETS["cuda"].assumed_device.model_copy(update={"multiprocessors": 2})
 
     def function(self, plan, edit=lambda source: source):
         source = edit(self.toolchain.print(plan))
-        source = source.replace(header("intrinsics.cuh"), Path(__file__).with_name("cuda_on_host.h").read_text())
+        source = source.replace(header("intrinsics.cuh"), "")
         declared = parameters(plan, "")
         for kernel in plan.kernels:
             for launch in kernel.launches(plan.name(kernel)):
@@ -63,19 +79,7 @@ class Emulated:
                     f"[=] {{ {launch.entry}({', '.join(name for _, name in declared)}); }}); }}\n"
                 )
         with tempfile.TemporaryDirectory() as folder:
-            command = [
-                "c++",
-                "-x",
-                "c++",
-                "-std=c++17",
-                "-w",
-                "-shared",
-                "-fPIC",
-                "-fno-strict-aliasing",
-                "-",
-                "-o",
-                f"{folder}/k.so",
-            ]
+            command = ["c++", *_OPTIONS, "-shared", "-pipe", "-x", "c++", "-", *_emulator(), "-o", f"{folder}/k.so"]
             subprocess.run(command, input=source, text=True, check=True)
             backend = _EmulatedBackend(ctypes.CDLL(f"{folder}/k.so"))
         kernel, signature = Kernel(backend, [Executable(plan.program, b"")]), plan.region.signature

@@ -1,9 +1,6 @@
 """Random architectures and layers, and a way to run one on the other."""
 
 import json
-import os
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
@@ -13,10 +10,8 @@ from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_world.accelerator.architecture import DATAFLOWS
 from cotensor_world.records import Variant
+from support.builds import BUILDS
 from support.regions import campaign, read
-
-BUILDS = Path(tempfile.gettempdir(), f"cotensor-test-builds-{os.getuid()}")
-"""Builds are named by their content, so every test may share them."""
 
 
 def architecture(rows, cols, dataflow=DATAFLOWS[0], scratchpad_kib=16, accumulator_kib=8, bus_bits=64):

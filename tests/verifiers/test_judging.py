@@ -1,14 +1,18 @@
 """Faults are planted in generated source, and the verifier must find each. Right kernels must pass."""
 
 import re
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
 
 import pytest
 
+from cotensor_tools.bandwidth import measured_bandwidth
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.runner.client import Runner
 from cotensor_verifiers.admission import KernelJudge
+from cotensor_verifiers.workspaces import HostWorkspace
 from cotensor_world.lowering.plan import Planner
 from cotensor_world.records import Proposal, Result, Status
 from cotensor_world.targets import TARGETS, narrowed
@@ -44,11 +48,24 @@ PLAIN = {
 }
 
 
-@pytest.fixture
-def verdict(target, tmp_path, monkeypatch):
-    """Judges a campaign's plain schedule, with `edit` applied to its kernels, or those of `instead`."""
+@pytest.fixture(scope="module")
+def shared():
+    """What is the same for every verdict on the cpu: a runner, the bandwidth, and the binaries of equal sources."""
+    toolchain = KERNEL_TOOLCHAINS["cpu"]
+    with closing(Runner(toolchain.rig)) as runner:
+        bandwidth = measured_bandwidth("cpu", runner.describe(), runner)
+        yield SimpleNamespace(runner=runner, bandwidth=bandwidth, compile=cache(toolchain.compile))
 
-    def judge(text, edit=None, pins=None, timeout=60, device=None, instead=None):
+
+@pytest.fixture
+def verdict(target, shared, monkeypatch):
+    """Judges a campaign's plain schedule, with `edit` applied to its kernels, or those of `instead`."""
+    if target == "cpu":
+        monkeypatch.setitem(KERNEL_TOOLCHAINS, target, replace(KERNEL_TOOLCHAINS[target], compile=shared.compile))
+        monkeypatch.setattr(HostWorkspace, "bandwidth", lambda *_: shared.bandwidth)
+
+    def judge(text, edit=None, pins=None, timeout=60, device=None, instead=None, fresh=False):
+        """A kernel that keeps state, or strays outside its tensors, needs a `fresh` runner."""
         contract, toolchain = read(text, target=target), KERNEL_TOOLCHAINS[target]
 
         def edited(plan):
@@ -67,7 +84,8 @@ def verdict(target, tmp_path, monkeypatch):
             return source[:start] + changed
 
         monkeypatch.setitem(KERNEL_TOOLCHAINS, target, replace(toolchain, print=edited))
-        with closing(Runner(toolchain.rig, timeout=timeout)) as runner:
+        own = fresh or device or timeout != 60 or target != "cpu"
+        with closing(Runner(toolchain.rig, timeout=timeout)) if own else nullcontext(shared.runner) as runner:
             if device:
                 monkeypatch.setattr(runner, "describe", lambda real=runner.describe: device(real()))
             designs = TARGETS[target].designs(contract, runner.describe())
@@ -134,7 +152,7 @@ WRONG = {
 @pytest.mark.parametrize("fault", WRONG)
 def test_a_wrong_kernel_is_rejected(verdict, fault):
     text, edit, obligation = WRONG[fault]
-    judgement = verdict(text, edit)
+    judgement = verdict(text, edit, fresh=obligation == "memory")
     assert judgement.status is Status.REJECTED and obligation in failures(judgement)
 
 
@@ -210,7 +228,8 @@ def test_a_sum_accumulated_in_f16_is_rejected(verdict, target):
 def test_a_kernel_that_is_right_only_on_its_first_launch_is_rejected(verdict, target):
     counter = {"cpu": "static int launches;\n", "cuda": "__device__ int launches;\n"}[target]
     count = {"cpu": "++launches;", "cuda": "__syncthreads(); if (threadIdx.x == 0) ++launches;"}[target]
-    found = failures(verdict(SOFTMAX, lambda source: counter + last(count)(stored("launches ? 0.0f : VALUE")(source))))
+    zeroed = stored("launches ? 0.0f : VALUE")
+    found = failures(verdict(SOFTMAX, lambda source: counter + last(count)(zeroed(source)), fresh=True))
     assert found["repeat_launches"].count("on launch 2") == 1
 
 
@@ -227,9 +246,9 @@ def test_bits_that_vary_fail_only_a_contract_that_asks_for_determinism(verdict, 
     def jitter(source):
         return counter + last(count)(stored("VALUE * (launches % 2 ? 1.0000001f : 1.0f)")(source))
 
-    assert verdict(SOFTMAX, jitter).status is Status.ADMITTED
+    assert verdict(SOFTMAX, jitter, fresh=True).status is Status.ADMITTED
     strict = campaign({"x": "f32[1, 1024]"}, "y = softmax(x, 1)", constraints={"deterministic": True})
-    assert list(failures(verdict(strict, jitter))) == ["deterministic"]
+    assert list(failures(verdict(strict, jitter, fresh=True))) == ["deterministic"]
 
 
 @pytest.mark.parametrize("text", [SOFTMAX, ROW_SUM, RMSNORM, VARIANCE, GELU, QUANTISE], ids=range(6))
