@@ -4,7 +4,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 # CuPy and NVRTC come along only where there is a GPU to use them.
 GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda)
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --constraint constraints.txt
 
 .PHONY: demo test lint
 
@@ -12,7 +12,7 @@ demo: .venv/installed
 	$(BIN)/cotensor demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
