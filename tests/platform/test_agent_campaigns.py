@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cotensor.embedded import EmbeddedWorkshop
+from cotensor.execution.run import Reins, Run
+from cotensor.execution.workshop import LedgerWorkshop
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader, decode
@@ -96,8 +97,7 @@ def test_agents_that_write_a_verdict_or_an_observation_are_refused():
     forged = [next(iter(run.state.observations.values())), Verdict(signed=Signed(payload="{}", key="", signature=""))]
     with closing(Database(Home.default())) as database:
         Writer(database, Role.OWNER).append("c", [Opened(contract=run.contract), run.state.started])
-        bench = SimpleNamespace(baseline=None)
-        workshop = EmbeddedWorkshop(database, Reader(database).history("c"), {}, bench, None, print)
+        workshop = LedgerWorkshop(Run(database, "c", SimpleNamespace(lost=False), Reins(), print), None, {})
         for write, record in product((workshop.note, workshop.propose), forged):
             with pytest.raises(PermissionError, match=r"only the (worker|verifier) may write"):
                 write([run.proposals[0], record])
