@@ -10,6 +10,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypedDict
 
 from langgraph.graph import END, START, StateGraph
@@ -33,6 +34,8 @@ from cotensor_world.space import Config, DesignSpace
 from cotensor_world.targets import TARGETS, Designs
 
 VERIFICATION_ROUNDS = 3
+Merged = Sequence[tuple[Config, Sequence[Suggestion]]]
+"""Configurations, each with the suggestions that are new in it."""
 
 
 class State(TypedDict):
@@ -61,8 +64,7 @@ class _Campaign:
         ]
         self.endpoint, self.coordinator = endpoint, Coordinator(self.method, self.problems, workshop, endpoint)
 
-    def _submit(self, name: str, by: Method, merged: Sequence[tuple[Config, Sequence[Suggestion]]]) -> list[str]:
-        """Each configuration comes with the suggestions that are new in it."""
+    def _proposals(self, name: str, by: Method, merged: Merged) -> list[Proposal]:
         proposals = []
         for config, parts in merged:
             moves = tuple(move for part in parts if isinstance(part, Advice) for move in part.moves)
@@ -76,7 +78,10 @@ class _Campaign:
                     moves=moves,
                 )
             )
-        self.workshop.propose(proposals)
+        return proposals
+
+    def _submit(self, merged: Merged) -> list[str]:
+        self.workshop.propose(proposals := self._proposals(self.contract.search, self.method, merged))
         return [proposal.candidate.id for proposal in proposals]
 
     def _tried(self, history: History) -> list[list[Trial]]:
@@ -96,7 +101,7 @@ class _Campaign:
         self.coordinator.learn(self._tried(self.workshop.history()))
         return state
 
-    def _suggested(self, coordinator: Coordinator, most: int) -> list[tuple[Config, Sequence[Suggestion]]]:
+    def _suggested(self, coordinator: Coordinator, most: int) -> Merged:
         """Each candidate tries something new in every group that can, and repeats a known choice in the others."""
         history = self.workshop.history()
         tried, counts = self._tried(history), [spending.evaluations(history, group, most) for group in self.groups]
@@ -113,7 +118,7 @@ class _Campaign:
 
     def propose(self, state: State) -> State:
         batch = 0 if self.workshop.history().concluding else TARGETS[self.contract.target].batch
-        proposed = self._submit(self.contract.search, self.method, self._suggested(self.coordinator, batch))
+        proposed = self._submit(self._suggested(self.coordinator, batch))
         return {**state, "proposed": proposed}
 
     def wait(self, state: State) -> State:
@@ -122,19 +127,20 @@ class _Campaign:
     def answer(self, state: State) -> State:
         """One errand, so that what it proposes is evaluated before the next."""
         event, errand = next(iter(_errands(self.workshop.history()).items()))
+
+        def answer(otherwise: str, candidates: list[str]) -> Answer:
+            return Answer(errand=event, candidates=tuple(candidates), detail="" if candidates else otherwise)
+
         if isinstance(errand, AgentRequest):
             agent = agents()[errand.agent]
             merged = self._suggested(Coordinator(agent, self.problems, self.workshop, self.endpoint), errand.count)
-            made = [
-                name for name in self._submit(errand.agent, agent, merged) if name in self.workshop.history().proposals
-            ]
-            detail = "it found nothing new and legal within the budget"
-        else:
-            made = [errand.candidate] if errand.candidate in self.workshop.history().proposals else []
-            if made and self._verdicts().get(made[0], Status.INCONCLUSIVE) is Status.INCONCLUSIVE:
-                self.workshop.verify(made)
-            made, detail = [name for name in made if name in self._verdicts()], "no verdict was reached"
-        self.workshop.note([Answer(errand=event, candidates=tuple(made), detail="" if made else detail)])
+            proposals = self._proposals(errand.agent, agent, merged)
+            self.workshop.propose(proposals, partial(answer, "it found nothing new and legal within the budget"))
+            return state
+        asked = [errand.candidate] if errand.candidate in self.workshop.history().proposals else []
+        if asked and self._verdicts().get(asked[0], Status.INCONCLUSIVE) is Status.INCONCLUSIVE:
+            self.workshop.verify(asked)
+        self.workshop.note([answer("no verdict was reached", [name for name in asked if name in self._verdicts()])])
         return state
 
     def _verdicts(self) -> dict[str, Status]:
@@ -169,7 +175,7 @@ class _Campaign:
         if history.started.unavailable:
             configs = [proposal.config for proposal in history.proposals.values()][:1]
         best = [(config, [Suggestion(config, "the best measured choice of each group")]) for config in configs]
-        chosen = self._submit(self.contract.search, self.method, best)
+        chosen = self._submit(best)
         if chosen and len(self.contract.objectives) == 1 and self._verdicts().get(chosen[0]) is Status.ADMITTED:
             chosen = []
         hopeless = any(
@@ -186,7 +192,7 @@ class _Campaign:
         history = self.workshop.history()
         if history.cancel_requested or state["expired"]:
             return END
-        if history.unsettled() and not history.out_of_time:
+        if any(history.pending()) and not history.out_of_time:
             return "compile"
         return "answer" if _errands(history) else "profile"
 

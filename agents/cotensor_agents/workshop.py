@@ -1,10 +1,10 @@
 """The boundary of an agent's authority."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from cotensor_world.history import History, Precedent
-from cotensor_world.reasoning import Minutes, Reasoning
+from cotensor_world.reasoning import Answer, Minutes, Reasoning
 from cotensor_world.records import Proposal
 
 
@@ -29,14 +29,14 @@ class Workshop(Desk, Protocol):
     def precedents(self) -> Sequence[Precedent]:
         """Other campaigns that may be related, the newest first."""
 
-    def propose(self, proposals: Sequence[Proposal]) -> None:
-        """Only those that are new, and that the budget still covers, are recorded."""
+    def propose(self, proposals: Sequence[Proposal], answer: Callable[[list[str]], Answer] | None = None) -> None:
+        """Only those that are new, and that the budget still covers, are recorded; `answer` gets their ids."""
 
     def wait(self) -> bool:
         """For an outsider's next move. False once the campaign has been idle for too long."""
 
     def compile(self) -> None:
-        """Has every proposed variant compiled that is not yet."""
+        """Has the next batch of proposed variants compiled."""
 
     def measure(self) -> None:
         """Has every compiled variant measured that is not yet. It stops early if cancelled, or out of time."""

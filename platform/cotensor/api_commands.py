@@ -108,7 +108,7 @@ def show(server: str | None, identifier: str, source: bool, as_json: bool) -> No
             key: tuple(d for d in getattr(summary, key) if d.id.startswith(wanted))
             for key in ("designs", "not_admitted")
         }
-        if wanted and not any(kept.values()):  # admitted, and since outdone
+        if wanted and summary.designs and not any(kept.values()):  # admitted, and since outdone
             outdone = {d.id: d for d in every(api.verdicts, summary.campaign) if d.id.startswith(wanted)}
             kept["designs"] = tuple(outdone.values())
         summary = summary.model_copy(update=kept)

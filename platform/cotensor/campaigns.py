@@ -106,10 +106,16 @@ class Campaigns:
 
     def resume(self, campaign: str) -> None:
         """In this process."""
-        if self.summary(campaign).status != Status.ADMITTED:
+        if not self.finished(self.reader.history(campaign)):
             with self.lease(campaign) as lease:
                 self._owner.append(campaign, [Resumed()])
                 self.carry_on(Run(self.database, campaign, lease, Reins(), self._report))
+
+    def finished(self, history: History) -> bool:
+        """It ran its course and has a design, so resuming would add nothing. One that was cut short has a reason."""
+        stopped = history.stopped
+        whole = stopped is not None and stopped.status is Status.ADMITTED and not stopped.reason
+        return whole and bool(history.designs(self.versions(history)))
 
     def carry_on(self, run: Run) -> None:
         contract = run.history.contract

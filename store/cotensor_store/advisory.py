@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from weakref import WeakValueDictionary
 
 import psycopg
 from sqlalchemy import Engine
@@ -104,11 +105,17 @@ class AdvisoryLocks:
     def __init__(self, address: Address, engine: Engine) -> None:
         self._address, self._engine, self._mutex = address, engine, threading.Lock()
         self._shared: _Link | None = None
+        self._queues: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()
 
     @contextmanager
     def hold(self, name: str, *, wait: bool = True) -> Iterator[Hold]:
         number = number_of(name)
+        with self._mutex:
+            queue = self._queues.setdefault(number, threading.Lock())
         with ExitStack() as ending:
+            if not queue.acquire(blocking=wait):  # threads queue here, so that only the first needs a connection
+                raise TakenError(name)
+            ending.callback(queue.release)
             if (link := self._take(number)) is None:
                 if not wait:
                     raise TakenError(name)

@@ -1,5 +1,8 @@
 """Campaigns that are left to outside proposers, on the embedded service with real tools."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from cotensor import CotensorError
@@ -12,11 +15,16 @@ from cotensor.client import (
     NewProposal,
     NewVerdictRequest,
 )
+from cotensor.service import limits
 from cotensor.service.access import AccessRole, Principal
 from cotensor.service.api import settle
 from cotensor.service.service import Service
 from cotensor_store.writer import Writer
-from cotensor_world.records import CancelRequested, Role
+from cotensor_tools.hardware.workbench import Workbench
+from cotensor_tools.targets import TOOLCHAINS
+from cotensor_tools.timing.cpu import describe_cpu
+from cotensor_world.records import CancelRequested, Role, Started
+from cotensor_world.space import DesignSpace
 from support.deployment import eventually
 from support.llm_server import serving
 from support.regions import campaign
@@ -111,6 +119,8 @@ def test_one_role_runs_on_demand_and_one_candidate_is_judged_while_the_campaign_
         (_, advised) = api.candidates(name).items
         assert (advised.author, advised.parent, advised.status) == ("kernel", first.id, "measured")
         assert [errand.candidates for errand in api.errands(name).items] == [(advised.id,), (first.id,)]
+        assert api.cancel(name).status == "admitted"
+        assert api.resume(name).status == "running" and settle(api, name, 60).idle
 
 
 def test_an_idle_campaign_expires_and_only_its_owner_can_resume_it(service):
@@ -142,3 +152,55 @@ def test_what_was_acknowledged_while_no_server_ran_is_done_by_the_next(service):
         assert api.cancel(kept).status == "cancelled"
     kinds = [event.record.kind for event in api.events(kept).items]
     assert kinds.count("stopped") == 1
+
+
+def test_a_server_with_another_device_leaves_a_campaign_as_it_is(service):
+    api, database = service.local(), service.campaigns.database
+    name, elsewhere = create(api), describe_cpu().model_copy(update={"name": "another processor"})
+    Writer(database, Role.OWNER).append(name, [Started(device=elsewhere, versions=TOOLCHAINS["cpu"].versions())])
+    candidate = api.propose(name, NewProposal()).id
+    with service.conducting():
+        eventually(lambda: "the very device (another processor)" in api.campaign(name).reason)
+        assert api.candidate(name, candidate).status == "pending"
+        assert api.cancel(name).status == "cancelled" and api.candidate(name, candidate).status == "skipped"
+
+
+def test_idle_campaigns_hold_no_place(service, monkeypatch):
+    monkeypatch.setattr(service.campaigns.site, "places", 1)
+    api = service.local()
+    with service.conducting():
+        assert all(settle(api, name, 60).idle for name in [create(api, 32), create(api, 64)])
+
+
+def test_what_outsiders_write_costs_a_search_no_time_and_a_refusal_is_recorded_once(service):
+    api, database = service.local(), service.campaigns.database
+    name = create(api, search="random")
+    Writer(database, Role.OWNER).append(name, [Started(device=describe_cpu(), versions=TOOLCHAINS["cpu"].versions())])
+    api.propose(name, NewProposal())
+    for _ in range(3):
+        assert refusal(api.propose, name, NewProposal(), key="again")[0] == "repeated"
+    history = service.campaigns.reader.history(name)
+    assert (history.search_seconds, len(history.minutes.refusals)) == (0, 1)
+
+
+def test_a_slow_check_holds_up_no_reader_and_its_user_s_queue_is_bounded(service, monkeypatch):
+    api, database = service.local(), service.campaigns.database
+    name, entered, go = create(api), threading.Event(), threading.Event()
+    Writer(database, Role.OWNER).append(name, [Started(device=describe_cpu(), versions=TOOLCHAINS["cpu"].versions())])
+    monkeypatch.setattr(limits, "QUEUED_LOWERINGS", 1)
+    monkeypatch.setattr(DesignSpace, "violation", lambda *_: entered.set() or (go.wait(60) and None))
+    with ThreadPoolExecutor() as pool:
+        checking = pool.submit(api.check, name, NewProposal())
+        assert entered.wait(60) and api.candidates(name).items == () and not checking.done()
+        assert refusal(api.check, name, NewProposal())[0] == "rate_limited"
+        go.set()
+        assert checking.result().acceptable
+
+
+def test_a_cell_library_reaches_another_machine_s_tools_through_the_ledger(service, tmp_path):
+    cells = 'library (tiny) {\n  cell ("INV") {\n    area : 1;\n  }\n}\n'
+    settings = {"target": "accelerator", "technology": {"liberty": "nowhere/cells.lib"}}
+    text = campaign({"x": "i8[4, 4]", "w": "i8[4, 4]"}, "y = x @ w", {"y": "i32"}, **settings)
+    name, reader = service.local().create(NewCampaign(campaign=text, liberty=cells)).campaign, service.campaigns.reader
+    reader.stage(contract := reader.history(name).contract, tmp_path / "builds")
+    assert Workbench(tmp_path / "builds").attachment(contract.technology.liberty.digest) == cells.encode()

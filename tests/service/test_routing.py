@@ -89,6 +89,7 @@ class Played:
 @pytest.fixture
 def played(home, monkeypatch):
     monkeypatch.setattr(dispatch, "_REPEAT_SECONDS", 0.1)
+    monkeypatch.setattr("cotensor.execution.run._IDLE_POLL_SECONDS", 0.05)
     monkeypatch.setattr("cotensor.fleet.roster._FRESH_SECONDS", 0)
     with closing(Database(Home(home))) as database:
         yield (made := Played(database))

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psycopg
@@ -223,3 +224,16 @@ def test_a_frozen_process_loses_its_locks_and_its_turn_to_append(postgres, conne
         finally:
             frozen.send_signal(signal.SIGCONT)
         assert frozen.stdout.read().split() == ["True", "outage"]
+
+
+def test_threads_that_wait_for_one_lock_share_a_connection(ledger, connect):
+    database = connect(ledger.admin)
+
+    def take_a_turn():
+        with database.locks.hold("turn"):
+            return True
+
+    with ThreadPoolExecutor(120) as pool, connect(ledger.admin).locks.hold("turn"):
+        turns = [pool.submit(take_a_turn) for _ in range(120)]  # more than max_connections
+        time.sleep(1)
+    assert all(turn.result() for turn in turns)

@@ -14,6 +14,8 @@ from cotensor_world.values import Value
 
 class Stage(StrEnum):
     PENDING = auto()
+    SKIPPED = auto()
+    """The campaign ended first."""
     FAILED = auto()
     COMPILED = auto()
     """There is no device to time it on."""
@@ -105,7 +107,7 @@ def summarise_candidate(history: History, proposal: Proposal, versions: Mapping[
     elif candidate.id not in history.proposals or changes(history.started.versions, versions):
         status = Stage.STALE
     elif failure or not all(settled):
-        status = Stage.FAILED if failure else Stage.PENDING
+        status = Stage.FAILED if failure else Stage.SKIPPED if history.stopped else Stage.PENDING
     else:
         status = Stage.MEASURED if complete else Stage.COMPILED
     return CandidateSummary(

@@ -222,7 +222,7 @@ def _state(history: History, running: bool) -> tuple[str, str]:
     if running:
         return Status.RUNNING.value, history.waiting or "waiting for proposals" * history.idle
     if history.served:
-        return Status.RUNNING.value, "queued for a server"
+        return Status.RUNNING.value, history.waiting or "queued for a server"
     return Status.INTERRUPTED.value, "its process ended"
 
 

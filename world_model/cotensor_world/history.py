@@ -1,11 +1,12 @@
 """One campaign's state, folded from its events. Nothing else is remembered, so a campaign resumes from this."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from cotensor_world.contract import EXTERNAL, Contract, Objective
 from cotensor_world.device import Device
-from cotensor_world.reasoning import Errand, Exchange, Hypothesis, Minutes, Reasoning, VerdictRequest
+from cotensor_world.reasoning import OUTSIDER, Errand, Exchange, Hypothesis, Minutes, Reasoning, VerdictRequest
 from cotensor_world.records import (
     CancelRequested,
     Candidate,
@@ -48,7 +49,7 @@ class History:
     served: bool = False
     started: Started | None = None
     settled_on_device: bool = False
-    """It has started since it was last opened or resumed, so it keeps its device whichever process runs it."""
+    """It has started since it was last opened or resumed."""
     waiting: str = ""
     stopped: Stopped | None = None
     cancel_requested: bool = False
@@ -78,6 +79,9 @@ class History:
     """The part of the search that was spent waiting for a language model."""
     clock: float = 0.0
     """The time of its last event."""
+    outside_notes: int = 0
+    """How many records outsiders have added, besides proposals."""
+    _charged: float = 0.0
 
     def apply(self, event: Event) -> None:
         self.position = event.sequence
@@ -109,7 +113,11 @@ class History:
         self._charge(event)
 
     def _charge(self, event: Event) -> None:
-        record, seconds, self.clock = event.record, event.time - self.clock, event.time
+        record, self.clock = event.record, event.time
+        if getattr(record, "author", "").startswith(OUTSIDER):  # it may have come while nothing ran
+            self.outside_notes += not isinstance(record, Proposal)
+            return
+        seconds, self._charged = event.time - self._charged, event.time
         if self.contract.search == EXTERNAL:  # outsiders think on their own time
             seconds = record.seconds if isinstance(record, Observation | Exchange) else 0.0
         if isinstance(record, Proposal | Observation | Reasoning) and not self.waiting:
@@ -134,6 +142,11 @@ class History:
             )
             for task in self.contract.tasks
         )
+
+    def commitment(self, code_versions: Mapping[str, str]) -> Started | None:
+        """The device and tools that it must keep, as a move would drop its proposals. New code leaves no choice."""
+        kept = self.started if self.settled_on_device else None
+        return None if kept is None or kept.unavailable or changes(kept.versions, code_versions) else kept
 
     def observe(self, observation: Observation, *, reused: bool) -> None:
         self.observations[observation.key] = observation
@@ -169,7 +182,7 @@ class History:
 
     @property
     def idle(self) -> bool:
-        return self.open_to_outsiders and not self.open_errands() and not self.unsettled()
+        return self.open_to_outsiders and not self.open_errands() and not any(self.pending())
 
     def seen(self, tool: Tool, task: int, variant: Variant) -> Observation | None:
         return self.observations.get(observation_key(tool, variant.id, self.contexts[task]))
@@ -239,10 +252,15 @@ class History:
             map(self.evaluations, range(len(self.contexts)))
         )
 
-    def unsettled(self) -> list[tuple[int, Variant]]:
-        """Proposed, but not yet evaluated: one hardware after another, and task by task on each."""
+    def pending(self) -> Iterator[Candidate]:
+        """Those with a variant that is not yet evaluated, in the order proposed."""
+        candidates = (proposal.candidate for proposal in self.proposals.values())
+        return (c for c in candidates if not all(self.evaluation(*item) for item in enumerate(c.variants)))
+
+    def unsettled(self, most: int | None = None) -> list[tuple[int, Variant]]:
+        """Those variants, of the first `most` candidates: one hardware after another, and task by task on each."""
         on_hardware: dict[str | None, dict[tuple[int, str], tuple[int, Variant]]] = {}
-        for candidate in (proposal.candidate for proposal in self.proposals.values()):
+        for candidate in islice(self.pending(), most):
             on_hardware.setdefault(candidate.hardware, {}).update(
                 ((task, v.id), (task, v)) for task, v in enumerate(candidate.variants) if not self.evaluation(task, v)
             )

@@ -11,6 +11,8 @@ from cotensor_world.quantities import Quantity
 from cotensor_world.values import Value
 
 _HELD = 0.65
+OUTSIDER = "user:"
+"""The start of the author of whatever came in through the API."""
 
 
 class Message(Value):

@@ -52,6 +52,7 @@ def _search(run: Run, crew: Crew, spaces: Spaces, endpoint: Endpoint | None) -> 
     structures = tuple(structure(source.region) for source in contract.sources.values())
     Writer(run.database, Role.OWNER).append(run.campaign, [started.model_copy(update={"structures": structures})])
     run.follow()
+    run.waiting("")
     run.report(f"campaign {run.campaign}: {contract.name}, {contract.target} on {started.device.name}")
     for warning in warnings_for(contract):
         run.report(f"warning: {warning}")

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, closing
 from functools import cached_property
 
 from cotensor.execution.orders import Baseline, Order
-from cotensor.execution.run import Run
+from cotensor.execution.run import HaltedError, Run
 from cotensor.execution.site import Crew, Site
 from cotensor.execution.station import Station
 from cotensor.execution.verifier_process import VerifierProcess
@@ -16,6 +16,7 @@ from cotensor_verifiers import verifier_version
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
+from cotensor_world.history import changes
 from cotensor_world.records import Started
 from cotensor_world.targets import TARGETS
 
@@ -50,6 +51,14 @@ class LocalCrew:
         return self._started.device
 
     def start(self, run: Run) -> Started:
+        kept, here = run.history.commitment(self._toolchain.code_versions()), self._started
+        if kept and (kept.device, kept.versions) != (here.device, here.versions):
+            differences = changes(kept.versions, here.versions) or [f"this one has {here.device.name}"]
+            run.waiting(
+                f"waiting for a server with the very device ({kept.device.name}) and tools that it began on, but "
+                f"{differences[0]}; to start afresh here, cancel and resume it"
+            )
+            raise HaltedError
         return self._started
 
     def prepare(self, run: Run) -> None:
@@ -68,14 +77,21 @@ class LocalCrew:
             self._bench.baseline.close()
 
     def judge(self, run: Run, candidates: Sequence[str]) -> None:
-        assert self._verifier
         self._bench.rest()
+        self._verifier = self._verifier or VerifierProcess(self._database, run.campaign)
         self._verifier.judge(candidates, give_up=run.cancelled)
+
+    def rest(self) -> None:
+        self._bench.rest()
+        if self._bench.baseline:
+            self._bench.baseline.close()
+        if verifier := self._verifier:
+            self._verifier = None
+            verifier.close()
 
     def close(self) -> None:
         self._bench.close()
-        if self._verifier:
-            self._verifier.close()
+        self.rest()
 
 
 class Embedded(Site):

@@ -15,7 +15,8 @@ def ending(history: History, versions: Mapping[str, str], space: DesignSpace) ->
     expiry = f"nothing happened for {format_amount(history.contract.budget.idle, 's')}" * history.idle
     if designs := history.designs(versions):
         basis = Basis(versions=designs[0].versions, key=history.signers[history.judgements.index(designs[0])])
-        return Stopped(status=Status.ADMITTED, reason=expiry, basis=basis)
+        reason = expiry or "cancelled on request" * history.cancel_requested
+        return Stopped(status=Status.ADMITTED, reason=reason, basis=basis)
     if expiry:
         return Stopped(status=Status.EXPIRED, reason=expiry)
     if history.cancel_requested:

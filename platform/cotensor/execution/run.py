@@ -15,22 +15,24 @@ from cotensor_world.errors import OutageError
 from cotensor_world.history import History
 from cotensor_world.records import Role, Waiting
 
-_IDLE_POLL_SECONDS = 0.5
+_IDLE_POLL_SECONDS, _REST_SECONDS = 1.0, 30.0
 Report = Callable[[str], None]
 """Receives lines of progress."""
 
 
 class HaltedError(Exception):
-    """This process is shutting down. The campaign is left as it is, for another to take up."""
+    """This process is shutting down, or lacks the device. The campaign is left as it is, for another to take up."""
 
 
 @dataclass(frozen=True)
 class Reins:
-    """What other threads can tell a run."""
+    """Between a run and the thread that started it."""
 
     halt: threading.Event = field(default_factory=threading.Event)
     news: threading.Event = field(default_factory=threading.Event)
     """There may be a new event, so it need not wait for its next look."""
+    dormant: threading.Event = field(default_factory=threading.Event)
+    """Set by the run while it waits for an outsider or a worker, and so needs no place."""
 
 
 def turn(database: Database, campaign: str) -> AbstractContextManager[Hold]:
@@ -62,6 +64,7 @@ class Run:
         return not history.cancel_requested
 
     def waiting(self, reason: str) -> None:
+        (self._reins.dormant.set if reason else self._reins.dormant.clear)()
         if reason != self.history.waiting:
             Writer(self.database, Role.OWNER).append(self.campaign, [Waiting(reason=reason)])
             self.follow()
@@ -72,10 +75,14 @@ class Run:
         self._reins.news.wait(_IDLE_POLL_SECONDS)
         self._reins.news.clear()
 
-    def outlast_idleness(self) -> bool:
+    def outlast_idleness(self, rest: Callable[[], None]) -> bool:
         """False if it stayed idle for as long as its budget allows."""
-        while (history := self.follow()).idle:
-            if time.time() - history.clock >= history.contract.budget.idle:
-                return False
+        self._reins.dormant.set()
+        while (history := self.follow()).idle and (
+            seconds := time.time() - history.clock
+        ) < history.contract.budget.idle:
+            if seconds >= _REST_SECONDS:
+                rest()
             self.pause()
-        return True
+        self._reins.dormant.clear()
+        return not history.idle

@@ -32,13 +32,16 @@ class Crew(Protocol):
 
     def judge(self, run: Run, candidates: Sequence[str]) -> None: ...
 
+    def rest(self) -> None:
+        """Frees what can be started again."""
+
     def close(self) -> None: ...
 
 
 class Site(Protocol):
     @property
     def places(self) -> int:
-        """How many campaigns a server runs at once."""
+        """How many campaigns a server starts before others end, or come to wait."""
 
     def default_target(self) -> str: ...
 

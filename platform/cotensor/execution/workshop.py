@@ -1,6 +1,7 @@
 """What the loop may ask for, as orders to a crew."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 
 from cotensor.execution.orders import Baseline, Compile, Measure, Order, Profile, Synthesise
 from cotensor.execution.run import Run, turn
@@ -12,8 +13,9 @@ from cotensor_ui.reasoning import notice
 from cotensor_ui.terminal import progress
 from cotensor_world.history import History, Precedent
 from cotensor_world.quantities import plural
-from cotensor_world.reasoning import Minutes, Reasoning
+from cotensor_world.reasoning import Answer, Minutes, Reasoning
 from cotensor_world.records import Built, Measured, Proposal, Role, Tool, Variant
+from cotensor_world.targets import TARGETS
 
 
 class LedgerWorkshop:
@@ -39,14 +41,16 @@ class LedgerWorkshop:
             if line := notice(record, self._run.history.minutes):
                 self._run.report(line)
 
-    def propose(self, proposals: Sequence[Proposal]) -> None:
-        if proposals:
+    def propose(self, proposals: Sequence[Proposal], answer: Callable[[list[str]], Answer] | None = None) -> None:
+        if proposals or answer:
             with turn(self._run.database, self._run.campaign):
-                self._agent.append(self._run.campaign, self.history().affordable(proposals))
+                kept = self.history().affordable(proposals)
+                answers = [answer([proposal.candidate.id for proposal in kept])] if answer else []
+                self._agent.append(self._run.campaign, [*kept, *answers])
 
     def wait(self) -> bool:
         self._run.report("waiting for proposals")
-        return self._run.outlast_idleness()
+        return self._run.outlast_idleness(self._crew.rest)
 
     def _request(self, task: int, variant: Variant) -> Request:
         return Request(source=self._tasks[task].source, variant=variant, context=self._run.history.contexts[task])
@@ -56,8 +60,10 @@ class LedgerWorkshop:
             self._crew.perform(self._run, list({order.key: order for order in orders}.values()))
 
     def compile(self) -> None:
+        """One batch, however many outsiders have queued, so that time and cancellation are looked at in between."""
         history = self.history()
-        hardware = {p.candidate.hardware: p.candidate.shared for p in history.proposals.values()}
+        batch = TARGETS[history.contract.target].batch
+        hardware = {candidate.hardware: candidate.shared for candidate in islice(history.pending(), batch)}
         orders: list[Order] = [
             Synthesise(request=Shared(hardware=name, config=shared, context=history.hardware_context))
             for name, shared in hardware.items()
@@ -65,7 +71,7 @@ class LedgerWorkshop:
         ]
         if orders:
             self._run.report(f"synthesising and building {plural(len(orders), 'architecture')}")
-        unbuilt = (item for item in history.unsettled() if not history.seen(Tool.COMPILE, *item))
+        unbuilt = (item for item in history.unsettled(batch) if not history.seen(Tool.COMPILE, *item))
         self._perform(orders + [Compile(request=self._request(*item)) for item in unbuilt])
 
     def _measure_baselines(self) -> None:
@@ -77,7 +83,7 @@ class LedgerWorkshop:
         if self._crew.baseline_due():
             self._measure_baselines()
         history, orders = self.history(), []
-        for task, variant in history.unsettled():
+        for task, variant in history.unsettled(TARGETS[history.contract.target].batch):
             # An outsider's proposal may have come since the others were compiled.
             if (compiled := history.seen(Tool.COMPILE, task, variant)) and isinstance(compiled.outcome, Built):
                 orders.append(Measure(request=self._request(task, variant), task=task, built=compiled.outcome))

@@ -73,8 +73,8 @@ class FleetCrew:
 
     def start(self, run: Run) -> Started | None:
         earlier, ours = run.history.started, self._toolchain.code_versions()
-        if earlier and run.history.settled_on_device and not (earlier.unavailable or changes(earlier.versions, ours)):
-            return earlier  # to move now would drop its proposals and timings
+        if kept := run.history.commitment(ours):
+            return kept
         while not run.cancelled():
             if chosen := self._choose(earlier):
                 return chosen
@@ -126,7 +126,10 @@ class FleetCrew:
             now = time.monotonic()
             moving = moving if obstacles and all(obstacles) else now
             run.waiting(obstacles[0] if now - moving >= _REPEAT_SECONDS else "")
-            time.sleep(min(max((now - began) / 30, _QUICKEST_POLL), _SLOWEST_POLL) * bool(pending))
+            if run.history.waiting:
+                run.pause()
+            elif pending:
+                time.sleep(min(max((now - began) / 30, _QUICKEST_POLL), _SLOWEST_POLL))
         self._board.post(run.campaign, {})
         return current
 
@@ -148,6 +151,9 @@ class FleetCrew:
         except UnavailableError:
             return "waiting for the broker, which cannot be reached"
         return ""
+
+    def rest(self) -> None:
+        """It holds nothing."""
 
     def close(self) -> None:
         """Its jobs stay on the board, for whoever takes the campaign up."""

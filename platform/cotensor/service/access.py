@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from cotensor_world.errors import CotensorError
+from cotensor_world.reasoning import OUTSIDER
 
 
 class AccessRole(StrEnum):
@@ -33,4 +34,4 @@ class Principal:
     @property
     def author(self) -> str:
         """In records. It cannot be taken for one of our own searchers or roles."""
-        return f"user:{self.user}"
+        return OUTSIDER + self.user

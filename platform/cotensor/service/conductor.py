@@ -17,7 +17,7 @@ from cotensor_store.locks import TakenError
 from cotensor_world.errors import OutageError
 from cotensor_world.records import Status, Stopped
 
-_LOOK_SECONDS, _HALT_SECONDS = 0.5, 10
+_LOOK_SECONDS, _HALT_SECONDS, _DECLINED_SECONDS = 0.5, 10, 60
 _log = logging.getLogger(__name__)
 
 
@@ -25,11 +25,14 @@ class Conductor:
     def __init__(self, campaigns: Campaigns) -> None:
         self._campaigns, self._halt, self._news = campaigns, threading.Event(), threading.Event()
         self._runs: dict[str, tuple[threading.Thread, Reins]] = {}
+        self._declined: dict[str, float] = {}
+        """Those that need another server's device, and when to look at them again."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
         watcher = threading.Thread(target=self._watch, name="conductor", daemon=True)
         self._halt.clear()
+        self._declined.clear()
         watcher.start()
         try:
             yield
@@ -42,6 +45,7 @@ class Conductor:
         """Something was written to it."""
         if run := self._runs.get(campaign):
             run[1].news.set()
+        self._declined.pop(campaign, None)
         self._news.set()
 
     def _watch(self) -> None:
@@ -64,11 +68,13 @@ class Conductor:
     def _take_up(self) -> None:
         self._runs = {campaign: run for campaign, run in self._runs.items() if run[0].is_alive()}
         rows = self._campaigns.reader.campaigns(status=Status.RUNNING)
-        waiting = [row.id for row in reversed(rows) if row.served and row.id not in self._runs]
+        self._declined = {
+            campaign: until for campaign, until in self._declined.copy().items() if until > time.monotonic()
+        }
+        waiting = [row.id for row in reversed(rows) if row.served and row.id not in {*self._runs, *self._declined}]
         elsewhere = self._campaigns.database.locks.held(waiting)
-        for campaign in [name for name in waiting if name not in elsewhere][
-            : self._campaigns.site.places - len(self._runs)
-        ]:
+        free = self._campaigns.site.places - sum(not reins.dormant.is_set() for _, reins in self._runs.values())
+        for campaign in [name for name in waiting if name not in elsewhere][: max(free, 0)]:
             reins = Reins(halt=self._halt)
             thread = threading.Thread(target=self._conduct, args=(campaign, reins), name=campaign, daemon=True)
             self._runs[campaign] = thread, reins
@@ -76,13 +82,15 @@ class Conductor:
 
     def _conduct(self, campaign: str, reins: Reins) -> None:
         database, about = self._campaigns.database, {"campaign": campaign}
-        with suppress(TakenError, HaltedError, OutageError), database.locks.hold(campaign, wait=False) as lease:
+        with suppress(TakenError, OutageError), database.locks.hold(campaign, wait=False) as lease:
             try:
                 run = Run(database, campaign, lease, reins, lambda line: _log.info("%s", line, extra=about))
                 if run.history.served and not run.history.stopped:
                     self._campaigns.carry_on(run)
                     _log.info("stopped", extra=about)
-            except (HaltedError, OutageError):
+            except HaltedError:
+                self._declined[campaign] = time.monotonic() + _DECLINED_SECONDS
+            except OutageError:
                 raise
             except Exception as error:
                 _log.exception("the campaign failed", extra=about)

@@ -20,7 +20,7 @@ def _require_room(history: History) -> None:
         raise InputError(f"{limits.OPEN_ERRANDS} errands are already waiting", "Wait for those", code="limit")
 
 
-def agent_request(history: History, space: DesignSpace, run: NewAgentRun, author: str) -> AgentRequest:
+def agent_request(space: DesignSpace, run: NewAgentRun, author: str, history: History) -> AgentRequest:
     if (agent := agents().get(run.agent)) is None:
         raise InputError(f"there is no agent {excerpt(run.agent)}", suggest(run.agent, agents()), key=("agent",))
     if agent.roles and not any(role.variables(space) for role in agent.roles):
@@ -37,7 +37,7 @@ def agent_request(history: History, space: DesignSpace, run: NewAgentRun, author
 
 
 def verdict_request(
-    history: History, versions: Mapping[str, str], request: NewVerdictRequest, author: str
+    versions: Mapping[str, str], request: NewVerdictRequest, author: str, history: History
 ) -> VerdictRequest:
     _require_room(history)
     if request.candidate is None:

@@ -22,6 +22,7 @@ class _Entry:
     history: History | None = None
     keys: frozenset[str] = frozenset()
     """Those that were trusted as it was read."""
+    lowering: threading.Lock = field(default_factory=threading.Lock)
     spaces: dict[Device, tuple[Designs, DesignSpace]] = field(default_factory=dict)
 
 
@@ -47,10 +48,14 @@ class Histories:
             entry.history, entry.keys = current, keys
             yield current
 
-    def space(self, history: History) -> tuple[Designs, DesignSpace]:
-        """Of a campaign that has started, and is being read."""
-        assert history.started
-        spaces, device, contract = self._entry(history.campaign).spaces, history.started.device, history.contract
-        if device not in spaces:
-            spaces[device] = design_space(contract, device)
-        return spaces[device]
+    @contextmanager
+    def space(self, campaign: str) -> Iterator[tuple[Designs, DesignSpace]]:
+        """Of a campaign that has started. It is no other thread's until the block ends, but its history is free."""
+        with self.read(campaign) as history:
+            assert history.started
+            contract, device = history.contract, history.started.device
+        entry = self._entry(campaign)
+        with entry.lowering:
+            if device not in entry.spaces:
+                entry.spaces[device] = design_space(contract, device)
+            yield entry.spaces[device]

@@ -35,7 +35,7 @@ def _conjecture(group: DesignSpace, request: NewHypothesis) -> Conjecture:
     return Separable(parts=tuple(tuple(_variables(group, part)) for part in claim.parts))
 
 
-def hypothesis(history: History, space: DesignSpace, request: NewHypothesis, author: str) -> Hypothesis:
+def hypothesis(space: DesignSpace, request: NewHypothesis, author: str, history: History) -> Hypothesis:
     if request.group >= len(groups := space.groups()):
         raise InputError(f"there is no group {request.group}", f"Give one from 0 to {len(groups) - 1}", key=("group",))
     group, evidence = groups[request.group], []

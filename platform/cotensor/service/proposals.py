@@ -1,7 +1,8 @@
 """Makes a candidate of an outsider's proposal, or says why not."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from cotensor.service.histories import Histories
 from cotensor.service.messages import Check, NewProposal
 from cotensor_ui.candidates import all_proposals, find_proposal
 from cotensor_world.contract import Choice
@@ -11,25 +12,36 @@ from cotensor_world.quantities import Quantity, total
 from cotensor_world.reasoning import Fault, Refusal
 from cotensor_world.records import Proposal
 from cotensor_world.space import Config, DesignSpace, listed
-from cotensor_world.targets import Designs
 
 _FAULTS = {"illegal": Fault.ILLEGAL, "repeated": Fault.REPEATED}
 
 
 @dataclass
 class Vetting:
-    space: DesignSpace
+    tasks: tuple[int, ...]
     author: str
-    config: dict[str, Choice]
+    config: dict[str, Choice] = field(default_factory=dict)
+    predicted: dict[str, list[Quantity]] = field(default_factory=dict)
     ignored: tuple[str, ...] = ()
     proposal: Proposal | None = None
     """Present if it is legal."""
     error: CotensorError | None = None
 
+    def hold_to(self, history: History) -> None:
+        """A legal proposal must also be new, in time and within the budget."""
+        if self.proposal is None:
+            return
+        try:
+            if self.proposal.candidate.id in history.proposals:
+                cause = f"this is candidate {self.proposal.candidate.id[:12]}, which has been proposed already"
+                raise CotensorError(cause, "Read its results, or change a variable", code="repeated", key=("config",))
+            require_open(history)
+            if history.out_of_time or not history.affordable([self.proposal]):
+                raise _spent(history)
+        except CotensorError as error:
+            self.error = error
+
     def check(self) -> Check:
-        predicted: dict[str, list[Quantity]] = {}
-        for relation in self.space.relations if self.proposal else ():
-            predicted.setdefault(relation.objective.value, []).append(relation.predict(self.config).quantity)
         return Check(
             acceptable=self.error is None,
             code=self.error.code if self.error else None,
@@ -37,7 +49,7 @@ class Vetting:
             candidate=self.proposal.candidate.id if self.proposal else None,
             config=self.config,
             ignored=self.ignored,
-            predicted={name: total(parts) for name, parts in predicted.items()},
+            predicted={name: total(parts) for name, parts in self.predicted.items()},
         )
 
     def refusal(self) -> Refusal | None:
@@ -45,14 +57,18 @@ class Vetting:
         if self.error is None or (fault := _FAULTS.get(self.error.code)) is None:
             return None
         reason = self.error.cause
-        return Refusal(author=self.author, tasks=self.space.tasks, fault=fault, config=self.config, reason=reason)
+        return Refusal(author=self.author, tasks=self.tasks, fault=fault, config=self.config, reason=reason)
 
 
 def require_open(history: History) -> None:
     """For anything that the loop would have to act on."""
     if history.stopped:
         cause = f"campaign {history.campaign} has ended, as {history.stopped.status}"
-        raise CotensorError(cause, "Read its verdicts; to search further, resume it or create another", code="ended")
+        raise CotensorError(
+            cause,
+            "Read its verdicts; to search further, create another, or resume one that was cut short",
+            code="ended",
+        )
     if history.cancel_requested or history.concluding:
         raise CotensorError(f"campaign {history.campaign} is ending", "Wait for its verdicts", code="ended")
 
@@ -84,29 +100,29 @@ def _values(space: DesignSpace, given: Config) -> dict[str, Choice]:
     return values
 
 
-def vet(history: History, designs: Designs, space: DesignSpace, request: NewProposal, author: str) -> Vetting:
-    found = Vetting(space, author, {})
-    try:
-        parent = find_proposal(all_proposals(history), request.parent, ("parent",)) if request.parent else None
-        values = _values(space, request.config)
-        found.config = space.resolve({**(parent.config if parent else {}), **values})
-        found.ignored = tuple(name for name in values if name not in found.config)
-        if reason := space.violation(found.config):
-            remedy = "Change a variable of that constraint; the space lists the rules"
-            raise InputError(reason, remedy, code="illegal", key=("config",))
-        found.proposal = proposal = Proposal(
+def vet(histories: Histories, campaign: str, request: NewProposal, author: str, *, predict: bool) -> Vetting:
+    """Whether it is legal. That may take seconds, so the campaign's history is not held meanwhile."""
+    with histories.space(campaign) as (designs, space):
+        found = Vetting(space.tasks, author)
+        try:
+            with histories.read(campaign) as history:
+                parent = find_proposal(all_proposals(history), request.parent, ("parent",)) if request.parent else None
+            values = _values(space, request.config)
+            found.config = space.resolve({**(parent.config if parent else {}), **values})
+            found.ignored = tuple(name for name in values if name not in found.config)
+            if reason := space.violation(found.config):
+                remedy = "Change a variable of that constraint; the space lists the rules"
+                raise InputError(reason, remedy, code="illegal", key=("config",))
+        except InputError as error:
+            found.error = error
+            return found
+        found.proposal = Proposal(
             config=found.config,
             candidate=designs.candidate(found.config),
             author=author,
             rationale=request.rationale,
             parent=parent.candidate.id if parent else None,
         )
-        if proposal.candidate.id in history.proposals:
-            cause = f"this is candidate {proposal.candidate.id[:12]}, which has been proposed already"
-            raise CotensorError(cause, "Read its results, or change a variable", code="repeated", key=("config",))
-        require_open(history)
-        if history.out_of_time or not history.affordable([proposal]):
-            raise _spent(history)
-    except CotensorError as error:
-        found.error = error
+        for relation in space.relations if predict else ():
+            found.predicted.setdefault(relation.objective.value, []).append(relation.predict(found.config).quantity)
     return found

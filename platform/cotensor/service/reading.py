@@ -28,6 +28,7 @@ from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary,
 from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.history import History
 from cotensor_world.records import Event
+from cotensor_world.space import DesignSpace
 
 _START_SECONDS = 10
 
@@ -67,12 +68,16 @@ class Reading:
             return summarise(history, self._campaigns.versions(history), running=running)
 
     def space(self, campaign: str) -> Space:
-        with self._histories.read(self._started(campaign)) as history:
+        space = self._space(campaign := self._started(campaign))
+        with self._histories.read(campaign) as history:
             assert history.started
-            space, device = self._histories.space(history)[1], history.started.device.name
-            return Space(
-                contract=history.contract, device=device, groups=summarise_space(space), start=space.resolve({})
-            )
+            contract, device = history.contract, history.started.device.name
+        return Space(contract=contract, device=device, groups=summarise_space(space), start=space.resolve({}))
+
+    def _space(self, campaign: str) -> DesignSpace:
+        """For its variables. Its constraints and relations are not safe to call."""
+        with self._histories.space(campaign) as (_, space):
+            return space
 
     def errands(self, campaign: str, *, cursor: str | None = None, limit: int = 50) -> Page[ErrandSummary]:
         with self._read(campaign) as (history, _):

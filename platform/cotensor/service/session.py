@@ -1,12 +1,14 @@
 """One user's way in. It writes as an owner or as an agent, so nothing here can write an observation or a verdict."""
 
 from collections.abc import Callable
+from functools import partial
 
 from cotensor.campaigns import Campaigns
 from cotensor.service import errands, hypotheses, limits, proposals, reviews
 from cotensor.service.access import AccessRole, Principal
 from cotensor.service.conductor import Conductor
 from cotensor.service.histories import Histories
+from cotensor.service.lanes import Lanes
 from cotensor.service.messages import (
     Check,
     NewAgentRun,
@@ -27,36 +29,43 @@ from cotensor_ui.summary import CampaignSummary
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.history import History
 from cotensor_world.records import Event, Opened, Proposal, Record, Resumed, Role, Status
-from cotensor_world.space import DesignSpace
 from cotensor_world.targets import TARGETS, design_space, require_runnable
 from cotensor_world.values import Value
 
 
 class Session(Reading):
-    def __init__(self, campaigns: Campaigns, histories: Histories, conductor: Conductor, principal: Principal) -> None:
+    def __init__(
+        self, campaigns: Campaigns, histories: Histories, conductor: Conductor, lanes: Lanes, principal: Principal
+    ) -> None:
         super().__init__(campaigns, histories)
-        self._conductor, self._principal = conductor, principal
+        self._conductor, self._lanes, self._principal = conductor, lanes, principal
         self._owner, self._agent = Writer(campaigns.database, Role.OWNER), Writer(campaigns.database, Role.AGENT)
 
     def create(self, request: NewCampaign, *, key: str | None = None) -> CampaignSummary:
         self._principal.require(AccessRole.OWNER)
         retry, site = Retry(self._principal.user, key, "create", request), self._campaigns.site
-        with self._campaigns.turn(campaign := retry.campaign):
-            if not retry.earlier(self._reader, campaign):
-                self._require_room()
-                draft = Submission(request, site.default_target)
-                with draft.blamed():
-                    require_runnable(contract := draft.contract)
-                    design_space(contract, site.device(contract) or TARGETS[contract.target].assumed_device)
-                opened = Opened(contract=contract, owner=self._principal.user, served=True)
-                self._owner.append(campaign, [opened], blobs=draft.attachments, key=retry.key)
+        if not retry.earlier(self._reader, campaign := retry.campaign):
+            with self._lanes.of(self._principal.user), (draft := Submission(request, site.default_target)).blamed():
+                require_runnable(contract := draft.contract)
+                design_space(contract, site.device(contract) or TARGETS[contract.target].assumed_device)
+            with self._campaigns.turn("new"):
+                if not retry.earlier(self._reader, campaign):
+                    self._require_room()
+                    opened = Opened(contract=contract, owner=self._principal.user, served=True)
+                    self._owner.append(campaign, [opened], blobs=draft.attachments, key=retry.key)
         self._conductor.notify(campaign)
         return self.campaign(campaign)
 
     def _require_room(self) -> None:
-        if sum(row.served for row in self._reader.campaigns(status=Status.RUNNING)) >= limits.UNFINISHED_CAMPAIGNS:
-            cause = f"this server already has {limits.UNFINISHED_CAMPAIGNS} unfinished campaigns"
-            raise InputError(cause, "Wait for one to end, or cancel one", code="limit")
+        owners = [row.owner for row in self._reader.campaigns(status=Status.RUNNING) if row.served]
+        for count, most, who in (
+            (owners.count(self._principal.user), limits.UNFINISHED_OF_ONE_OWNER, "you already have"),
+            (len(owners), limits.UNFINISHED_CAMPAIGNS, "this server already has"),
+        ):
+            if count >= most:
+                raise InputError(
+                    f"{who} {most} unfinished campaigns", "Wait for one to end, or cancel one", code="limit"
+                )
 
     def _own(self, prefix: str) -> str:
         self._principal.require(AccessRole.OWNER)
@@ -75,8 +84,10 @@ class Session(Reading):
     def resume(self, campaign: str, *, key: str | None = None) -> CampaignSummary:
         campaign, retry = self._own(campaign), Retry(self._principal.user, key, "resume")
         with self._campaigns.turn(campaign):
-            if not retry.earlier(self._reader, campaign) and (now := self.campaign(campaign)).status != Status.ADMITTED:
-                if now.status == Status.RUNNING:
+            with self._histories.read(campaign) as history:
+                finished = self._campaigns.finished(history)
+            if not finished and not retry.earlier(self._reader, campaign):
+                if self.campaign(campaign).status == Status.RUNNING:
                     cause = f"campaign {campaign} is already running"
                     raise CotensorError(cause, "Wait for it, or cancel it", code="running")
                 self._require_room()
@@ -85,55 +96,66 @@ class Session(Reading):
         return self.campaign(campaign)
 
     def check(self, campaign: str, proposal: NewProposal) -> Check:
-        with self._histories.read(self._started(campaign)) as history:
-            return self._vet(history, proposal).check()
+        vetted = self._vet(campaign := self._started(campaign), proposal, predict=True)
+        with self._histories.read(campaign) as history:
+            vetted.hold_to(history)
+        return vetted.check()
 
-    def _vet(self, history: History, proposal: NewProposal) -> proposals.Vetting:
-        return proposals.vet(history, *self._histories.space(history), proposal, self._principal.author)
+    def _vet(self, campaign: str, proposal: NewProposal, *, predict: bool) -> proposals.Vetting:
+        with self._lanes.of(self._principal.user):
+            return proposals.vet(self._histories, campaign, proposal, self._principal.author, predict=predict)
 
-    def _write(
-        self, prefix: str, request: Value, key: str | None, make: Callable[[History, DesignSpace], Record]
-    ) -> Event:
-        """As an agent. Nothing that `make` relies on can change before its record is in."""
+    def _as_agent(self, campaign: str, request: Value, key: str | None) -> tuple[str, Retry]:
         self._principal.require(AccessRole.AGENT)
-        campaign, retry = self._started(prefix), Retry(self._principal.user, key, type(request).__name__, request)
+        return self._started(campaign), Retry(self._principal.user, key, type(request).__name__, request)
+
+    def _write(self, campaign: str, retry: Retry, make: Callable[[History], Record]) -> Event:
+        """Nothing that `make` relies on can change before its record is in."""
         with self._campaigns.turn(campaign), self._histories.read(campaign) as history:
             if not retry.earlier(self._reader, campaign):
-                self._agent.append(campaign, [make(history, self._histories.space(history)[1])], key=retry.key)
+                if not isinstance(record := make(history), Proposal) and history.outside_notes >= limits.OUTSIDE_NOTES:
+                    cause = f"this campaign already has {limits.OUTSIDE_NOTES:,} errands, hypotheses and refusals"
+                    raise InputError(cause, "Create another, which will reuse what this one measured", code="limit")
+                self._agent.append(campaign, [record], key=retry.key)
         self._conductor.notify(campaign)
         return retry.earlier(self._reader, campaign)[0]
 
     def propose(self, campaign: str, proposal: NewProposal, *, key: str | None = None) -> CandidateSummary:
-        def make(history: History, space: DesignSpace) -> Record:
-            vetted = self._vet(history, proposal)
+        campaign, retry = self._as_agent(campaign, proposal, key)
+        vetted = self._vet(campaign, proposal, predict=False)
+
+        def make(history: History) -> Record:
+            vetted.hold_to(history)
             if vetted.error:
-                if (refusal := vetted.refusal()) and not history.stopped:
-                    self._agent.append(history.campaign, [refusal])
+                if (
+                    (refusal := vetted.refusal())
+                    and not history.stopped
+                    and history.outside_notes < limits.OUTSIDE_NOTES
+                ):
+                    self._agent.append(campaign, [refusal], key=f"refused-{retry.key}")
                 raise vetted.error
             assert vetted.proposal
             return vetted.proposal
 
-        event = self._write(campaign, proposal, key, make)
-        assert isinstance(event.record, Proposal)
-        return self.candidate(event.campaign, event.record.candidate.id)
+        written = self._write(campaign, retry, make).record
+        assert isinstance(written, Proposal)
+        return self.candidate(campaign, written.candidate.id)
 
     def hypothesise(self, campaign: str, hypothesis: NewHypothesis, *, key: str | None = None) -> Receipt:
-        def make(history: History, space: DesignSpace) -> Record:
-            return hypotheses.hypothesis(history, space, hypothesis, self._principal.author)
-
-        return Receipt(event=self._write(campaign, hypothesis, key, make).sequence)
+        campaign, retry = self._as_agent(campaign, hypothesis, key)
+        make = partial(hypotheses.hypothesis, self._space(campaign), hypothesis, self._principal.author)
+        return Receipt(event=self._write(campaign, retry, make).sequence)
 
     def run_agent(self, campaign: str, run: NewAgentRun, *, key: str | None = None) -> ErrandSummary:
-        def make(history: History, space: DesignSpace) -> Record:
-            return errands.agent_request(history, space, run, self._principal.author)
-
-        return self._errand(self._write(campaign, run, key, make))
+        campaign, retry = self._as_agent(campaign, run, key)
+        make = partial(errands.agent_request, self._space(campaign), run, self._principal.author)
+        return self._errand(self._write(campaign, retry, make))
 
     def request_verdict(self, campaign: str, request: NewVerdictRequest, *, key: str | None = None) -> ErrandSummary:
-        def make(history: History, space: DesignSpace) -> Record:
-            return errands.verdict_request(history, self._campaigns.versions(history), request, self._principal.author)
+        def make(history: History) -> Record:
+            return errands.verdict_request(self._campaigns.versions(history), request, self._principal.author, history)
 
-        return self._errand(self._write(campaign, request, key, make))
+        return self._errand(self._write(*self._as_agent(campaign, request, key), make))
 
     def _errand(self, event: Event) -> ErrandSummary:
         with self._histories.read(event.campaign) as history:
