@@ -50,13 +50,16 @@ class Writer:
     def __init__(self, database: Database, role: Role) -> None:
         self._database, self._role = database, role
 
+    def authorise(self, records: Sequence[Record]) -> None:
+        for record in records:
+            if AUTHORITY[record.kind] is not self._role:
+                raise PermissionError(f"only the {AUTHORITY[record.kind]} may write a record of kind {record.kind}")
+
     def append(
         self, campaign: str, records: Sequence[Record], *, blobs: Iterable[bytes] = (), key: str | None = None
     ) -> list[int]:
         """All or nothing, and on disk when it returns. Repeating a call with the same `key` adds nothing."""
-        for record in records:
-            if AUTHORITY[record.kind] is not self._role:
-                raise PermissionError(f"only the {AUTHORITY[record.kind]} may write a record of kind {record.kind}")
+        self.authorise(records)
         if not records:
             return []
         stem = storable(f"{campaign}:{key or uuid.uuid4().hex}")

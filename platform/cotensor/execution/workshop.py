@@ -42,6 +42,7 @@ class LedgerWorkshop:
                 self._run.report(line)
 
     def propose(self, proposals: Sequence[Proposal], answer: Callable[[list[str]], Answer] | None = None) -> None:
+        self._agent.authorise(proposals)
         if proposals or answer:
             with turn(self._run.database, self._run.campaign):
                 kept = self.history().affordable(proposals)
