@@ -9,6 +9,7 @@ import argparse
 import itertools
 import os
 import random
+import re
 import signal
 import statistics
 import subprocess
@@ -33,7 +34,7 @@ from cotensor_world.values import digest
 from support.cli import COMMAND, cotensor
 from support.deployment import Process
 from support.faults import scaling
-from support.services import Postgres, free_port
+from support.services import Postgres, Redis, free_port
 
 
 def grow(database, records, size):
@@ -57,12 +58,14 @@ def grow(database, records, size):
 def measured(*arguments, env):
     began = time.perf_counter()
     process = subprocess.Popen([*COMMAND, *arguments], env=os.environ | env, stdout=subprocess.PIPE, text=True)
-    said, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-    assert status == 0, said
-    print(
-        f"  {' '.join(arguments)}: {time.perf_counter() - began:.0f} s, {usage.ru_maxrss >> 10} MiB. {said.strip()}",
-        flush=True,
-    )
+    peak = 0
+    while process.poll() is None:  # its resource usage would count this process's memory, from before the exec
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            peak = int(found[1])
+        time.sleep(0.05)
+    said = process.communicate()[0].strip()
+    assert process.returncode == 0, said
+    print(f"  {' '.join(arguments)}: {time.perf_counter() - began:.0f} s, {peak >> 10} MiB. {said}", flush=True)
 
 
 def serve(folder, env, token, copies, candidate, events, calls):
@@ -81,6 +84,7 @@ def serve(folder, env, token, copies, candidate, events, calls):
                         http.get("/campaigns").raise_for_status()
                         starts.append(time.perf_counter() - began)
                     except httpx2.TransportError:
+                        assert server.alive
                         time.sleep(0.02)
             print(f"  start-up, to the first list: {statistics.median(starts):.2f} s, at most {max(starts):.2f} s")
             for route in (
@@ -127,12 +131,12 @@ def main():
                 measured("audit", env=env)
         candidate = next(record.candidate.id for record in records if isinstance(record, Proposal))
         serve(folder, env, token, copies, candidate, arguments.events, arguments.calls)
-        with Postgres() as postgres:
+        with Postgres() as postgres, Redis() as redis:
             print("PostgreSQL")
             ledger = postgres.ledger()
             measured("ledger", "move", env=env | {"COTENSOR_DATABASE_URL": ledger.admin})
             measured("audit", env=env | {"COTENSOR_DATABASE_URL": ledger.verifier})
-            env["COTENSOR_DATABASE_URL"] = ledger.server
+            env |= {"COTENSOR_DATABASE_URL": ledger.server, "COTENSOR_BROKER_URL": redis.url}
             serve(folder, env, token, copies, candidate, arguments.events, arguments.calls)
 
 

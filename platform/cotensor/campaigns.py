@@ -84,6 +84,7 @@ class Campaigns:
     @contextmanager
     def lease(self, campaign: str) -> Iterator[Hold]:
         """The right to run a campaign."""
+        self.database.require(self.site.roles)
         with ExitStack() as stack:
             try:
                 hold = stack.enter_context(self.database.locks.hold(campaign, wait=False))

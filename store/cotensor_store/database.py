@@ -1,7 +1,7 @@
 """Opens the database, SQLite or PostgreSQL, and brings its tables up to date."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -15,6 +15,7 @@ from cotensor_store.home import Home
 from cotensor_store.locks import Locks
 from cotensor_store.sqlite import Sqlite
 from cotensor_world.errors import CotensorError, OutageError
+from cotensor_world.records import Role
 
 REVISION, URL_VARIABLE = "0001", "COTENSOR_DATABASE_URL"
 
@@ -82,6 +83,13 @@ class Database:
         with self.session() as session:
             self.allow_pauses(session)
             yield session
+
+    def require(self, roles: Collection[Role]) -> None:
+        """That this login may write their records."""
+        if self.url:
+            from cotensor_store.roles import require
+
+            require(self, roles)
 
     def allow_pauses(self, session: Session) -> None:
         """Lifts the limit on how long the session may be silent."""

@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import BigInteger, Row, literal, tuple_
+from sqlalchemy import BigInteger, Integer, Row, String, bindparam, tuple_
 from sqlmodel import Session, col, func, select
 
 from cotensor_store.database import Database
@@ -19,10 +19,19 @@ from cotensor_store.trust import ACCEPTED, Checkpoint, verified
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.history import History, Precedent
-from cotensor_world.records import Event, Judgement, Observation, Opened, Reuse, Started, Status, Verdict
+from cotensor_world.records import Event, Judgement, Observation, Opened, Record, Reuse, Started, Status, Verdict
 from cotensor_world.values import digest
 
 _PAGE, _PRECEDENTS = 512, 100
+# Built once, as a running campaign asks for its news many times a second.
+_CAMPAIGN, _SEQUENCE, _START = col(EventRow.campaign), col(EventRow.sequence), bindparam("after", type_=BigInteger)
+_NAMED, _SOME = bindparam("campaign", type_=String), select(EventRow).limit(bindparam("limit", type_=Integer))
+_AFTER = _SOME.where(_START < _SEQUENCE).order_by(_SEQUENCE)
+_AFTER_IN_CAMPAIGN = _AFTER.where(_CAMPAIGN == _NAMED)
+# Asked for equality, PostgreSQL may walk every later event in search of a large campaign's.
+_AFTER_IN_RANGE = _SOME.where(tuple_(_CAMPAIGN, _SEQUENCE) > tuple_(_NAMED, _START), _CAMPAIGN <= _NAMED).order_by(
+    _CAMPAIGN, _SEQUENCE
+)
 # Not a join, which a planner might begin from the side of the events.
 _CAMPAIGN_OF_LOOKUP = select(EventRow.campaign).where(EventRow.sequence == LookupRow.sequence).scalar_subquery()
 
@@ -55,17 +64,10 @@ class Reader:
         self._database, self.home = database, database.home
 
     def page(self, campaign: str | None, after: int, limit: int) -> Sequence[EventRow]:
-        query, name, sequence = select(EventRow).limit(limit), col(EventRow.campaign), col(EventRow.sequence)
-        if campaign is None:
-            query = query.where(sequence > after).order_by(sequence)
-        elif self._database.url is None:
-            query = query.where(name == campaign, sequence > after).order_by(sequence)
-        else:
-            # Asked for equality, PostgreSQL may walk every later event in search of a large campaign's.
-            start = tuple_(literal(storable(campaign)), literal(after, BigInteger))
-            query = query.where(tuple_(name, sequence) > start, name <= campaign).order_by(name, sequence)
+        query = _AFTER if campaign is None else _AFTER_IN_RANGE if self._database.url else _AFTER_IN_CAMPAIGN
+        values = {"campaign": storable(campaign or ""), "after": after, "limit": limit}
         with self._database.session() as session:
-            return session.exec(query).all()
+            return session.exec(query, params=values).all()
 
     def rows(self, campaign: str | None = None, after: int = 0) -> Iterator[EventRow]:
         """In order, a page at a time."""
@@ -201,13 +203,22 @@ class Reader:
 
     def follow(self, history: History) -> History:
         """Brings `history` up to date."""
-        for event in map(decode, self.rows(history.campaign, history.position)):
-            history.apply(event)
-            match event.record:
-                case Reuse(event=sequence) if (row := self.row(sequence)) and isinstance(
-                    seen := decode(row).record, Observation
-                ):
-                    history.observe(seen, reused=True)
-                case Verdict(signed=signed) if judgement := verified(self.home, signed, Judgement):
-                    history.judge(judgement, signed.key)
+        while events := [decode(row) for row in self.page(history.campaign, history.position, _PAGE)]:
+            reused = self._records([event.record.event for event in events if isinstance(event.record, Reuse)])
+            for event in events:
+                history.apply(event)
+                match event.record:
+                    case Reuse(event=sequence) if isinstance(seen := reused.get(sequence), Observation):
+                        history.observe(seen, reused=True)
+                    case Verdict(signed=signed) if judgement := verified(self.home, signed, Judgement):
+                        history.judge(judgement, signed.key)
+            if len(events) < _PAGE:
+                break
         return history
+
+    def _records(self, sequences: Sequence[int]) -> dict[int, Record]:
+        if not sequences:
+            return {}
+        with self._database.session() as session:
+            rows = session.exec(select(EventRow).where(_SEQUENCE.in_(sequences)))
+            return {row.sequence: decode(row).record for row in rows}

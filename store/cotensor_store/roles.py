@@ -1,7 +1,7 @@
 """A PostgreSQL login for each kind of process, which can write only what that kind should."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import psycopg
 from psycopg.sql import SQL, Composed, Identifier, Literal
 
 from cotensor_store.address import Address
-from cotensor_store.database import Database
+from cotensor_store.database import URL_VARIABLE, Database
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.records import AUTHORITY, Role
 
@@ -75,6 +75,20 @@ def prepare(database: Database, passwords: Mapping[str, str]) -> dict[str, Login
             remedy = "Use the URL of the database's owner, who must have CREATEROLE"
             raise CotensorError(cause, remedy, file=address.place) from None
     return logins
+
+
+def require(database: Database, roles: Collection[Role]) -> None:
+    """Refuses one of our logins that could not write these records. A process would learn of that too late."""
+    with database.session() as session:
+        user, name = session.connection().exec_driver_sql("SELECT current_user, current_database()").one()
+    allowed = {f"{name}_{process}": set(rights.roles) for process, rights in PROCESSES.items()}
+    if user in allowed and not allowed[user].issuperset(roles):
+        right = next((login for login, some in allowed.items() if some.issuperset(roles)), None)
+        remedy = (
+            f"Put the URL of {right}" if right else "Set COTENSOR_BROKER_URL, or put the URL of the database's owner"
+        )
+        cause = f"the login {user} may not write what this process must"
+        raise InputError(cause, f"{remedy} in {URL_VARIABLE}", file=database.place)
 
 
 def _make(connection: psycopg.Connection, user: str, password: str | None) -> str | None:

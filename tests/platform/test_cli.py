@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from support.builds import share_builds
 from support.cli import cotensor, cotensor_json
 from support.regions import campaign
 
@@ -108,8 +107,7 @@ def test_doctor_says_what_a_missing_tool_would_add(monkeypatch):
     assert "It would add the cpu target" in cotensor("doctor", cold=True).stdout
 
 
-def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_next(home):
-    share_builds(home)
+def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_next():
     text = cotensor("demo", cold=True).stdout
     assert "share of limit" in text and "Pareto set" in text and "cotensor audit" in text.partition("Try next:")[2]
 

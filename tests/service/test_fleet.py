@@ -102,7 +102,7 @@ def test_two_workers_and_a_verifier_share_one_gpu_while_a_worker_is_killed(servi
 
 
 def test_a_message_is_json_and_holds_only_an_id(services):
-    (broker := Broker(services[1].url)).send("somewhere", "the job")
+    (broker := Broker(services[1].url)).send("somewhere", "the job", urgent=True)
     assert broker.backlog("somewhere") == 1
     with redis.from_url(services[1].url) as raw:
         message = json.loads(raw.lpop("somewhere"))

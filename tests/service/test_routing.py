@@ -44,7 +44,7 @@ class Played:
         self.owner.append("c", [Opened(contract=CONTRACT)])
         self.run = Run(database, "c", Hold(), Reins(), lambda _: None)
 
-    def send(self, name, job):
+    def send(self, name, job, urgent):
         self.lose -= 1
         if self.lose < 0:
             self.queues[name].put(job)

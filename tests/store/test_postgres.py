@@ -237,3 +237,12 @@ def test_threads_that_wait_for_one_lock_share_a_connection(ledger, connect):
         turns = [pool.submit(take_a_turn) for _ in range(120)]  # more than max_connections
         time.sleep(1)
     assert all(turn.result() for turn in turns)
+
+
+def test_a_process_learns_at_once_that_it_has_the_wrong_login(ledger, connect):
+    connect(ledger.admin).require(Role)
+    connect(ledger.worker).require([Role.WORKER])
+    with pytest.raises(InputError, match=r"Put the URL of ledger\d+_worker"):
+        connect(ledger.verifier).require([Role.WORKER])
+    with pytest.raises(InputError, match="Set COTENSOR_BROKER_URL"):
+        connect(ledger.server).require(Role)

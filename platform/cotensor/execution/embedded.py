@@ -17,7 +17,7 @@ from cotensor_world.contract import Contract
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
 from cotensor_world.history import changes
-from cotensor_world.records import Started
+from cotensor_world.records import Role, Started
 from cotensor_world.targets import TARGETS
 
 
@@ -95,7 +95,7 @@ class LocalCrew:
 
 
 class Embedded(Site):
-    places = 8
+    places, roles = 8, tuple(Role)
 
     def __init__(self, database: Database) -> None:
         self._database = database

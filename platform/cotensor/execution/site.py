@@ -1,6 +1,6 @@
 """Where the tools and the verifier run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -9,7 +9,7 @@ from cotensor.execution.run import Run
 from cotensor.service.messages import WorkerSummary
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
-from cotensor_world.records import Started
+from cotensor_world.records import Role, Started
 
 
 class Crew(Protocol):
@@ -42,6 +42,10 @@ class Site(Protocol):
     @property
     def places(self) -> int:
         """How many campaigns a server starts before others end, or come to wait."""
+
+    @property
+    def roles(self) -> Collection[Role]:
+        """Whose records a process that runs a campaign here must be able to write."""
 
     def default_target(self) -> str: ...
 

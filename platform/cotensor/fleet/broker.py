@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from cotensor_world.errors import InputError, UnavailableError
 
 _TASK = "cotensor.job"
+_URGENT, _ORDINARY = 0, 3
 _SCHEMES = ("redis", "rediss", "redis+socket")
 _SETTINGS = {
     "task_serializer": "json",
@@ -56,9 +57,10 @@ class Broker:
                 remedy = "Check that Redis is running, and COTENSOR_BROKER_URL"
                 raise UnavailableError(f"the broker cannot be reached: {str(error).rstrip('.')}", remedy) from None
 
-    def send(self, queue: str, job: str) -> None:
+    def send(self, queue: str, job: str, *, urgent: bool = False) -> None:
         with self._connected() as connection:
-            self._app.send_task(_TASK, [job], queue=queue, connection=connection, retry=False)
+            priority = _URGENT if urgent else _ORDINARY
+            self._app.send_task(_TASK, [job], queue=queue, priority=priority, connection=connection, retry=False)
 
     def backlog(self, queue: str) -> int:
         with self._connected() as connection:

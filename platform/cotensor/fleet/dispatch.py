@@ -21,7 +21,7 @@ from cotensor_world.contract import Contract
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
 from cotensor_world.history import changes
-from cotensor_world.records import Started, Tool
+from cotensor_world.records import Role, Started, Tool
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.02, 0.25
 _GRACE_SECONDS = 3.0
@@ -146,7 +146,7 @@ class FleetCrew:
         try:
             since = _INSIST_SECONDS if posted.sent is None or state.tries != posted.tries else now - posted.sent
             if since >= _INSIST_SECONDS or (since >= _REPEAT_SECONDS and not self._broker.backlog(job.need.queue)):
-                self._broker.send(job.need.queue, job.id)
+                self._broker.send(job.need.queue, job.id, urgent=state.tries > 0)
                 posted.sent, posted.tries = now, state.tries
         except UnavailableError:
             return "waiting for the broker, which cannot be reached"
@@ -168,7 +168,7 @@ def _wanted(run: Run, job: Job) -> bool:
 
 
 class Fleet(Site):
-    places = 32
+    places, roles = 32, (Role.OWNER, Role.AGENT)
 
     def __init__(self, database: Database, broker: str) -> None:
         self._board, self._broker = Board(database), Broker(broker)

@@ -30,6 +30,7 @@ from cotensor_store.trust import own_key
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_tools.timing.cpu import usable_cores
 from cotensor_world.errors import CotensorError, InputError, UnavailableError, excerpt, suggest
+from cotensor_world.records import Role
 
 _TICK_SECONDS, _RESTART_SECONDS, _GRACE_SECONDS = 0.1, 1.0, 8.0
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -129,6 +130,7 @@ def supervise(
         raise UnavailableError(f"this machine can do none of what was asked: {cause}", "Run cotensor doctor")
     Broker(url).check()
     with closing(Database.default()) as database:  # no connection may cross a fork
+        database.require([Role.VERIFIER if verifier else Role.WORKER])
         if verifier and not own_key(database.home):
             VerifierProcess(database).close()
     host = f"{socket.gethostname()}:{os.getpid()}"

@@ -30,6 +30,7 @@ class Conductor:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        self._campaigns.database.require(self._campaigns.site.roles)
         watcher = threading.Thread(target=self._watch, name="conductor", daemon=True)
         self._halt.clear()
         self._declined.clear()
