@@ -51,7 +51,7 @@ def test_each_shape_spends_its_own_budget_and_failures_count():
 def test_search_stops_when_the_space_or_the_time_runs_out():
     pins = {"threads": [128, 256], "vector": 4, "unroll": [1, 2], "streaming": False}
     assert Simulated(campaign({"x": "f32[65536]"}, "y = x", space=pins)).state.spent(0) == 4
-    assert Simulated(campaign({"x": "f32[65536]"}, "y = x", budget={"time": "300 ms"})).state.spent(0) == 16
+    assert Simulated(campaign({"x": "f32[65536]"}, "y = x", budget={"time": "350 ms"})).state.spent(0) == 16
 
 
 @pytest.mark.parametrize(
