@@ -50,6 +50,10 @@ class Draft(Protocol):
         """Puts the author's line on errors that are found once the device is known."""
 
 
+def already_running(campaign: str) -> CotensorError:
+    return CotensorError(f"campaign {campaign} is already running", "Wait for it, or cancel it", code="running")
+
+
 def _site(database: Database) -> Site:
     if broker := os.environ.get(BROKER_VARIABLE):
         from cotensor.fleet.dispatch import Fleet
@@ -89,8 +93,7 @@ class Campaigns:
             try:
                 hold = stack.enter_context(self.database.locks.hold(campaign, wait=False))
             except TakenError:
-                cause, remedy = f"campaign {campaign} is already running", "Wait for it, or cancel it"
-                raise CotensorError(cause, remedy, code="running") from None
+                raise already_running(campaign) from None
             yield hold
 
     def run(self, draft: Draft) -> str:
@@ -132,7 +135,7 @@ class Campaigns:
             return
         self._owner.append(campaign, [CancelRequested()], key=key)
         deadline = time.monotonic() + _CANCEL_SECONDS
-        while self.database.locks.held([campaign]) and time.monotonic() < deadline:
+        while self.running(campaign) and time.monotonic() < deadline:
             time.sleep(0.05)
         with suppress(TakenError), self.database.locks.hold(campaign, wait=False):
             history = self.reader.history(campaign)
@@ -203,6 +206,8 @@ class Campaigns:
 
 def _endpoint(contract: Contract) -> Endpoint | None:
     """Outsiders may ask for a role in any campaign, but bad settings stop only one that needs the model."""
-    with suppress(*[InputError] * (not method(contract.search).roles)):
+    if method(contract.search).roles:
+        return Endpoint.from_environment()
+    with suppress(InputError):
         return Endpoint.from_environment()
     return None

@@ -16,7 +16,7 @@ from cotensor_ui import terminal
 from cotensor_ui.inspection import inspection
 from cotensor_ui.tables import console, marked, table
 from cotensor_world.campaign_file.campaign import Overrides
-from cotensor_world.targets import TARGETS, narrowed
+from cotensor_world.targets import TARGETS, design_space
 
 DEMO, ACCELERATOR_DEMO = (Path(__file__).parent / name for name in ("demo.yaml", "demo_accelerator.yaml"))
 
@@ -80,7 +80,7 @@ def inspect(path: Path, overrides: Overrides, as_json: bool) -> None:
     contract, target = file.contract, TARGETS[file.contract.target]
     with file.blamed():
         device = TOOLCHAINS[contract.target].device_at_a_glance() or target.assumed_device
-        found = inspection(contract, narrowed(target.designs(contract, device).space, contract))
+        found = inspection(contract, design_space(contract, device)[1])
     if as_json:
         print(found.model_dump_json(indent=2))
     else:

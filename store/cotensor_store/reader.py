@@ -193,13 +193,17 @@ class Reader:
             )
         return found.pop()
 
-    def history(self, campaign: str) -> History:
+    def opening(self, campaign: str) -> History:
+        """As of its first event."""
         first = next(map(decode, self.page(campaign, 0, 1)), None)
         if first is None or not isinstance(first.record, Opened):
             raise CotensorError(f"campaign {campaign} has no contract in the ledger", "Run cotensor audit")
         history = History(campaign, first.record.contract, first.time, first.sequence)
         history.apply(first)
-        return self.follow(history)
+        return history
+
+    def history(self, campaign: str) -> History:
+        return self.follow(self.opening(campaign))
 
     def follow(self, history: History) -> History:
         """Brings `history` up to date."""

@@ -67,10 +67,6 @@ class ErrandSummary(Value):
     detail: str
 
 
-def all_proposals(history: History) -> dict[str, Proposal]:
-    return history.earlier_proposals | history.proposals
-
-
 def find_proposal(proposals: Mapping[str, Proposal], prefix: str, key: tuple[str, ...] = ()) -> Proposal:
     wanted = prefix.strip().lower()
     found = [proposal for name, proposal in proposals.items() if wanted and name.startswith(wanted)]

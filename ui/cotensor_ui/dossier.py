@@ -95,7 +95,7 @@ def compile_dossier(history: History, judgement: Judgement, versions: Mapping[st
         campaign=history.campaign,
         name=contract.name,
         owner=history.owner,
-        author=(history.earlier_proposals | history.proposals)[judgement.candidate].author,
+        author=history.all_proposals[judgement.candidate].author,
         design=design,
         tolerances=_tolerances(contract),
         tested_shapes=_tested_shapes(judgement),

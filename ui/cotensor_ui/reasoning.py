@@ -97,7 +97,7 @@ def _near_best_after(history: History) -> dict[str, int]:
 
 def summarise_reasoning(history: History, versions: Mapping[str, str]) -> ReasoningSummary:
     minutes, tasks = history.minutes, history.contract.tasks
-    advisers = [[move.author for move in p.moves] for p in (history.earlier_proposals | history.proposals).values()]
+    advisers = [[move.author for move in p.moves] for p in history.all_proposals.values()]
 
     def scope(numbers: Sequence[int]) -> str:
         return tasks[numbers[0]].label if len(numbers) == 1 else plural(len(numbers), "layer")

@@ -148,6 +148,10 @@ class History:
         kept = self.started if self.settled_on_device else None
         return None if kept is None or kept.unavailable or changes(kept.versions, code_versions) else kept
 
+    @property
+    def all_proposals(self) -> dict[str, Proposal]:
+        return self.earlier_proposals | self.proposals
+
     def observe(self, observation: Observation, *, reused: bool) -> None:
         self.observations[observation.key] = observation
         if reused:

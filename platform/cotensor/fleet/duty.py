@@ -8,15 +8,14 @@ from cotensor.execution.station import Station
 from cotensor.execution.verifier_process import VerifierProcess
 from cotensor.fleet.needs import Job, Verify
 from cotensor_store.database import Database
-from cotensor_store.reader import Reader, decode
+from cotensor_store.reader import Reader
 from cotensor_store.trust import own_key
 from cotensor_store.writer import Writer
 from cotensor_tools.targets import TOOLCHAINS, turn_on
 from cotensor_tools.worker import Bench, GiveUp
-from cotensor_world.contract import Contract
 from cotensor_world.device import Technology
 from cotensor_world.errors import UnavailableError
-from cotensor_world.records import Failed, Observation, Opened, Role, Status
+from cotensor_world.records import Failed, Observation, Role, Status
 
 
 class Duty(Protocol):
@@ -36,20 +35,14 @@ class Working:
     def __init__(self, database: Database) -> None:
         self._database, self._reader = database, Reader(database)
         self._benches: dict[tuple[str, Technology | None], Bench] = {}
-        self._contract = lru_cache(maxsize=64)(self._read_contract)
-
-    def _read_contract(self, campaign: str) -> Contract:
-        (first,) = self._reader.page(campaign, 0, 1)
-        opened = decode(first).record
-        assert isinstance(opened, Opened)
-        return opened.contract
+        self._opening = lru_cache(maxsize=64)(self._reader.opening)
 
     def key(self) -> None:
         return None
 
     def do(self, job: Job, give_up: GiveUp) -> None:
         assert not isinstance(job.order, Verify)
-        contract, cache = self._contract(job.campaign), self._database.home.builds
+        contract, cache = self._opening(job.campaign).contract, self._database.home.builds
         self._reader.stage(contract, cache)
         if (kind := (contract.target, contract.technology)) not in self._benches:
             turn = turn_on(contract.target, self._database.locks.hold)

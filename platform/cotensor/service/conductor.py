@@ -1,6 +1,6 @@
 """Runs the ledger's served campaigns, each on a thread.
 
-It remembers nothing. Whatever ends a thread early, be it an outage or the death of the process, the campaign is still
+It needs no memory. Whatever ends a thread early, be it an outage or the death of the process, the campaign is still
 running in the ledger and no longer leased, so this server or another takes it up again.
 """
 

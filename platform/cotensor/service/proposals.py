@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from cotensor.service.histories import Histories
 from cotensor.service.messages import Check, NewProposal
-from cotensor_ui.candidates import all_proposals, find_proposal
+from cotensor_ui.candidates import find_proposal
 from cotensor_world.contract import Choice
 from cotensor_world.errors import CotensorError, InputError, excerpt, suggest
 from cotensor_world.history import History
@@ -106,7 +106,7 @@ def vet(histories: Histories, campaign: str, request: NewProposal, author: str, 
         found = Vetting(space.tasks, author)
         try:
             with histories.read(campaign) as history:
-                parent = find_proposal(all_proposals(history), request.parent, ("parent",)) if request.parent else None
+                parent = find_proposal(history.all_proposals, request.parent, ("parent",)) if request.parent else None
             values = _values(space, request.config)
             found.config = space.resolve({**(parent.config if parent else {}), **values})
             found.ignored = tuple(name for name in values if name not in found.config)

@@ -16,7 +16,6 @@ from cotensor_ui.candidates import (
     CandidateSummary,
     ErrandSummary,
     EvidenceSummary,
-    all_proposals,
     find_proposal,
     summarise_candidate,
     summarise_errand,
@@ -85,18 +84,18 @@ class Reading:
 
     def candidates(self, campaign: str, *, cursor: str | None = None, limit: int = 50) -> Page[CandidateSummary]:
         with self._read(campaign) as (history, versions):
-            proposals = list(all_proposals(history).values())
+            proposals = list(history.all_proposals.values())
             return page_of(proposals, cursor, limit, lambda proposal: summarise_candidate(history, proposal, versions))
 
     def candidate(self, campaign: str, candidate: str) -> CandidateSummary:
         with self._read(campaign) as (history, versions):
-            return summarise_candidate(history, find_proposal(all_proposals(history), candidate), versions)
+            return summarise_candidate(history, find_proposal(history.all_proposals, candidate), versions)
 
     def evidence(
         self, campaign: str, candidate: str, *, cursor: str | None = None, limit: int = 50
     ) -> Page[EvidenceSummary]:
         with self._read(campaign) as (history, versions):
-            found = summarise_evidence(history, find_proposal(all_proposals(history), candidate), versions)
+            found = summarise_evidence(history, find_proposal(history.all_proposals, candidate), versions)
         return page_of(found, cursor, limit, lambda summary: summary)
 
     def verdicts(self, campaign: str, *, cursor: str | None = None, limit: int = 50) -> Page[DesignSummary]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from cotensor.campaigns import Campaigns
+from cotensor.campaigns import Campaigns, already_running
 from cotensor.service import errands, hypotheses, limits, proposals, reviews
 from cotensor.service.access import AccessRole, Principal
 from cotensor.service.conductor import Conductor
@@ -88,8 +88,7 @@ class Session(Reading):
                 finished = self._campaigns.finished(history)
             if not finished and not retry.earlier(self._reader, campaign):
                 if self.campaign(campaign).status == Status.RUNNING:
-                    cause = f"campaign {campaign} is already running"
-                    raise CotensorError(cause, "Wait for it, or cancel it", code="running")
+                    raise already_running(campaign)
                 self._require_room()
                 self._owner.append(campaign, [Resumed(served=True)], key=retry.key)
         self._conductor.notify(campaign)
