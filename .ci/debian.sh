@@ -4,9 +4,10 @@ set -euo pipefail
 
 missing=()
 command -v c++ >/dev/null || missing+=(g++)
-for program in verilator redis-server; do
+for program in verilator redis-server chromium; do
     command -v "$program" >/dev/null || missing+=("$program")
 done
+[[ -d /usr/share/fonts/truetype/dejavu ]] || missing+=(fonts-dejavu-core)
 [[ -f /usr/share/qflow/tech/osu018/osu018_stdcells.lib ]] || missing+=(qflow-tech-osu018)
 if ! command -v initdb >/dev/null && ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
     missing+=(postgresql)

@@ -137,7 +137,7 @@ class _Campaign:
             proposals = self._proposals(errand.agent, agent, merged)
             self.workshop.propose(proposals, partial(answer, "it found nothing new and legal within the budget"))
             return state
-        asked = [errand.candidate] if errand.candidate in self.workshop.history().proposals else []
+        asked = [errand.candidate] if errand.candidate in self.workshop.history().entries else []
         if asked and self._verdicts().get(asked[0], Status.INCONCLUSIVE) is Status.INCONCLUSIVE:
             self.workshop.verify(asked)
         self.workshop.note([answer("no verdict was reached", [name for name in asked if name in self._verdicts()])])

@@ -138,7 +138,7 @@ class Campaigns:
         while self.running(campaign) and time.monotonic() < deadline:
             time.sleep(0.05)
         with suppress(TakenError), self.database.locks.hold(campaign, wait=False):
-            history = self.reader.history(campaign)
+            history = self.reader.skim(self.reader.opening(campaign))
             if history.cancel_requested and (not history.stopped or history.stopped.status is Status.INTERRUPTED):
                 stop(self.database, campaign, CANCELLED)
                 self.site.seal()
@@ -148,7 +148,7 @@ class Campaigns:
 
     def summary(self, campaign: str) -> CampaignSummary:
         running = self.running(campaign)
-        history = self.reader.history(campaign)
+        history = self.reader.skim(self.reader.opening(campaign))
         return summarise(history, self.versions(history), running=running)
 
     def running(self, campaign: str) -> bool:

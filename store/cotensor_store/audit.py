@@ -13,7 +13,7 @@ from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.projections import project
 from cotensor_store.reader import Reader, inflate, pages
-from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow
+from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, OutlineRow
 from cotensor_store.trust import Checkpoint, own_key, read_checkpoint, verified
 from cotensor_world.records import Built, Event, Judgement, Observation, Synthesised, Verdict
 from cotensor_world.values import digest
@@ -59,16 +59,16 @@ def _cut(session: Session, checkpoint: Checkpoint) -> str | None:
     return None
 
 
-def _fingerprint(lookups: Iterable[tuple[str, int]]) -> int:
+def _fingerprint(rows: Iterable[tuple[object, object]]) -> int:
     """Of a set, in whatever order and however many parts it comes."""
-    return sum(int(digest(f"{sequence}:{subject}"), 16) for subject, sequence in lookups)
+    return sum(int(digest(f"{first!r}:{second!r}"), 16) for first, second in rows)
 
 
 class _Projections:
     """What the events say that they should be. The campaigns are kept in a temporary file."""
 
     def __init__(self) -> None:
-        self._lookups, self._scratch = 0, sqlite3.connect("")
+        self._others, self._scratch = 0, sqlite3.connect("")
         self._scratch.execute("CREATE TABLE campaigns (id TEXT PRIMARY KEY, row TEXT)")
 
     def _campaign(self, name: str) -> CampaignRow | None:
@@ -80,7 +80,7 @@ class _Projections:
             if isinstance(row, CampaignRow):
                 self._scratch.execute("REPLACE INTO campaigns VALUES (?, ?)", [row.id, json.dumps(row.model_dump())])
             else:
-                self._lookups += _fingerprint([row])
+                self._others += _fingerprint([row])
 
     def match(self, session: Session) -> bool:
         (unmatched,) = self._scratch.execute("SELECT count(*) FROM campaigns").fetchone()
@@ -88,8 +88,9 @@ class _Projections:
         for row in session.exec(select(CampaignRow).execution_options(yield_per=_BATCH)):
             expected, unmatched = self._campaign(row.id), unmatched - 1
             wrong |= expected is None or expected.model_dump() != row.model_dump()
-        lookups = session.exec(select(LookupRow.subject, LookupRow.sequence).execution_options(yield_per=_BATCH))
-        return _fingerprint(lookups) == self._lookups and not wrong and not unmatched
+        queries = select(LookupRow.subject, LookupRow.sequence), select(OutlineRow.sequence, OutlineRow.body)
+        others = sum(_fingerprint(session.connection().execute(q.execution_options(yield_per=_BATCH))) for q in queries)
+        return others == self._others and not wrong and not unmatched
 
     def close(self) -> None:
         self._scratch.close()

@@ -21,7 +21,9 @@ from cotensor_store.writer import APPENDS
 from cotensor_world.errors import CotensorError
 from cotensor_world.records import Signed
 
-_TABLES = {name: SQLModel.metadata.tables[name] for name in ("blobs", "events", "campaigns", "lookups", "tokens")}
+_TABLES = {
+    name: SQLModel.metadata.tables[name] for name in ("blobs", "events", "campaigns", "lookups", "outlines", "tokens")
+}
 """Jobs and slots belong to running processes, which make them again."""
 _BATCH_ROWS, _BATCH_BYTES = 500, 4 << 20
 

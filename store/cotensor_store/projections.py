@@ -1,10 +1,14 @@
 """Projections are indexes over the events. They hold nothing that the events do not."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from pydantic_core import from_json
+
 from cotensor_store.tables import CampaignRow, storable
+from cotensor_world.errors import CotensorError
+from cotensor_world.outlines import Entry, Outline, Sighting, outline
 from cotensor_world.records import (
     Event,
     Failed,
@@ -17,7 +21,10 @@ from cotensor_world.records import (
     Stopped,
     Verdict,
 )
+from cotensor_world.review import Review
 from cotensor_world.values import digest
+
+_OUTLINES: dict[str, type[Entry] | type[Sighting]] = {"proposal": Entry, "observation": Sighting}
 
 
 class Lookup(NamedTuple):
@@ -27,14 +34,31 @@ class Lookup(NamedTuple):
     sequence: int
 
 
+class Outlined(NamedTuple):
+    """An `OutlineRow`, likewise."""
+
+    sequence: int
+    body: bytes
+
+
+def read_outlines(bodies: Sequence[bytes]) -> list[Outline]:
+    try:
+        found = from_json(b"[%s]" % b",".join(bodies))
+        return [_OUTLINES[fields[0]]._make(fields[1:]) for fields, _ in zip(found, bodies, strict=True)]
+    except (ValueError, TypeError, LookupError):
+        raise CotensorError("the outline of an event cannot be read", "Run cotensor audit --rebuild") from None
+
+
 def search_subjects(started: Started) -> list[str]:
     """Shared by searches of a region of the same structure, with the same tools."""
     tools = digest(json.dumps(started.versions, sort_keys=True))[:32]
     return [f"search:{structure}:{tools}" for structure in dict.fromkeys(started.structures)]
 
 
-def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iterator[CampaignRow | Lookup]:
+def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iterator[CampaignRow | Lookup | Outlined]:
     """The rows that `event` adds or changes, given a way to find a campaign's present row."""
+    if outlined := outline(event):
+        yield Outlined(event.sequence, json.dumps([event.record.kind, *outlined], separators=(",", ":")).encode())
     match event.record:
         case Opened(contract=contract, owner=owner, served=served):
             name, target = contract.name, contract.target
@@ -48,12 +72,17 @@ def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iter
                 owner=storable(owner),
                 served=served,
                 basis="",
+                undecided="",
             )
         case Resumed(served=served) if row := campaign(event.campaign):
-            row.status, row.served, row.basis = Status.RUNNING.value, served, ""
+            row.status, row.served, row.basis, row.undecided = Status.RUNNING.value, served, "", ""
             yield row
-        case Stopped(status=status, basis=basis) if row := campaign(event.campaign):
+        case Stopped(status=status, basis=basis, designs=designs) if row := campaign(event.campaign):
             row.status, row.basis = status.value, basis.model_dump_json() if basis else ""
+            row.undecided = " ".join(designs)
+            yield row
+        case Review(design=design) if row := campaign(event.campaign):
+            row.undecided = " ".join(name for name in row.undecided.split() if name != design)
             yield row
         case Started(unavailable=None) as started:
             yield from (Lookup(subject=name, sequence=event.sequence) for name in search_subjects(started))

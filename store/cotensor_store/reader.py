@@ -2,36 +2,42 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import BigInteger, Integer, Row, String, bindparam, tuple_
+from sqlalchemy import BigInteger, Integer, Row, String, bindparam, or_, tuple_
 from sqlmodel import Session, col, func, select
 
 from cotensor_store.database import Database
 from cotensor_store.home import write_whole
-from cotensor_store.projections import search_subjects
-from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, storable
+from cotensor_store.projections import read_outlines, search_subjects
+from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, OutlineRow, storable
 from cotensor_store.trust import ACCEPTED, Checkpoint, verified
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.history import History, Precedent
-from cotensor_world.records import Event, Judgement, Observation, Opened, Record, Reuse, Started, Status, Verdict
+from cotensor_world.outlines import Outline, Sighting, outline
+from cotensor_world.records import Event, Judgement, Opened, Record, Reuse, Started, Status, Verdict
 from cotensor_world.values import digest
 
-_PAGE, _PRECEDENTS = 512, 100
+_PAGE, _SKIMMED, _PRECEDENTS = 512, 8192, 100
 # Built once, as a running campaign asks for its news many times a second.
 _CAMPAIGN, _SEQUENCE, _START = col(EventRow.campaign), col(EventRow.sequence), bindparam("after", type_=BigInteger)
 _NAMED, _SOME = bindparam("campaign", type_=String), select(EventRow).limit(bindparam("limit", type_=Integer))
 _AFTER = _SOME.where(_START < _SEQUENCE).order_by(_SEQUENCE)
-_AFTER_IN_CAMPAIGN = _AFTER.where(_CAMPAIGN == _NAMED)
 # Asked for equality, PostgreSQL may walk every later event in search of a large campaign's.
-_AFTER_IN_RANGE = _SOME.where(tuple_(_CAMPAIGN, _SEQUENCE) > tuple_(_NAMED, _START), _CAMPAIGN <= _NAMED).order_by(
-    _CAMPAIGN, _SEQUENCE
-)
+_LATER = {
+    "sqlite": _AFTER.where(_CAMPAIGN == _NAMED),
+    "postgresql": _SOME.where(tuple_(_CAMPAIGN, _SEQUENCE) > tuple_(_NAMED, _START), _CAMPAIGN <= _NAMED).order_by(
+        _CAMPAIGN, _SEQUENCE
+    ),
+}
+_OUTLINE = select(OutlineRow.body).where(OutlineRow.sequence == _SEQUENCE).scalar_subquery()
+_LATER_OUTLINES = {backend: query.with_only_columns(_SEQUENCE, _OUTLINE) for backend, query in _LATER.items()}
 # Not a join, which a planner might begin from the side of the events.
 _CAMPAIGN_OF_LOOKUP = select(EventRow.campaign).where(EventRow.sequence == LookupRow.sequence).scalar_subquery()
 
@@ -62,9 +68,10 @@ def pages(session: Session) -> Iterator[Sequence[Row[*tuple[Any, ...]]]]:
 class Reader:
     def __init__(self, database: Database) -> None:
         self._database, self.home = database, database.home
+        self._backend = "postgresql" if database.url else "sqlite"
 
     def page(self, campaign: str | None, after: int, limit: int) -> Sequence[EventRow]:
-        query = _AFTER if campaign is None else _AFTER_IN_RANGE if self._database.url else _AFTER_IN_CAMPAIGN
+        query = _AFTER if campaign is None else _LATER[self._backend]
         values = {"campaign": storable(campaign or ""), "after": after, "limit": limit}
         with self._database.session() as session:
             return session.exec(query, params=values).all()
@@ -137,6 +144,13 @@ class Reader:
         with self._database.session() as session:
             return session.exec(query if status is None else query.where(CampaignRow.status == status.value)).all()
 
+    def undecided(self, *, before: int | None, limit: int) -> Sequence[CampaignRow]:
+        """Likewise, those that may have a design that waits for a reviewer."""
+        query = select(CampaignRow).where(or_(col(CampaignRow.undecided) != "", col(CampaignRow.status) == "running"))
+        query = query if before is None else query.where(CampaignRow.sequence < before)
+        with self._database.session() as session:
+            return session.exec(query.order_by(col(CampaignRow.sequence).desc()).limit(limit)).all()
+
     def census(self) -> dict[str, int]:
         """How many campaigns have each status, as they were left."""
         with self._database.session() as session:
@@ -198,7 +212,7 @@ class Reader:
         first = next(map(decode, self.page(campaign, 0, 1)), None)
         if first is None or not isinstance(first.record, Opened):
             raise CotensorError(f"campaign {campaign} has no contract in the ledger", "Run cotensor audit")
-        history = History(campaign, first.record.contract, first.time, first.sequence)
+        history = History(campaign, first.record.contract, first.time, first.sequence, self._record)
         history.apply(first)
         return history
 
@@ -206,23 +220,60 @@ class Reader:
         return self.follow(self.opening(campaign))
 
     def follow(self, history: History) -> History:
-        """Brings `history` up to date."""
+        """Brings `history` up to date, from the events alone."""
         while events := [decode(row) for row in self.page(history.campaign, history.position, _PAGE)]:
-            reused = self._records([event.record.event for event in events if isinstance(event.record, Reuse)])
-            for event in events:
-                history.apply(event)
-                match event.record:
-                    case Reuse(event=sequence) if isinstance(seen := reused.get(sequence), Observation):
-                        history.observe(seen, reused=True)
-                    case Verdict(signed=signed) if judgement := verified(self.home, signed, Judgement):
-                        history.judge(judgement, signed.key)
+            sources = self._events(_reused(events))
+            self._fold(history, events, {event.sequence: (outline(event), event.record) for event in sources})
             if len(events) < _PAGE:
                 break
         return history
 
-    def _records(self, sequences: Sequence[int]) -> dict[int, Record]:
+    def skim(self, history: History) -> History:
+        """Likewise, from outlines where there are any. Nothing that searches or judges may rely on those."""
+        while True:
+            values = {"campaign": storable(history.campaign), "after": history.position, "limit": _SKIMMED}
+            with self._database.session() as session:
+                rows = session.connection().execute(_LATER_OUTLINES[self._backend], values).all()
+            events = self._events([sequence for sequence, body in rows if body is None])
+            news: list[Event | Outline] = [*events, *read_outlines([body for _, body in rows if body is not None])]
+            reused = {found.sequence: (found, None) for found in self._outlines(_reused(events))}
+            self._fold(history, sorted(news, key=attrgetter("sequence")), reused)
+            if len(rows) < _SKIMMED:
+                return history
+
+    def _fold(
+        self,
+        history: History,
+        news: Iterable[Event | Outline],
+        reused: Mapping[int, tuple[Outline | None, Record | None]],
+    ) -> None:
+        for event in news:
+            if isinstance(event, tuple):
+                history.add(event)
+                continue
+            history.apply(event)
+            match event.record:
+                case Reuse(event=sequence) if sequence in reused and isinstance(seen := reused[sequence][0], Sighting):
+                    history.reuse(seen, reused[sequence][1])
+                case Verdict(signed=signed) if judgement := verified(self.home, signed, Judgement):
+                    history.judge(judgement, signed.key, event)
+
+    def _events(self, sequences: Sequence[int]) -> list[Event]:
         if not sequences:
-            return {}
+            return []
         with self._database.session() as session:
-            rows = session.exec(select(EventRow).where(_SEQUENCE.in_(sequences)))
-            return {row.sequence: decode(row).record for row in rows}
+            return [decode(row) for row in session.exec(select(EventRow).where(_SEQUENCE.in_(sequences)))]
+
+    def _outlines(self, sequences: Sequence[int]) -> list[Outline]:
+        if not sequences:
+            return []
+        with self._database.session() as session:
+            query = select(OutlineRow.body).where(col(OutlineRow.sequence).in_(sequences))
+            return read_outlines(session.exec(query).all())
+
+    def _record(self, sequence: int) -> Record | None:
+        return decode(row).record if (row := self.row(sequence)) else None
+
+
+def _reused(events: Iterable[Event]) -> list[int]:
+    return [event.record.event for event in events if isinstance(event.record, Reuse)]

@@ -16,8 +16,8 @@ from cotensor_world.records import AUTHORITY, Role
 _LONGEST_NAME = 63
 _EVERYONE = (
     "USAGE ON SCHEMA public",
-    "SELECT ON alembic_version, events, blobs, campaigns, lookups, jobs, slots",
-    "INSERT ON events, blobs, lookups",
+    "SELECT ON alembic_version, events, blobs, campaigns, lookups, outlines, jobs, slots",
+    "INSERT ON events, blobs, lookups, outlines",
 )
 _FLEET = ("UPDATE (tries, holder, done, error) ON jobs", "INSERT, DELETE ON slots")
 
@@ -34,7 +34,7 @@ PROCESSES = {
     "server": _Rights(
         (Role.OWNER, Role.AGENT, Role.REVIEWER),
         "",
-        ("SELECT, INSERT, UPDATE, DELETE ON campaigns, lookups, jobs", "SELECT, INSERT, UPDATE ON tokens"),
+        ("SELECT, INSERT, UPDATE, DELETE ON campaigns, lookups, outlines, jobs", "SELECT, INSERT, UPDATE ON tokens"),
     ),
     "worker": _Rights((Role.WORKER,), "observation:", _FLEET),
     "verifier": _Rights((Role.VERIFIER,), "design:", _FLEET),

@@ -66,6 +66,8 @@ class CampaignRow(SQLModel, table=True):
     served: bool
     basis: str = Field(sa_type=_Text)
     """The JSON of what its admission rests on, if it ended with one."""
+    undecided: str = Field(sa_type=_Text)
+    """The designs that it ended with, less those reviewed since. Separated by spaces."""
 
 
 class LookupRow(SQLModel, table=True):
@@ -75,6 +77,15 @@ class LookupRow(SQLModel, table=True):
 
     subject: str = Field(primary_key=True, sa_type=_Text)
     sequence: int = Field(primary_key=True, sa_type=_Sequence)
+
+
+class OutlineRow(SQLModel, table=True):
+    """A projection: the outline of a proposal or an observation, as a JSON array that starts with its kind."""
+
+    __tablename__ = "outlines"
+
+    sequence: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False}, sa_type=_Sequence)
+    body: bytes
 
 
 class JobRow(SQLModel, table=True):

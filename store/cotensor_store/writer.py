@@ -10,9 +10,9 @@ from sqlalchemy import Connection, bindparam, insert, text
 from sqlmodel import Session, col, delete, select
 
 from cotensor_store.database import Database
-from cotensor_store.projections import project
+from cotensor_store.projections import Lookup, Outlined, project
 from cotensor_store.reader import decode, pages
-from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, storable
+from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, OutlineRow, storable
 from cotensor_world.records import AUTHORITY, SCHEMA_VERSION, Event, Record, Role
 from cotensor_world.values import digest
 
@@ -25,19 +25,19 @@ _HEAD = text(
 )
 _STORED = select(BlobRow.digest).where(col(BlobRow.digest).in_(bindparam("digests", expanding=True)))
 _ADD_BLOB = text("INSERT INTO blobs (digest, content) VALUES (:digest, :content) ON CONFLICT DO NOTHING")
-_ADD_EVENT, _ADD_LOOKUP = insert(EventRow), insert(LookupRow)
+_ADD_EVENT, _ADD = insert(EventRow), {Lookup: insert(LookupRow), Outlined: insert(OutlineRow)}
 
 
 def _project(session: Session, events: Iterable[Event]) -> None:
-    lookups = []
+    added: dict[type, list[dict[str, object]]] = {}
     for event in events:
         for row in project(event, partial(session.get, CampaignRow)):
             if isinstance(row, CampaignRow):
                 session.add(row)
             else:
-                lookups.append(row._asdict())
-    if lookups:
-        session.connection().execute(_ADD_LOOKUP, lookups)
+                added.setdefault(type(row), []).append(row._asdict())
+    for kind, rows in added.items():
+        session.connection().execute(_ADD[kind], rows)
 
 
 def _store(connection: Connection, blobs: dict[str, bytes]) -> None:
@@ -98,8 +98,8 @@ def rebuild_projections(database: Database) -> None:
     """Appends wait for it."""
     with database.session(writes=True) as session:
         database.serialise(session, APPENDS)
-        session.exec(delete(CampaignRow))
-        session.exec(delete(LookupRow))
+        for table in (CampaignRow, LookupRow, OutlineRow):
+            session.exec(delete(table))
         for page in pages(session):
             _project(session, map(decode, page))
             session.flush()

@@ -9,7 +9,6 @@ from cotensor_agents import moves
 from cotensor_agents.finalists import finalists
 from cotensor_agents.trials import Trial
 from cotensor_world.contract import Objective
-from cotensor_world.records import Failed
 from support.regions import campaign, read
 from support.simulated import EXAMPLE, Simulated, true_time
 
@@ -44,7 +43,7 @@ def test_the_cost_model_goes_first_and_the_surrogate_corrects_it():
 def test_each_shape_spends_its_own_budget_and_failures_count():
     run = Simulated(EXAMPLE, fails=lambda config: config["streaming"], evaluations=13)
     assert [run.state.spent(task) for task in (0, 1)] == [13, 13]
-    assert any(isinstance(seen.outcome, Failed) for seen in run.state.evaluations(0))
+    assert any(seen.failure == "it does not compile" for seen in run.state.evaluations(0))
     assert not any(variant.config["streaming"] for variant in run.winner.variants)
 
 

@@ -69,13 +69,13 @@ class ErrandSummary(Value):
 
 def find_proposal(proposals: Mapping[str, Proposal], prefix: str, key: tuple[str, ...] = ()) -> Proposal:
     wanted = prefix.strip().lower()
-    found = [proposal for name, proposal in proposals.items() if wanted and name.startswith(wanted)]
+    found = [name for name in proposals if wanted and name.startswith(wanted)]
     if not found:
         cause = f"no candidate of this campaign has an id that starts with {excerpt(prefix)}"
         raise InputError(cause, "List the campaign's candidates", code="invalid" if key else "not_found", key=key)
     if len(found) > 1:
         raise InputError(f"{excerpt(prefix)} fits several candidates", "Give more of the id", key=key)
-    return found[0]
+    return proposals[found[0]]
 
 
 def summarise_candidate(history: History, proposal: Proposal, versions: Mapping[str, str]) -> CandidateSummary:
@@ -142,7 +142,7 @@ def summarise_evidence(history: History, proposal: Proposal, versions: Mapping[s
             stale=(*changes(seen.context.versions, versions), *moved),
         )
 
-    return [summary(seen) for seen in history.observations.values() if seen.subject in labels]
+    return [summary(history.observations[key]) for key, seen in history.sightings.items() if seen.subject in labels]
 
 
 def summarise_errand(history: History, event: int) -> ErrandSummary:

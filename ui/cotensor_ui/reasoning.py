@@ -85,10 +85,8 @@ def summarise_model(minutes: Minutes, advisers: Sequence[Sequence[str]]) -> Mode
 def _near_best_after(history: History) -> dict[str, int]:
     found = {}
     for number, task in enumerate(history.contract.tasks):
-        variants = {
-            p.candidate.variants[number].id: p.candidate for p in history.proposals.values() if not p.candidate.shared
-        }
-        results = [history.metrics(number, candidate.variants[number]) for candidate in variants.values()]
+        variants = dict.fromkeys(entry.variants[number] for entry in history.entries.values() if not entry.hardware)
+        results = [(seen := history.sighting(Tool.MEASURE, number, name)) and seen.objectives for name in variants]
         if times := {place: result[Objective.LATENCY] for place, result in enumerate(results, 1) if result}:
             best = min(times.values())
             found[task.label] = next(place for place, time in times.items() if time <= (1 + NEAR) * best)
@@ -97,7 +95,7 @@ def _near_best_after(history: History) -> dict[str, int]:
 
 def summarise_reasoning(history: History, versions: Mapping[str, str]) -> ReasoningSummary:
     minutes, tasks = history.minutes, history.contract.tasks
-    advisers = [[move.author for move in p.moves] for p in history.all_proposals.values()]
+    advisers = [entry.advisers for entry in history.all_entries.values()]
 
     def scope(numbers: Sequence[int]) -> str:
         return tasks[numbers[0]].label if len(numbers) == 1 else plural(len(numbers), "layer")
@@ -122,7 +120,7 @@ def summarise_reasoning(history: History, versions: Mapping[str, str]) -> Reason
             for h in sorted(minutes.hypotheses.values(), key=lambda h: -h.confidence)
             if h.held
         ),
-        profiles=sum(seen.tool is Tool.PROFILE for seen in history.observations.values()),
+        profiles=sum(seen.tool == Tool.PROFILE for seen in history.sightings.values()),
         remarks=tuple(dict.fromkeys(minutes.remarks)),
     )
 

@@ -240,7 +240,8 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
         why = [cause for other in others for cause in other.stale]
         status, reason = (STALE, why[-1]) if why else (Status.INCONCLUSIVE.value, _UNTRUSTED)
     tasks = range(len(contract.tasks)) if started else range(0)
-    evaluations = [seen for task in tasks for seen in history.evaluations(task)]
+    by_task = [history.evaluations(task) for task in tasks]
+    evaluations = [seen for some in by_task for seen in some]
     baselines = [seen for task in tasks if (seen := history.baseline(task))]
     unmeasured = [seen.outcome for seen in baselines if isinstance(seen.outcome, Failed)]
     return CampaignSummary(
@@ -254,10 +255,10 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
         reason=reason,
         idle=history.idle,
         unavailable=bool(history.stopped and history.stopped.unavailable),
-        evaluations=max(map(history.spent, tasks), default=0),
+        evaluations=max((sum(seen.key not in history.reused for seen in some) for some in by_task), default=0),
         budget=contract.budget.evaluations,
         reused=sum(seen.key in history.reused for seen in evaluations),
-        failed=sum(isinstance(seen.outcome, Failed) for seen in evaluations),
+        failed=sum(seen.failure is not None for seen in evaluations),
         reasoning=summarise_reasoning(history, versions),
         baseline=baselines[0].subject if baselines else None,
         warnings=(

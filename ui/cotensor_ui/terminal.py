@@ -23,7 +23,6 @@ from cotensor_ui.tables import marked, settings, table
 from cotensor_world.contract import Objective
 from cotensor_world.history import History
 from cotensor_world.quantities import Evidence, format_amount
-from cotensor_world.records import Measured
 from cotensor_world.sizes import describe, describe_shape
 from cotensor_world.space import listed
 
@@ -34,8 +33,7 @@ def progress(history: History) -> str:
     """One line: how far each tuning shape has come, or the whole workload if it shares hardware or has many."""
     parts, bests = [], []
     for number, task in enumerate(history.contract.tasks):
-        outcomes = [seen.outcome for seen in history.evaluations(number)]
-        times = [outcome.metrics[Objective.LATENCY].value for outcome in outcomes if isinstance(outcome, Measured)]
+        times = [seen.objectives[Objective.LATENCY] for seen in history.evaluations(number) if seen.objectives]
         best = f", best {format_amount(min(times), 's')}" if times else ""
         parts.append(f"{task.label}: {history.spent(number)}/{history.contract.budget.evaluations}{best}")
         bests.append(min(times, default=math.inf) * task.count)

@@ -2,24 +2,29 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from cotensor_world.contract import EXTERNAL, Contract, Objective
 from cotensor_world.device import Device
+from cotensor_world.errors import CotensorError
+from cotensor_world.outlines import Entry, Outline, Shelf, Sighting, outline
 from cotensor_world.reasoning import OUTSIDER, Errand, Exchange, Hypothesis, Minutes, Reasoning, VerdictRequest
 from cotensor_world.records import (
     CancelRequested,
     Candidate,
     Context,
     Event,
-    Failed,
     Judgement,
     Measured,
     Observation,
     Opened,
     Proposal,
+    Record,
     Result,
     Resumed,
+    Reuse,
     Started,
     Status,
     Stopped,
@@ -31,6 +36,8 @@ from cotensor_world.records import (
     observation_key,
 )
 from cotensor_world.review import Review
+
+R = TypeVar("R", Proposal, Observation)
 
 
 def changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -45,6 +52,8 @@ class History:
     opened: float
     position: int
     """The last event that has been folded in."""
+    fetch: Callable[[int], Record | None] = lambda _: None
+    """Reads the record of an event of which only the outline was added."""
     owner: str = ""
     served: bool = False
     started: Started | None = None
@@ -55,16 +64,24 @@ class History:
     cancel_requested: bool = False
     contexts: tuple[Context, ...] = ()
     """One for each task, as of the last start."""
-    proposals: dict[str, Proposal] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
     """By candidate id. Only those made for the present device and versions."""
-    earlier_proposals: dict[str, Proposal] = field(default_factory=dict)
-    observations: dict[str, Observation] = field(default_factory=dict)
+    earlier_entries: dict[str, Entry] = field(default_factory=dict)
+    sightings: dict[str, Sighting] = field(default_factory=dict)
     """By key, stale ones included: these are never looked up, as their contexts differ."""
     reused: set[str] = field(default_factory=set)
+    elapsed: dict[str, float] = field(default_factory=dict)
+    """For each of those keys, the seconds of search until then."""
+    baselines: set[str] = field(default_factory=set)
+    """Their names."""
+    journal: list[Event] = field(default_factory=list)
+    """All its events that are about neither a proposal nor an observation."""
     judgements: list[Judgement] = field(default_factory=list)
     """Only those whose signature verified."""
     signers: list[str] = field(default_factory=list)
     """The key of each of those."""
+    judged_at: list[Event] = field(default_factory=list)
+    """And its event."""
     verdicts: int = 0
     """All of them, whoever signed."""
     reviews: list[tuple[float, Review]] = field(default_factory=list)
@@ -82,9 +99,15 @@ class History:
     outside_notes: int = 0
     """How many records outsiders have added, besides proposals."""
     _charged: float = 0.0
+    _records: dict[int, Record | None] = field(default_factory=dict)
 
     def apply(self, event: Event) -> None:
-        self.position = event.sequence
+        if outlined := outline(event):
+            self._records[event.sequence] = event.record
+            self.add(outlined)
+            return
+        if not isinstance(event.record, Reuse):
+            self.journal.append(event)
         match event.record:
             case Opened(owner=owner, served=served):
                 self.owner, self.served = owner, served
@@ -94,10 +117,6 @@ class History:
                 self.waiting = reason
             case Started() as started:
                 self._start(started)
-            case Proposal() as proposal:
-                self.proposals.setdefault(proposal.candidate.id, proposal)
-            case Observation() as observation:
-                self.observe(observation, reused=False)
             case CancelRequested():
                 self.cancel_requested = True
             case Stopped() as stopped:
@@ -110,25 +129,48 @@ class History:
                 self.errands[event.sequence] = record
             case record if isinstance(record, Reasoning):
                 self.minutes.add(record)
-        self._charge(event)
+        record, author = event.record, getattr(event.record, "author", "")
+        self.outside_notes += author.startswith(OUTSIDER)
+        worked = record.seconds if isinstance(record, Exchange) else 0.0
+        seconds = self._advance(event, author, worked, searching=isinstance(record, Reasoning))
+        self.model_seconds += seconds * isinstance(record, Exchange)
 
-    def _charge(self, event: Event) -> None:
-        record, self.clock = event.record, event.time
-        if getattr(record, "author", "").startswith(OUTSIDER):  # it may have come while nothing ran
-            self.outside_notes += not isinstance(record, Proposal)
-            return
+    def add(self, outlined: Outline) -> None:
+        if isinstance(outlined, Entry):
+            self.entries.setdefault(outlined.candidate, outlined)
+            self._advance(outlined, outlined.author, 0.0, searching=True)
+        else:
+            self._advance(outlined, "", outlined.seconds, searching=True)
+            self._sight(outlined)
+
+    def reuse(self, sighting: Sighting, record: Record | None = None) -> None:
+        """Follows the event that names it."""
+        self._sight(sighting._replace(time=self.clock))
+        self.reused.add(sighting.key)
+        if record:
+            self._records[sighting.sequence] = record
+
+    def _sight(self, sighting: Sighting) -> None:
+        self.sightings[sighting.key], self.elapsed[sighting.key] = sighting, self.search_seconds
+        if sighting.tool == Tool.BASELINE:
+            self.baselines.add(sighting.subject)
+
+    def _advance(self, event: Event | Outline, author: str, worked: float, *, searching: bool) -> float:
+        """Returns the seconds that the event cost."""
+        self.position, self.clock = event.sequence, event.time
+        if author.startswith(OUTSIDER):  # it may have come while nothing ran
+            return 0.0
         seconds, self._charged = event.time - self._charged, event.time
         if self.contract.search == EXTERNAL:  # outsiders think on their own time
-            seconds = record.seconds if isinstance(record, Observation | Exchange) else 0.0
-        if isinstance(record, Proposal | Observation | Reasoning) and not self.waiting:
+            seconds = worked
+        if searching and not self.waiting:
             self.search_seconds += seconds
-        if isinstance(record, Exchange):
-            self.model_seconds += seconds
+        return seconds
 
     def _start(self, started: Started) -> None:
         if started != self.started:
-            self.earlier_proposals |= self.proposals
-            self.proposals.clear()
+            self.earlier_entries |= self.entries
+            self.entries.clear()
             self.minutes.retrievals.clear()  # they were chosen for another device, or other tools
             self.search_seconds = self.model_seconds = 0.0
         self.started, self.settled_on_device, self.waiting = started, True, ""
@@ -148,20 +190,42 @@ class History:
         kept = self.started if self.settled_on_device else None
         return None if kept is None or kept.unavailable or changes(kept.versions, code_versions) else kept
 
+    def _record(self, kind: type[R], sequence: int) -> R:
+        if (record := self._records.get(sequence)) is None:
+            record = self._records[sequence] = self.fetch(sequence)
+        if not isinstance(record, kind):
+            raise CotensorError(f"event {sequence} does not match its outline", "Run cotensor audit --rebuild")
+        return record
+
     @property
-    def all_proposals(self) -> dict[str, Proposal]:
-        return self.earlier_proposals | self.proposals
+    def all_entries(self) -> dict[str, Entry]:
+        return self.earlier_entries | self.entries if self.earlier_entries else self.entries
 
-    def observe(self, observation: Observation, *, reused: bool) -> None:
-        self.observations[observation.key] = observation
-        if reused:
-            self.reused.add(observation.key)
+    @property
+    def proposals(self) -> Mapping[str, Proposal]:
+        return Shelf(self.entries, partial(self._record, Proposal))
 
-    def judge(self, judgement: Judgement, signer: str) -> None:
-        proposed = judgement.candidate in self.proposals or judgement.candidate in self.earlier_proposals
+    @property
+    def earlier_proposals(self) -> Mapping[str, Proposal]:
+        return Shelf(self.earlier_entries, partial(self._record, Proposal))
+
+    @property
+    def all_proposals(self) -> Mapping[str, Proposal]:
+        return Shelf(self.all_entries, partial(self._record, Proposal))
+
+    @property
+    def observations(self) -> Mapping[str, Observation]:
+        return Shelf(self.sightings, partial(self._record, Observation))
+
+    def whole(self, sighting: Sighting | None) -> Observation | None:
+        return self._record(Observation, sighting.sequence) if sighting else None
+
+    def judge(self, judgement: Judgement, signer: str, event: Event) -> None:
+        proposed = judgement.candidate in self.entries or judgement.candidate in self.earlier_entries
         if proposed and (judgement.campaign, judgement.contract) == (self.campaign, self.contract.content_hash()):
             self.judgements.append(judgement)
             self.signers.append(signer)
+            self.judged_at.append(event)
 
     def open_errands(self) -> dict[int, Errand]:
         return {at: e for at, e in self.errands.items() if at > self.stopped_at and at not in self.minutes.answers}
@@ -179,7 +243,7 @@ class History:
         if self.contract.search != EXTERNAL or over or not (self.started and self.settled_on_device):
             return False
         if self.started.unavailable:  # one candidate shows that the region compiles
-            return not self.proposals
+            return not self.entries
         spent = map(self.spent, range(len(self.contexts)))
         # Tasks that share hardware cannot go on without each other.
         return (max if self.contract.technology else min)(spent) < self.contract.budget.evaluations
@@ -188,15 +252,21 @@ class History:
     def idle(self) -> bool:
         return self.open_to_outsiders and not self.open_errands() and not any(self.pending())
 
+    def sighting(self, tool: Tool, task: int, variant: str) -> Sighting | None:
+        return self.sightings.get(observation_key(tool, variant, self.contexts[task]))
+
     def seen(self, tool: Tool, task: int, variant: Variant) -> Observation | None:
-        return self.observations.get(observation_key(tool, variant.id, self.contexts[task]))
+        return self.whole(self.sighting(tool, task, variant.id))
+
+    def settling(self, task: int, variant: str) -> Sighting | None:
+        """What settled a variant: its timing, or the compilation after which there can be none."""
+        compiled = self.sighting(Tool.COMPILE, task, variant)
+        if compiled and (compiled.failure is not None or (self.started and self.started.unavailable)):
+            return compiled
+        return self.sighting(Tool.MEASURE, task, variant)
 
     def evaluation(self, task: int, variant: Variant) -> Observation | None:
-        """What settled a variant: its timing, or the compilation after which there can be none."""
-        compiled = self.seen(Tool.COMPILE, task, variant)
-        if compiled and (isinstance(compiled.outcome, Failed) or (self.started and self.started.unavailable)):
-            return compiled
-        return self.seen(Tool.MEASURE, task, variant)
+        return self.whole(self.settling(task, variant.id))
 
     def metrics(self, task: int, variant: Variant) -> dict[Objective, float] | None:
         """For all the layers that the task stands for."""
@@ -212,7 +282,7 @@ class History:
         return Context(region="", shape={}, device=self.started.device, versions=self.started.versions, measured=())
 
     def synthesis(self, hardware: str) -> Observation | None:
-        return self.observations.get(observation_key(Tool.SYNTHESISE, hardware, self.hardware_context))
+        return self.whole(self.sightings.get(observation_key(Tool.SYNTHESISE, hardware, self.hardware_context)))
 
     def shared_metrics(self, candidate: Candidate) -> dict[Objective, float] | None:
         """What belongs to its hardware and to no task. None if that failed, or is not yet known."""
@@ -221,9 +291,10 @@ class History:
         seen = self.synthesis(candidate.hardware)
         return _objectives(seen.outcome) if seen and isinstance(seen.outcome, Synthesised) else None
 
-    def evaluations(self, task: int) -> list[Observation]:
-        variants = {p.candidate.variants[task].id: p.candidate.variants[task] for p in self.proposals.values()}
-        return [seen for variant in variants.values() if (seen := self.evaluation(task, variant))]
+    def evaluations(self, task: int) -> list[Sighting]:
+        """In the order proposed."""
+        variants = dict.fromkeys(entry.variants[task] for entry in self.entries.values())
+        return [seen for variant in variants if (seen := self.settling(task, variant))]
 
     def spent(self, task: int) -> int:
         return sum(seen.key not in self.reused for seen in self.evaluations(task))
@@ -231,19 +302,19 @@ class History:
     def committed(self) -> list[set[str]]:
         """For each task, the variants that have cost an evaluation or are about to."""
         found: list[set[str]] = [set() for _ in self.contexts]
-        for proposal in self.proposals.values():
-            for task, variant in enumerate(proposal.candidate.variants):
-                if not ((seen := self.evaluation(task, variant)) and seen.key in self.reused):
-                    found[task].add(variant.id)
+        for entry in self.entries.values():
+            for task, variant in enumerate(entry.variants):
+                if not ((seen := self.settling(task, variant)) and seen.key in self.reused):
+                    found[task].add(variant)
         return found
 
     def affordable(self, proposals: Sequence[Proposal]) -> list[Proposal]:
         """Those that are new and that the budget still covers, taken in order."""
         committed, kept = self.committed(), dict[str, Proposal]()
         for proposal in proposals:
-            fresh = [(t, v.id) for t, v in enumerate(proposal.candidate.variants) if not self.evaluation(t, v)]
+            fresh = [(t, v.id) for t, v in enumerate(proposal.candidate.variants) if not self.settling(t, v.id)]
             fits = all(len(committed[task] | {name}) <= self.contract.budget.evaluations for task, name in fresh)
-            if fits and proposal.candidate.id not in self.proposals:
+            if fits and proposal.candidate.id not in self.entries:
                 kept.setdefault(proposal.candidate.id, proposal)
                 for task, name in fresh:
                     committed[task].add(name)
@@ -258,8 +329,8 @@ class History:
 
     def pending(self) -> Iterator[Candidate]:
         """Those with a variant that is not yet evaluated, in the order proposed."""
-        candidates = (proposal.candidate for proposal in self.proposals.values())
-        return (c for c in candidates if not all(self.evaluation(*item) for item in enumerate(c.variants)))
+        waiting = (e for e in self.entries.values() if not all(self.settling(*item) for item in enumerate(e.variants)))
+        return (self._record(Proposal, entry.sequence).candidate for entry in waiting)
 
     def unsettled(self, most: int | None = None) -> list[tuple[int, Variant]]:
         """Those variants, of the first `most` candidates: one hardware after another, and task by task on each."""
@@ -271,8 +342,8 @@ class History:
         return [item for items in on_hardware.values() for item in sorted(items.values(), key=lambda item: item[0])]
 
     def baseline(self, task: int) -> Observation | None:
-        found = (seen for seen in reversed(self.observations.values()) if seen.tool is Tool.BASELINE)
-        return next((seen for seen in found if seen.context.id == self.contexts[task].id), None)
+        found = (self.sighting(Tool.BASELINE, task, name) for name in self.baselines)
+        return self.whole(max(filter(None, found), key=lambda seen: seen.time, default=None))
 
     def missing_baselines(self) -> list[int]:
         timed = self.started and not self.started.unavailable

@@ -229,6 +229,8 @@ class Stopped(Value):
     unavailable: bool = False
     """A missing device or tool is why."""
     basis: Basis | None = None
+    designs: tuple[str, ...] = ()
+    """Those that it leaves for reviewers."""
 
 
 class Result(StrEnum):

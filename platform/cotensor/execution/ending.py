@@ -16,7 +16,7 @@ def ending(history: History, versions: Mapping[str, str], space: DesignSpace) ->
     if designs := history.designs(versions):
         basis = Basis(versions=designs[0].versions, key=history.signers[history.judgements.index(designs[0])])
         reason = expiry or "cancelled on request" * history.cancel_requested
-        return Stopped(status=Status.ADMITTED, reason=reason, basis=basis)
+        return Stopped(status=Status.ADMITTED, reason=reason, basis=basis, designs=tuple(j.design for j in designs))
     if expiry:
         return Stopped(status=Status.EXPIRED, reason=expiry)
     if history.cancel_requested:
@@ -37,9 +37,10 @@ def ending(history: History, versions: Mapping[str, str], space: DesignSpace) ->
         only_limits = all(claim.obligation.name.endswith("_limit") for claim in unmet if claim.result is Result.FAIL)
         missed = "nothing fits; the nearest miss fails " * (only_limits and claim.result is Result.FAIL)
         return Stopped(status=last.status, reason=f"{missed}{claim.obligation.name}: {claim.detail}")
-    outcomes = [seen.outcome for task in range(len(history.contract.tasks)) for seen in history.evaluations(task)]
-    outcomes += [seen.outcome for seen in history.observations.values() if seen.tool is Tool.SYNTHESISE]
-    if (failure := next((outcome for outcome in reversed(outcomes) if isinstance(outcome, Failed)), None)) is None:
+    settled = [seen for task in range(len(history.contract.tasks)) for seen in history.evaluations(task)]
+    settled += [seen for seen in history.sightings.values() if seen.tool == Tool.SYNTHESISE]
+    last_failed = history.whole(next((seen for seen in reversed(settled) if seen.failure is not None), None))
+    if not (last_failed and isinstance(failure := last_failed.outcome, Failed)):
         return Stopped(status=Status.INCONCLUSIVE, reason="no verdict is signed by a key that is trusted here")
     status = Status.INCONCLUSIVE if failure.transient else Status.REJECTED
     return Stopped(status=status, reason=f"every candidate failed; the last: {failure.reason.strip()}")

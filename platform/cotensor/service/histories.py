@@ -13,7 +13,7 @@ from cotensor_world.history import History
 from cotensor_world.space import DesignSpace
 from cotensor_world.targets import Designs, design_space
 
-_KEPT = 64
+_KEPT = 256
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Histories:
         entry = self._entry(campaign)
         with entry.lock:
             keys, known, entry.history = frozenset(trusted(self._reader.home)), entry.history, None
-            current = self._reader.follow(known) if known and keys == entry.keys else self._reader.history(campaign)
+            current = self._reader.skim(known if known and keys == entry.keys else self._reader.opening(campaign))
             entry.history, entry.keys = current, keys
             yield current
 

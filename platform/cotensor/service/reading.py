@@ -84,8 +84,8 @@ class Reading:
 
     def candidates(self, campaign: str, *, cursor: str | None = None, limit: int = 50) -> Page[CandidateSummary]:
         with self._read(campaign) as (history, versions):
-            proposals = list(history.all_proposals.values())
-            return page_of(proposals, cursor, limit, lambda proposal: summarise_candidate(history, proposal, versions))
+            made = history.all_proposals
+            return page_of(list(made), cursor, limit, lambda name: summarise_candidate(history, made[name], versions))
 
     def candidate(self, campaign: str, candidate: str) -> CandidateSummary:
         with self._read(campaign) as (history, versions):

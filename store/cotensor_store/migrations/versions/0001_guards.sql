@@ -70,3 +70,17 @@ BEGIN
 END $$;
 
 CREATE TRIGGER lookups_check BEFORE INSERT ON lookups FOR EACH ROW EXECUTE FUNCTION check_lookup();
+
+-- A server reads an outline in place of its event, so one that was added later could hide a revocation.
+CREATE FUNCTION check_outline() RETURNS trigger LANGUAGE plpgsql
+SET search_path = pg_catalog, public, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    IF NOT EXISTS (SELECT 1 FROM events WHERE sequence = NEW.sequence AND xmin = pg_current_xact_id()::xid) THEN
+        IF may_index('') IS NOT TRUE AND NOT owns(TG_RELID) THEN
+            RAISE insufficient_privilege USING MESSAGE = format('%s may outline only what it appends', current_user);
+        END IF;
+    END IF;
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER outlines_check BEFORE INSERT ON outlines FOR EACH ROW EXECUTE FUNCTION check_outline();

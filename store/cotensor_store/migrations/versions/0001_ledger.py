@@ -41,11 +41,13 @@ def upgrade() -> None:
         _column("owner"),
         _column("served", sa.Boolean),
         _column("basis"),
+        _column("undecided"),
     )
     op.create_index("ix_campaigns_status", "campaigns", ["status", "sequence"])
     for name in ("sequence", "owner"):
         op.create_index(f"ix_campaigns_{name}", "campaigns", [name])
     op.create_table("lookups", _column("subject", key=True), _column("sequence", _SEQUENCE, key=True))
+    op.create_table("outlines", _column("sequence", _SEQUENCE, key=True), _column("body", sa.LargeBinary))
     op.create_table(
         "jobs",
         _column("id", key=True),
