@@ -59,7 +59,7 @@ def _cut(session: Session, checkpoint: Checkpoint) -> str | None:
     return None
 
 
-def _fingerprint(rows: Iterable[tuple[object, object]]) -> int:
+def _fingerprint(rows: Iterable[Iterable[object]]) -> int:
     """Of a set, in whatever order and however many parts it comes."""
     return sum(int(digest(f"{first!r}:{second!r}"), 16) for first, second in rows)
 
@@ -88,8 +88,9 @@ class _Projections:
         for row in session.exec(select(CampaignRow).execution_options(yield_per=_BATCH)):
             expected, unmatched = self._campaign(row.id), unmatched - 1
             wrong |= expected is None or expected.model_dump() != row.model_dump()
-        queries = select(LookupRow.subject, LookupRow.sequence), select(OutlineRow.sequence, OutlineRow.body)
-        others = sum(_fingerprint(session.connection().execute(q.execution_options(yield_per=_BATCH))) for q in queries)
+        lookups = session.exec(select(LookupRow.subject, LookupRow.sequence).execution_options(yield_per=_BATCH))
+        # An outline can be nearly as large as its event, so no more of them are held at once.
+        others = _fingerprint(lookups) + sum(map(_fingerprint, pages(session, OutlineRow)))
         return others == self._others and not wrong and not unmatched
 
     def close(self) -> None:

@@ -1,10 +1,12 @@
 """Projections are indexes over the events. They hold nothing that the events do not."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import GenericAlias
+from typing import Any, NamedTuple, get_type_hints
 
-from pydantic_core import from_json
+from pydantic import ConfigDict, TypeAdapter
 
 from cotensor_store.tables import CampaignRow, storable
 from cotensor_world.errors import CotensorError
@@ -24,7 +26,8 @@ from cotensor_world.records import (
 from cotensor_world.review import Review
 from cotensor_world.values import digest
 
-_OUTLINES: dict[str, type[Entry] | type[Sighting]] = {"proposal": Entry, "observation": Sighting}
+_OUTLINES = {b'["proposal"': Entry, b'["observation"': Sighting}
+"""By how their bodies start."""
 
 
 class Lookup(NamedTuple):
@@ -41,12 +44,22 @@ class Outlined(NamedTuple):
     body: bytes
 
 
-def read_outlines(bodies: Sequence[bytes]) -> list[Outline]:
+@cache
+def _parser(kind: type) -> Callable[[bytes], tuple[Any, ...]]:
+    """Of plain tuples, which pydantic makes far faster than named ones."""
+    fields: Any = GenericAlias(tuple, (str, *get_type_hints(kind).values()))
+    return TypeAdapter(fields, config=ConfigDict(strict=True)).validator.validate_json
+
+
+def read_outline(sequence: int, body: bytes) -> Outline:
+    """It must name its own event, or a follower could be made to pass over others."""
     try:
-        found = from_json(b"[%s]" % b",".join(bodies))
-        return [_OUTLINES[fields[0]]._make(fields[1:]) for fields, _ in zip(found, bodies, strict=True)]
-    except (ValueError, TypeError, LookupError):
-        raise CotensorError("the outline of an event cannot be read", "Run cotensor audit --rebuild") from None
+        kind: type = _OUTLINES[body.partition(b",")[0]]
+        if (fields := _parser(kind)(body))[1] == sequence:
+            return tuple.__new__(kind, fields[1:])
+    except (ValueError, KeyError, TypeError, AttributeError):  # SQLite may hold text or a number there
+        pass
+    raise CotensorError(f"the outline of event {sequence} cannot be read", "Run cotensor audit --rebuild")
 
 
 def search_subjects(started: Started) -> list[str]:

@@ -2,10 +2,10 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from operator import attrgetter
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from sqlmodel import Session, col, func, select
 
 from cotensor_store.database import Database
 from cotensor_store.home import write_whole
-from cotensor_store.projections import read_outlines, search_subjects
+from cotensor_store.projections import read_outline, search_subjects
 from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, OutlineRow, storable
 from cotensor_store.trust import ACCEPTED, Checkpoint, verified
 from cotensor_world.contract import Contract
@@ -25,6 +25,8 @@ from cotensor_world.records import Event, Judgement, Opened, Record, Reuse, Star
 from cotensor_world.values import digest
 
 _PAGE, _SKIMMED, _PRECEDENTS = 512, 8192, 100
+_FETCHED = 128
+"""Rows. One at a time is slow, and thousands would live long enough to burden the garbage collector."""
 # Built once, as a running campaign asks for its news many times a second.
 _CAMPAIGN, _SEQUENCE, _START = col(EventRow.campaign), col(EventRow.sequence), bindparam("after", type_=BigInteger)
 _NAMED, _SOME = bindparam("campaign", type_=String), select(EventRow).limit(bindparam("limit", type_=Integer))
@@ -36,10 +38,15 @@ _LATER = {
         _CAMPAIGN, _SEQUENCE
     ),
 }
+# Not a join, for which a planner might read every campaign's outlines.
 _OUTLINE = select(OutlineRow.body).where(OutlineRow.sequence == _SEQUENCE).scalar_subquery()
 _LATER_OUTLINES = {backend: query.with_only_columns(_SEQUENCE, _OUTLINE) for backend, query in _LATER.items()}
+_EVENTS = select(EventRow).where(_SEQUENCE.in_(bindparam("sequences", expanding=True)))
+_OUTLINES = select(OutlineRow).where(col(OutlineRow.sequence).in_(bindparam("sequences", expanding=True)))
 # Not a join, which a planner might begin from the side of the events.
 _CAMPAIGN_OF_LOOKUP = select(EventRow.campaign).where(EventRow.sequence == LookupRow.sequence).scalar_subquery()
+_Sources = dict[int, tuple[Outline | None, Record | None]]
+"""The events that reuses name: the outline of each, and its record if that has been read."""
 
 
 def decode(row: EventRow | Row[*tuple[Any, ...]]) -> Event:
@@ -59,9 +66,9 @@ def inflate(row: BlobRow) -> bytes | None:
     return None
 
 
-def pages(session: Session) -> Iterator[Sequence[Row[*tuple[Any, ...]]]]:
-    """Every event, in order, with the fields of an `EventRow` and at a small part of the cost."""
-    query = select(EventRow).order_by(col(EventRow.sequence)).execution_options(yield_per=_PAGE)
+def pages(session: Session, table: type[EventRow | OutlineRow] = EventRow) -> Iterator[Sequence[Row[*tuple[Any, ...]]]]:
+    """Every row, in order, with the fields of a `table` and at a small part of the cost."""
+    query = select(table).order_by(col(table.sequence)).execution_options(yield_per=_PAGE)
     return session.connection().execute(query).partitions()
 
 
@@ -222,8 +229,7 @@ class Reader:
     def follow(self, history: History) -> History:
         """Brings `history` up to date, from the events alone."""
         while events := [decode(row) for row in self.page(history.campaign, history.position, _PAGE)]:
-            sources = self._events(_reused(events))
-            self._fold(history, events, {event.sequence: (outline(event), event.record) for event in sources})
+            self._fold(history, events, self._sources(_reused(events)))
             if len(events) < _PAGE:
                 break
         return history
@@ -232,21 +238,18 @@ class Reader:
         """Likewise, from outlines where there are any. Nothing that searches or judges may rely on those."""
         while True:
             values = {"campaign": storable(history.campaign), "after": history.position, "limit": _SKIMMED}
-            with self._database.session() as session:
-                rows = session.connection().execute(_LATER_OUTLINES[self._backend], values).all()
-            events = self._events([sequence for sequence, body in rows if body is None])
-            news: list[Event | Outline] = [*events, *read_outlines([body for _, body in rows if body is not None])]
-            reused = {found.sequence: (found, None) for found in self._outlines(_reused(events))}
-            self._fold(history, sorted(news, key=attrgetter("sequence")), reused)
-            if len(rows) < _SKIMMED:
+            query = _LATER_OUTLINES[self._backend]
+            # Closed even after an error, as an open cursor would keep its SQLite connection on an old snapshot.
+            with self._database.session() as session, session.connection().execute(query, values) as result:
+                rows = chain.from_iterable(result.partitions(_FETCHED))
+                found = [sequence if body is None else read_outline(sequence, body) for sequence, body in rows]
+            events = self._events([item for item in found if isinstance(item, int)])
+            news = (events[item] if isinstance(item, int) else item for item in found)
+            self._fold(history, news, self._outlined_sources(_reused(events.values())))
+            if len(found) < _SKIMMED:
                 return history
 
-    def _fold(
-        self,
-        history: History,
-        news: Iterable[Event | Outline],
-        reused: Mapping[int, tuple[Outline | None, Record | None]],
-    ) -> None:
+    def _fold(self, history: History, news: Iterable[Event | Outline], reused: _Sources) -> None:
         for event in news:
             if isinstance(event, tuple):
                 history.add(event)
@@ -258,22 +261,27 @@ class Reader:
                 case Verdict(signed=signed) if judgement := verified(self.home, signed, Judgement):
                     history.judge(judgement, signed.key, event)
 
-    def _events(self, sequences: Sequence[int]) -> list[Event]:
+    def _events(self, sequences: Collection[int]) -> dict[int, Event]:
         if not sequences:
-            return []
+            return {}
         with self._database.session() as session:
-            return [decode(row) for row in session.exec(select(EventRow).where(_SEQUENCE.in_(sequences)))]
+            rows = session.connection().execute(_EVENTS, {"sequences": list(sequences)}).all()
+        return {row.sequence: decode(row) for row in rows}
 
-    def _outlines(self, sequences: Sequence[int]) -> list[Outline]:
+    def _sources(self, sequences: set[int]) -> _Sources:
+        return {sequence: (outline(event), event.record) for sequence, event in self._events(sequences).items()}
+
+    def _outlined_sources(self, sequences: set[int]) -> _Sources:
         if not sequences:
-            return []
+            return {}
         with self._database.session() as session:
-            query = select(OutlineRow.body).where(col(OutlineRow.sequence).in_(sequences))
-            return read_outlines(session.exec(query).all())
+            rows = session.connection().execute(_OUTLINES, {"sequences": list(sequences)}).all()
+        found: _Sources = {row.sequence: (read_outline(row.sequence, row.body), None) for row in rows}
+        return found | self._sources(sequences - found.keys())
 
     def _record(self, sequence: int) -> Record | None:
         return decode(row).record if (row := self.row(sequence)) else None
 
 
-def _reused(events: Iterable[Event]) -> list[int]:
-    return [event.record.event for event in events if isinstance(event.record, Reuse)]
+def _reused(events: Iterable[Event]) -> set[int]:
+    return {event.record.event for event in events if isinstance(event.record, Reuse)}

@@ -19,7 +19,7 @@ from cotensor_verifiers.signing import Signer
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.records import CancelRequested, Judgement, Opened, Role, Signed, Started, Status, Stopped, Verdict
 from cotensor_world.values import digest
-from support.ledgers import CONTRACT, DEVICE, fill, observation
+from support.ledgers import CONTRACT, DEVICE, execute, fill, observation
 
 KILLER = """
 import os, random, signal, sys, time
@@ -54,12 +54,6 @@ for turn in range(5):
         os.kill(writer, signal.SIGKILL)
         os.waitpid(writer, 0)
 """
-
-
-def execute(database, *statements):
-    with database.session(writes=True) as session:
-        for statement in statements:
-            session.connection().exec_driver_sql(statement)
 
 
 def tamper(database, script):

@@ -49,5 +49,11 @@ def fill(database):
     return database
 
 
+def execute(database, *statements):
+    with database.session(writes=True) as session:
+        for statement in statements:
+            session.connection().exec_driver_sql(statement)
+
+
 def contents(database):
     return [(row.sequence, row.campaign, row.key, row.body, row.hash) for row in Reader(database).rows()]

@@ -3,7 +3,7 @@
 Decoding a record and hashing its parts costs about twenty times as much as reading its outline.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 from cotensor_world.contract import Choice, Objective
@@ -21,9 +21,9 @@ class Entry(NamedTuple):
     candidate: str
     author: str
     parent: str | None
-    advisers: Sequence[str]
+    advisers: tuple[str, ...]
     config: Mapping[str, Choice]
-    variants: Sequence[str]
+    variants: tuple[str, ...]
     hardware: str | None
 
 
@@ -48,7 +48,7 @@ def outline(event: Event) -> Outline | None:
     place = event.sequence, event.time
     match event.record:
         case Proposal(candidate=made) as p:
-            advisers, variants = [move.author for move in p.moves], [variant.id for variant in made.variants]
+            advisers, variants = tuple(move.author for move in p.moves), tuple(variant.id for variant in made.variants)
             return Entry(*place, made.id, p.author, p.parent, advisers, p.config, variants, made.hardware)
         case Observation(outcome=outcome) as seen:
             metrics = outcome.metrics if isinstance(outcome, Measured | Synthesised) else {}
