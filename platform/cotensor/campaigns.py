@@ -110,7 +110,7 @@ class Campaigns:
 
     def resume(self, campaign: str) -> None:
         """In this process."""
-        if not self.finished(self.reader.history(campaign)):
+        if not self.finished(self._skim(campaign)):
             with self.lease(campaign) as lease:
                 self._owner.append(campaign, [Resumed()])
                 self.carry_on(Run(self.database, campaign, lease, Reins(), self._report))
@@ -138,17 +138,20 @@ class Campaigns:
         while self.running(campaign) and time.monotonic() < deadline:
             time.sleep(0.05)
         with suppress(TakenError), self.database.locks.hold(campaign, wait=False):
-            history = self.reader.skim(self.reader.opening(campaign))
+            history = self._skim(campaign)
             if history.cancel_requested and (not history.stopped or history.stopped.status is Status.INTERRUPTED):
                 stop(self.database, campaign, CANCELLED)
                 self.site.seal()
+
+    def _skim(self, campaign: str) -> History:
+        return self.reader.skim(self.reader.opening(campaign))
 
     def versions(self, history: History) -> dict[str, str]:
         return self.site.versions(history.contract.target, history.started.versions if history.started else {})
 
     def summary(self, campaign: str) -> CampaignSummary:
         running = self.running(campaign)
-        history = self.reader.skim(self.reader.opening(campaign))
+        history = self._skim(campaign)
         return summarise(history, self.versions(history), running=running)
 
     def running(self, campaign: str) -> bool:

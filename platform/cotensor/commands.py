@@ -9,6 +9,7 @@ from pathlib import Path
 from cotensor.api_commands import conclude, reporter
 from cotensor.campaigns import BROKER_VARIABLE, Campaigns
 from cotensor.doctor import examine
+from cotensor.examples import ACCELERATOR_DEMO, DEMO
 from cotensor.files import CampaignFile
 from cotensor_store.home import Home
 from cotensor_tools.targets import TOOLCHAINS, local_target
@@ -17,8 +18,6 @@ from cotensor_ui.inspection import inspection
 from cotensor_ui.tables import console, marked, table
 from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.targets import TARGETS, design_space
-
-DEMO, ACCELERATOR_DEMO = (Path(__file__).parent / name for name in ("demo.yaml", "demo_accelerator.yaml"))
 
 
 def _default_target() -> str:
@@ -56,6 +55,7 @@ def demo(as_json: bool) -> int:
     steps = [
         (f"{command} show {campaign} --source", "read the generated kernel"),
         (f"{command} show {hardware} --source", "read the accelerator's Verilog and its program"),
+        (f"{command} serve", "see both in a browser, and review them"),
         (f"{command} audit", "check the ledger that holds the evidence"),
         (f"{command} doctor", "see what else this machine could do"),
         (f"cp {DEMO} mine.yaml", "start a campaign of your own"),

@@ -34,3 +34,9 @@ class Folder:
     def liberty(self, entry: Entry) -> bytes:
         with entry.blamed():
             return read_liberty(self.beside(entry))
+
+
+def path_at(root: Entry | Network, *key: str) -> Entry | None:
+    """The entry there, if it names a file."""
+    entry = root.find(*key) if isinstance(root, Entry) else None
+    return entry if entry and entry.key == key and entry.is_scalar and not entry.is_empty else None

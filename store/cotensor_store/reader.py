@@ -143,17 +143,21 @@ class Reader:
                 write_whole(path, self.blob(name))
 
     def campaigns(
-        self, *, before: int | None = None, limit: int | None = None, status: Status | None = None
+        self, *, before: int | None = None, limit: int | None = None, status: Status | None = None, named: str = ""
     ) -> Sequence[CampaignRow]:
-        """The newest first. `before` is an event."""
+        """The newest first. `before` is an event, and `named` a part of a name or an owner, or the start of an id."""
         query = select(CampaignRow).order_by(col(CampaignRow.sequence).desc()).limit(limit)
         query = query if before is None else query.where(CampaignRow.sequence < before)
+        if named:
+            texts = (col(text).icontains(named, autoescape=True) for text in (CampaignRow.name, CampaignRow.owner))
+            query = query.where(or_(*texts, col(CampaignRow.id).startswith(named.lower(), autoescape=True)))
         with self._database.session() as session:
             return session.exec(query if status is None else query.where(CampaignRow.status == status.value)).all()
 
     def undecided(self, *, before: int | None, limit: int) -> Sequence[CampaignRow]:
         """Likewise, those that may have a design that waits for a reviewer."""
-        query = select(CampaignRow).where(or_(col(CampaignRow.undecided) != "", col(CampaignRow.status) == "running"))
+        unfinished = col(CampaignRow.status).in_([Status.RUNNING.value, Status.INTERRUPTED.value])
+        query = select(CampaignRow).where(or_(col(CampaignRow.undecided) != "", unfinished))
         query = query if before is None else query.where(CampaignRow.sequence < before)
         with self._database.session() as session:
             return session.exec(query.order_by(col(CampaignRow.sequence).desc()).limit(limit)).all()

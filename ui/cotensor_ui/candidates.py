@@ -1,29 +1,15 @@
 """A campaign's candidates, their evidence, and the errands of outsiders, as plain values."""
 
 from collections.abc import Mapping
-from enum import StrEnum, auto
 
+from cotensor_ui.rows import Rows, Stage
 from cotensor_world.contract import Choice
 from cotensor_world.errors import InputError, excerpt
-from cotensor_world.history import History, changes
+from cotensor_world.history import History
 from cotensor_world.quantities import Quantity, total
 from cotensor_world.reasoning import AgentRequest
 from cotensor_world.records import Failed, Measured, Observation, Outcome, Proposal, Synthesised, Tool
 from cotensor_world.values import Value
-
-
-class Stage(StrEnum):
-    PENDING = auto()
-    SKIPPED = auto()
-    """The campaign ended first."""
-    FAILED = auto()
-    COMPILED = auto()
-    """There is no device to time it on."""
-    MEASURED = auto()
-    ADMITTED = auto()
-    REJECTED = auto()
-    INCONCLUSIVE = auto()
-    STALE = auto()
 
 
 class CandidateSummary(Value):
@@ -44,6 +30,8 @@ class CandidateSummary(Value):
 
 class EvidenceSummary(Value):
     key: str
+    event: int
+    """Where it stands in the ledger."""
     tool: Tool
     shape: str | None
     """None for what belongs to the hardware."""
@@ -79,44 +67,28 @@ def find_proposal(proposals: Mapping[str, Proposal], prefix: str, key: tuple[str
 
 
 def summarise_candidate(history: History, proposal: Proposal, versions: Mapping[str, str]) -> CandidateSummary:
-    candidate, contract = proposal.candidate, history.contract
-    assert history.started
-    settled = [history.evaluation(*item) for item in enumerate(candidate.variants)]
-    timings = [
-        (task, seen.outcome.metrics)
-        for task, seen in zip(contract.tasks, settled, strict=True)
-        if seen and isinstance(seen.outcome, Measured)
-    ]
-    settled += [history.synthesis(candidate.hardware)] if candidate.hardware else []
-    outcomes, metrics = [seen.outcome for seen in settled if seen], {}
-    if complete := len(timings) == len(contract.tasks):
+    contract, row = history.contract, Rows(history, versions).of(history.all_entries[proposal.candidate.id])
+    outcomes = [seen.outcome if (seen := history.whole(part)) else None for part in (*row.settled, row.synthesis)]
+    pairs = zip(contract.tasks, outcomes, strict=False)
+    timings, metrics = [(task, outcome.metrics) for task, outcome in pairs if isinstance(outcome, Measured)], {}
+    if len(timings) == len(contract.tasks):
         metrics = {
             name.value: total(found[name].times(task.count) for task, found in timings)
             for name in contract.measured
             if name in timings[0][1]
         }
-        metrics |= next((outcome.metrics for outcome in outcomes if isinstance(outcome, Synthesised)), {})
-    failure = next((outcome.reason for outcome in outcomes if isinstance(outcome, Failed)), "")
-    judged = next((j for j in history.fresh_judgements(versions) if j.candidate == candidate.id), None)
-    if judged:
-        status = Stage(judged.status)
-    elif candidate.id not in history.proposals or changes(history.started.versions, versions):
-        status = Stage.STALE
-    elif failure or not all(settled):
-        status = Stage.FAILED if failure else Stage.SKIPPED if history.stopped else Stage.PENDING
-    else:
-        status = Stage.MEASURED if complete else Stage.COMPILED
+        metrics |= outcomes[-1].metrics if isinstance(outcomes[-1], Synthesised) else {}
     return CandidateSummary(
-        id=candidate.id,
-        status=status,
+        id=row.id,
+        status=row.stage,
         config=proposal.config,
         author=proposal.author,
         rationale=proposal.rationale,
         parent=proposal.parent,
         metrics=metrics,
         shapes={task.label: found for task, found in timings},
-        failure=failure,
-        design=judged.design if judged else None,
+        failure=next((outcome.reason for outcome in outcomes if isinstance(outcome, Failed)), ""),
+        design=row.judgement.design if row.judgement else None,
     )
 
 
@@ -127,19 +99,17 @@ def summarise_evidence(history: History, proposal: Proposal, versions: Mapping[s
     labels |= {v.id: task.label for v, task in zip(candidate.variants, history.contract.tasks, strict=True)}
 
     def summary(seen: Observation) -> EvidenceSummary:
-        assert history.started
-        device = seen.context.device
-        moved = [f"it was observed on {device.name}"] * (device != history.started.device)
         return EvidenceSummary(
             key=seen.key,
+            event=history.sightings[seen.key].sequence,
             tool=seen.tool,
             shape=labels[seen.subject],
-            device=device.name,
+            device=seen.context.device.name,
             versions=seen.context.versions,
             outcome=seen.outcome,
             seconds=seen.seconds,
             reused=seen.key in history.reused,
-            stale=(*changes(seen.context.versions, versions), *moved),
+            stale=tuple(history.why_outdated(seen.context, versions)),
         )
 
     return [summary(history.observations[key]) for key, seen in history.sightings.items() if seen.subject in labels]

@@ -8,7 +8,7 @@ from cotensor_ui.tables import table
 from cotensor_world.contract import Objective
 from cotensor_world.history import History
 from cotensor_world.quantities import format_amount, plural
-from cotensor_world.reasoning import Conjecture, Ending, Exchange, Minutes, Reasoning, Remark, Retrieval
+from cotensor_world.reasoning import Conjecture, Ending, Exchange, Hypothesis, Minutes, Reasoning, Remark, Retrieval
 from cotensor_world.records import Tool
 from cotensor_world.values import Value
 
@@ -93,30 +93,35 @@ def _near_best_after(history: History) -> dict[str, int]:
     return found
 
 
+def _scope(history: History, tasks: Sequence[int]) -> str:
+    return history.contract.tasks[tasks[0]].label if len(tasks) == 1 else plural(len(tasks), "layer")
+
+
+def summarise_hypothesis(history: History, hypothesis: Hypothesis, versions: Mapping[str, str]) -> HypothesisSummary:
+    scope = _scope(history, hypothesis.tasks)
+    return HypothesisSummary(
+        statement=str(hypothesis.conjecture).replace(f"{scope}/", ""),
+        conjecture=hypothesis.conjecture,
+        scope=scope,
+        confidence=hypothesis.confidence,
+        evidence=hypothesis.evidence,
+        stale=tuple(history.staleness(hypothesis, versions)),
+    )
+
+
 def summarise_reasoning(history: History, versions: Mapping[str, str]) -> ReasoningSummary:
-    minutes, tasks = history.minutes, history.contract.tasks
+    minutes = history.minutes
     advisers = [entry.advisers for entry in history.all_entries.values()]
-
-    def scope(numbers: Sequence[int]) -> str:
-        return tasks[numbers[0]].label if len(numbers) == 1 else plural(len(numbers), "layer")
-
     return ReasoningSummary(
         model=summarise_model(minutes, advisers),
         unadvised=bool(minutes.exchanges or minutes.remarks) and not any(advisers),
         near_best_after=_near_best_after(history),
         priors=tuple(
-            PriorSummary(scope=scope(r.tasks), **r.model_dump(exclude={"kind", "tasks"}))
+            PriorSummary(scope=_scope(history, r.tasks), **r.model_dump(exclude={"kind", "tasks"}))
             for r in minutes.retrievals.values()
         ),
         hypotheses=tuple(
-            HypothesisSummary(
-                statement=str(h.conjecture).replace(f"{scope(h.tasks)}/", ""),
-                conjecture=h.conjecture,
-                scope=scope(h.tasks),
-                confidence=h.confidence,
-                evidence=h.evidence,
-                stale=tuple(history.staleness(h, versions)),
-            )
+            summarise_hypothesis(history, h, versions)
             for h in sorted(minutes.hypotheses.values(), key=lambda h: -h.confidence)
             if h.held
         ),

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from cotensor_ui.reasoning import ReasoningSummary, summarise_reasoning
 from cotensor_world.analysis import multiply_accumulates, warnings_for
-from cotensor_world.contract import Choice, Objective, Unsupported
+from cotensor_world.contract import Choice, Contract, Objective, Unsupported
 from cotensor_world.history import History
 from cotensor_world.quantities import Quantity, total
-from cotensor_world.records import Failed, Judgement, KernelResources, Measured, Status
+from cotensor_world.records import Built, Candidate, Failed, Judgement, KernelResources, Measured, Status, Synthesised
 from cotensor_world.review import Binding, Decision
 from cotensor_world.standing import Standing, binding, decisions, standing, verdicts_in_force
 from cotensor_world.values import Value
@@ -80,6 +80,15 @@ class CampaignListing(Value):
     status: str
 
 
+class WorkerSummary(Value):
+    """One slot of a worker or a verifier."""
+
+    name: str
+    does: tuple[str, ...]
+    device: str | None
+    busy: bool
+
+
 class CampaignSummary(Value):
     campaign: str
     name: str
@@ -115,7 +124,7 @@ class CampaignSummary(Value):
     """By design, for all that were ever reviewed: also one that a better has displaced, or whose key is not trusted."""
 
 
-STALE = "stale"
+STALE, VERILOG = "stale", "verilog"
 _UNTRUSTED = "its verdict is not signed by a trusted key"
 
 
@@ -159,6 +168,17 @@ def _reviews(history: History, versions: Mapping[str, str]) -> dict[str, ReviewS
     return found
 
 
+def source_labels(contract: Contract, candidate: Candidate) -> dict[str, str]:
+    """The ids of its hardware and its variants, by what their sources are called."""
+    labelled = [*zip((task.label for task in contract.tasks), candidate.variants, strict=True)]
+    names = {task.source.id: f"{task.layers[0]}:" * (len(contract.workload) > 1) for task in contract.tasks}
+    labelled += [(f"{names[variant.region]}fallback", variant) for variant in candidate.fallbacks]
+    found = {VERILOG: candidate.hardware} if candidate.hardware else {}
+    for label, variant in labelled:
+        found[label + "'" * (label in found)] = variant.id
+    return found
+
+
 def summarise_design(history: History, judgement: Judgement, versions: Mapping[str, str]) -> DesignSummary:
     stale = history.why_stale(judgement, versions) + [_UNTRUSTED] * (judgement not in history.judgements)
     proposal = history.earlier_proposals.get(judgement.candidate) or history.proposals[judgement.candidate]
@@ -180,13 +200,10 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
                 limited_by=result.measured.limited_by,
             )
         )
-    labelled = [*zip((task.label for task in contract.tasks), proposal.candidate.variants, strict=True)]
-    names = {task.source.id: f"{task.layers[0]}:" * (len(contract.workload) > 1) for task in contract.tasks}
-    labelled += [(f"{names[variant.region]}fallback", variant) for variant in proposal.candidate.fallbacks]
-    sources = {"verilog": judgement.hardware.source} if judgement.hardware else {}
-    for label, variant in labelled:
-        if variant.id in judgement.builds:
-            sources[label + "'" * (label in sources)] = judgement.builds[variant.id].source
+    builds: dict[str, Built | Synthesised] = {**judgement.builds}
+    builds |= {proposal.candidate.hardware or "": judgement.hardware} if judgement.hardware else {}
+    labels = source_labels(contract, proposal.candidate)
+    sources = {label: builds[subject].source for label, subject in labels.items() if subject in builds}
     metrics = judgement.metrics
     if shapes:
 

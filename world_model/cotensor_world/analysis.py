@@ -17,6 +17,13 @@ def multiply_accumulates(region: Region, shape: Shape) -> int:
     return sum(node.elements.at(shape) * node.terms.at(shape) for node in region.nodes)
 
 
+def useful_operations(region: Region, shape: Shape) -> int:
+    """Two for each multiply-accumulate. In a region with none, one for each element that an operator takes in."""
+    idle = VIEWS | {Op.CAST}
+    elementwise = (node.args[0].elements.at(shape) for node in region.nodes if node.args and node.op not in idle)
+    return 2 * multiply_accumulates(region, shape) or sum(elementwise)
+
+
 def compulsory_bytes(region: Region, shape: Shape, *, masked: bool = True) -> int:
     """Each output once, and each input element that an output needs once.
 

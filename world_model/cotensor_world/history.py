@@ -354,12 +354,15 @@ class History:
         """The variants that a verifier has found wrong."""
         return {claim.variant for j in self.judgements for claim in j.claims if claim.result is Result.FAIL}
 
+    def why_outdated(self, context: Context, versions: Mapping[str, str]) -> list[str]:
+        """Why an observation is stale, now that the tools have `versions`."""
+        moved = not self.started or context.device != self.started.device
+        return changes(context.versions, versions) + [f"it was observed on {context.device.name}"] * moved
+
     def staleness(self, hypothesis: Hypothesis, versions: Mapping[str, str]) -> list[str]:
         """Why the observations that it cites no longer support it, now that the tools have `versions`."""
-        assert self.started
         contexts = [seen.context for key in hypothesis.evidence if (seen := self.observations.get(key))]
-        causes = [cause for context in contexts for cause in changes(context.versions, versions)]
-        causes += [f"it was observed on {c.device.name}" for c in contexts if c.device != self.started.device]
+        causes = [cause for context in contexts for cause in self.why_outdated(context, versions)]
         causes += ["it cites what was not observed"] * (len(contexts) < max(len(hypothesis.evidence), 1))
         return list(dict.fromkeys(causes))
 

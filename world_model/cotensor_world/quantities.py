@@ -46,6 +46,7 @@ _SHOWN: dict[str, dict[str, float]] = {
     "B": {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30},
     "J": {"nJ": 1e-9, "µJ": 1e-6, "mJ": 1e-3, "J": 1},
     "B/s": {"MB/s": 1e6, "GB/s": 1e9, "TB/s": 1e12},
+    "op/s": {"Mop/s": 1e6, "Gop/s": 1e9, "Top/s": 1e12},
     "Hz": {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9},
     "nm": {"nm": 1},
     "mm²": {"mm²": 1},
@@ -65,11 +66,16 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
+def fitting_unit(value: float, unit: str) -> tuple[str, float]:
+    """The name and the size of the multiple of `unit` in which to show `value`."""
+    scales = list(_SHOWN.get(unit, {unit: 1}).items())
+    return next((item for item in reversed(scales) if abs(value) >= item[1]), scales[0])
+
+
 def format_amount(value: float, unit: str) -> str:
     if unit == "cycles":
         return f"{value:,.0f} cycles"
-    scales = list(_SHOWN.get(unit, {unit: 1}).items())
-    name, scale = next((item for item in reversed(scales) if abs(value) >= item[1]), scales[0])
+    name, scale = fitting_unit(value, unit)
     return f"{value / scale:.{4 if abs(value / scale) >= 100 else 3}g} {name}".rstrip()
 
 

@@ -286,6 +286,13 @@ class Judgement(Value):
             return Status.REJECTED
         return Status.ADMITTED if results == {Result.PASS} else Status.INCONCLUSIVE
 
+    @property
+    def shortfall(self) -> str:
+        """The claim that best explains why it was not admitted, in words. Empty if it was."""
+        unmet = (claim for claim in self.claims if claim.result is not Result.PASS)
+        claim = min(unmet, key=lambda c: (c.result is not Result.FAIL, c.detail.startswith("not run")), default=None)
+        return f"{claim.obligation.name}: {claim.detail}" if claim else ""
+
 
 class Signed(Value):
     """JSON text and an Ed25519 signature over exactly those bytes."""

@@ -44,13 +44,15 @@ def decisions(history: History, design: str) -> list[tuple[float, Review]]:
     return [(time, review) for time, review in history.reviews if review.design == design]
 
 
+def changed_parts(then: Binding, now: Binding) -> list[str]:
+    return [f"the {part} has changed" for part, found in now if found != getattr(then, part)]
+
+
 def standing(last: Review, now: Binding, stale: Sequence[str]) -> tuple[Standing, list[str]]:
     """After the decision `last`, with why that lapsed. `stale` says why the verdict no longer counts."""
     if last.decision is Decision.REVOKE:
         return Standing.REVOKED, []
-    then = dict(last.binding)
-    causes = [f"the {part} has changed" for part, found in now if found != then[part]]
-    if causes := causes + ([] if last.stale else [*stale]):
+    if causes := changed_parts(last.binding, now) + ([] if last.stale else [*stale]):
         return Standing.LAPSED, causes
     return Standing.APPROVED if last.decision is Decision.APPROVE else Standing.REJECTED, []
 

@@ -17,6 +17,7 @@ from cotensor_world.lowering.cpu import CpuKernel
 from cotensor_world.lowering.cuda import CudaKernel
 from cotensor_world.lowering.search_space import KernelSpace, kernel_refusal
 from cotensor_world.obligations import Obligation, accelerator_obligations, kernel_obligations
+from cotensor_world.peaks import Peaks, accelerator_peaks, cpu_peaks, gpu_peaks
 from cotensor_world.records import Candidate
 from cotensor_world.space import Config, DesignSpace
 
@@ -43,6 +44,7 @@ class Target:
     """Stands in where there is no real one: for checking a file, and for compiling without running."""
     refusal: Callable[[Layer], str | None]
     """Why a layer cannot run on this target."""
+    peaks: Callable[[Device, Config], Peaks]
     default_objectives: tuple[Objective, ...] = (Objective.LATENCY,)
     default_budget: Budget = _KERNEL_BUDGET
     takes_technology: bool = False
@@ -77,6 +79,7 @@ TARGETS: dict[str, Target] = {
         kernel_obligations,
         _HOPPER,
         kernel_refusal,
+        gpu_peaks,
     ),
     "cpu": Target(
         (Objective.LATENCY,),
@@ -85,6 +88,7 @@ TARGETS: dict[str, Target] = {
         kernel_obligations,
         _PROCESSOR,
         kernel_refusal,
+        cpu_peaks,
     ),
     "accelerator": Target(
         (Objective.LATENCY, Objective.AREA, Objective.ENERGY),
@@ -93,6 +97,7 @@ TARGETS: dict[str, Target] = {
         accelerator_obligations,
         Technology(),
         refusal,
+        accelerator_peaks,
         default_objectives=(Objective.LATENCY, Objective.AREA, Objective.ENERGY),
         default_budget=Budget(evaluations=8, seconds=900),
         takes_technology=True,

@@ -1,13 +1,11 @@
 """The commands that run and show campaigns."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cotensor.cli.options import Dims, Evaluations, File, Id, Json, Search, Seed, Server, Target
-from cotensor_world.errors import InputError, excerpt
 
 if TYPE_CHECKING:
     from cotensor_world.campaign_file.campaign import Overrides
@@ -16,14 +14,9 @@ app = typer.Typer()
 
 
 def _overrides(target: Target, search: Search, evaluations: Evaluations, seed: Seed, dims: Dims) -> "Overrides":
-    from cotensor_world.campaign_file.campaign import Overrides
+    from cotensor_world.campaign_file.campaign import Overrides, read_sizes
 
-    sizes = {}
-    for text in dims or []:
-        if not (found := re.fullmatch(r"\s*(\w+)\s*=\s*([0-9]{1,18})\s*", text)):
-            raise InputError(f"--dim {excerpt(text)} is not NAME=N", "Write it as --dim tokens=4096")
-        sizes[found[1]] = int(found[2])
-    return Overrides(target, search, evaluations, seed, sizes)
+    return Overrides(target, search, evaluations, seed, read_sizes(dims or [], "--dim "))
 
 
 @app.command()
@@ -99,6 +92,21 @@ def show(
     from cotensor import api_commands
 
     api_commands.show(server, identifier, source, as_json)
+
+
+@app.command()
+def report(
+    identifier: Id,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: cotensor-CAMPAIGN.html, here.")
+    ] = None,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """Write a campaign as one HTML file that opens offline."""
+    from cotensor import api_commands
+
+    api_commands.report(server, identifier, output, as_json)
 
 
 @app.command()

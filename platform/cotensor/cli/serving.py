@@ -19,7 +19,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     as_json: Json = False,
 ) -> None:
-    """Serve the HTTP API and MCP, and run the campaigns that they create."""
+    """Serve the web pages, the HTTP API and MCP, and run the campaigns that they create."""
     with suppress(KeyboardInterrupt):
         gc.disable()  # what imports make lives for ever, and searching it for garbage is a tenth of the start
         from cotensor.http import server

@@ -19,11 +19,10 @@ from cotensor.service.messages import (
     Receipt,
     SeparableClaim,
     Space,
-    WorkerSummary,
 )
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
 from cotensor_ui.dossier import Dossier
-from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary
+from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, WorkerSummary
 from cotensor_world.records import Event
 from cotensor_world.review import Decision
 

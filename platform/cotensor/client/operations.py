@@ -26,11 +26,10 @@ from cotensor.service.messages import (
     Page,
     Receipt,
     Space,
-    WorkerSummary,
 )
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
 from cotensor_ui.dossier import Dossier
-from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary
+from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, WorkerSummary
 from cotensor_world.errors import InputError, excerpt
 from cotensor_world.records import Event
 from cotensor_world.values import Value
@@ -136,6 +135,10 @@ class Client:
         if digest_of(content) != digest.strip().lower():
             raise self._transport.stranger("an artefact with another digest")
         return content
+
+    def report(self, campaign: str) -> str:
+        """One HTML file that opens offline."""
+        return self._transport.send("GET", _path("campaigns", campaign, "report")).text
 
     def dossier(self, design: str) -> Dossier:
         """All that a review needs. A campaign's id stands for its design, if it has just one."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from cotensor.folder import Folder
+from cotensor.folder import Folder, path_at
 from cotensor.service.messages import NewCampaign
 from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.campaign_file.document import Entry
@@ -34,9 +34,9 @@ class Upload:
         root, liberty = folder.root, None
         workload: Entry | Network | None = root if isinstance(root, Network) else None
         self._paths = {"workload" if workload else "campaign": folder.path}
-        if entry := _path_at(root, "workload"):
+        if entry := path_at(root, "workload"):
             workload, self._paths["workload"] = folder.workload(entry), folder.beside(entry)
-        if entry := _path_at(root, "technology", "liberty"):
+        if entry := path_at(root, "technology", "liberty"):
             liberty, self._paths["liberty"] = folder.liberty(entry).decode(errors="replace"), folder.beside(entry)
         try:
             self.request = NewCampaign(
@@ -63,8 +63,3 @@ class Upload:
             if error.file in self._paths:
                 error.file = str(self._paths[error.file])
             raise
-
-
-def _path_at(root: Entry | Network, *key: str) -> Entry | None:
-    entry = root.find(*key) if isinstance(root, Entry) else None
-    return entry if entry and entry.key == key and entry.is_scalar and not entry.is_empty else None

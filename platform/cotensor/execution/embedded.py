@@ -9,9 +9,9 @@ from cotensor.execution.run import HaltedError, Run
 from cotensor.execution.site import Crew, Site
 from cotensor.execution.station import Station
 from cotensor.execution.verifier_process import VerifierProcess
-from cotensor.service.messages import WorkerSummary
 from cotensor_store.database import Database
 from cotensor_tools.targets import TOOLCHAINS, local_target, turn_on
+from cotensor_ui.summary import WorkerSummary
 from cotensor_verifiers import verifier_version
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device

@@ -32,11 +32,9 @@ def ending(history: History, versions: Mapping[str, str], space: DesignSpace) ->
         )
     if judgements:
         last = judgements[-1]
-        unmet = [claim for claim in last.claims if claim.result is not Result.PASS]
-        claim = min(unmet, key=lambda claim: (claim.result is not Result.FAIL, claim.detail.startswith("not run")))
-        only_limits = all(claim.obligation.name.endswith("_limit") for claim in unmet if claim.result is Result.FAIL)
-        missed = "nothing fits; the nearest miss fails " * (only_limits and claim.result is Result.FAIL)
-        return Stopped(status=last.status, reason=f"{missed}{claim.obligation.name}: {claim.detail}")
+        limits = {claim.obligation.name.endswith("_limit") for claim in last.claims if claim.result is Result.FAIL}
+        missed = "nothing fits; the nearest miss fails " * (limits == {True})
+        return Stopped(status=last.status, reason=missed + last.shortfall)
     settled = [seen for task in range(len(history.contract.tasks)) for seen in history.evaluations(task)]
     settled += [seen for seen in history.sightings.values() if seen.tool == Tool.SYNTHESISE]
     last_failed = history.whole(next((seen for seen in reversed(settled) if seen.failure is not None), None))

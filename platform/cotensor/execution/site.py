@@ -6,7 +6,7 @@ from typing import Protocol
 
 from cotensor.execution.orders import Order
 from cotensor.execution.run import Run
-from cotensor.service.messages import WorkerSummary
+from cotensor_ui.summary import WorkerSummary
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
 from cotensor_world.records import Role, Started

@@ -11,11 +11,11 @@ from cotensor.execution.site import Crew, Site
 from cotensor.fleet.broker import Broker
 from cotensor.fleet.needs import Job, Need, Verify, Work
 from cotensor.fleet.roster import Roster
-from cotensor.service.messages import WorkerSummary
 from cotensor_store.database import Database
 from cotensor_store.jobs import Board, JobState
 from cotensor_store.trust import trusted
 from cotensor_tools.targets import TOOLCHAINS
+from cotensor_ui.summary import WorkerSummary
 from cotensor_verifiers import verifier_version
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device

@@ -5,6 +5,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.middleware import Middleware
 from starlette.routing import Match, Route
 
+from cotensor.browser import door, routes
 from cotensor.http import bodies
 from cotensor.http.description import Description
 from cotensor.http.exchanges import Exchanges
@@ -14,9 +15,7 @@ from cotensor.http.monitoring import PROMETHEUS, Monitor
 from cotensor.http.operations import PREFIX, GuardedRoute, Operation
 from cotensor.http.problems import refusal
 from cotensor.http.routes import OPERATIONS
-from cotensor.http.sign_in import SignIn
 from cotensor.http.streams import EVENT_STREAM, Streams
-from cotensor.http.tokens import SIGN_IN
 from cotensor.service.access import AccessRole
 from cotensor.service.service import Service
 from cotensor_world.errors import CotensorError
@@ -25,12 +24,14 @@ _SEE = f"See {PREFIX}/openapi.json"
 
 
 async def _no_route(request: Request, error: Exception) -> Response:
+    if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith(PREFIX):
+        return door.refused(request, CotensorError("there is no such page", "Check the address", code="not_found"))
     return refusal(CotensorError("there is no such route", _SEE, code="not_found"))
 
 
 async def _wrong_method(request: Request, error: Exception) -> Response:
-    routes = [route for route in request.app.routes if route.matches(request.scope)[0] is not Match.NONE]
-    allowed = ", ".join(sorted(method for route in routes for method in route.methods))
+    matching = [route for route in request.app.routes if route.matches(request.scope)[0] is not Match.NONE]
+    allowed = ", ".join(sorted({method for route in matching for method in route.methods}))
     response = refusal(CotensorError(f"this route takes only {allowed}", _SEE, code="method_not_allowed"))
     response.headers["Allow"] = allowed
     return response
@@ -44,7 +45,7 @@ async def _bad_parameter(request: Request, error: RequestValidationError) -> Res
 class App(FastAPI):
     def __init__(self, service: Service) -> None:
         gate, monitor = Gate(service), Monitor(service)
-        self.streams, mcp, browser = Streams(service.campaigns.reader, gate), GuardedMcp(gate), SignIn(gate)
+        self.streams, mcp = Streams(service.campaigns.reader, gate), GuardedMcp(gate)
         follow = self.streams.follow_events
         described = [
             *OPERATIONS,
@@ -54,11 +55,11 @@ class App(FastAPI):
         ]
         others = [
             Operation("GET", f"{PREFIX}/openapi.json", None, Description(described).get_openapi),
-            Operation("GET", SIGN_IN, None, browser.sign_in),
-            Operation("GET", "/", None, browser.home),
+            Operation("GET", "/live", AccessRole.VIEWER, self.streams.follow_marks),
         ]
+        guarded = [GuardedRoute(operation, gate) for operation in described + others]
         super().__init__(
-            routes=[*(GuardedRoute(operation, gate) for operation in described + others), Route("/mcp", mcp)],
+            routes=[*guarded, Route("/mcp", mcp), *routes.routes(gate)],
             middleware=[Middleware(Exchanges, monitor)],
             exception_handlers={404: _no_route, 405: _wrong_method, RequestValidationError: _bad_parameter},
             lifespan=lambda _: mcp.running(),

@@ -37,7 +37,8 @@ class Exchanges:
             if message["type"] == "http.response.start":
                 answered = True
                 message.setdefault("headers", [])
-                MutableHeaders(scope=message).update(_HEADERS)
+                for name, value in _HEADERS.items():
+                    MutableHeaders(scope=message).setdefault(name, value)
                 self._note(scope, message["status"], time.perf_counter() - began)
             await send(message)
 

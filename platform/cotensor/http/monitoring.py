@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 
 from cotensor.http.operations import JSON
 from cotensor.service import limits
-from cotensor.service.messages import WorkerSummary
 from cotensor.service.service import Service
 from cotensor_store.jobs import Board
+from cotensor_ui.summary import WorkerSummary
 from cotensor_world.errors import CotensorError
 from cotensor_world.records import Status
 from cotensor_world.values import Value

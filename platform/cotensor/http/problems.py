@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Collection
 
 from pydantic import Field
 from starlette.responses import Response
@@ -65,17 +66,24 @@ def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def refusal(error: CotensorError) -> Response:
+def public(error: CotensorError, uploaded: Collection[str] = ()) -> CotensorError:
+    """As a caller may see it."""
     if isinstance(error, OutageError):  # it names hosts and files, and even a caller with no token can meet it
         _log.warning("the ledger does not answer", extra={"cause": error.cause})
-        error = OutageError("the server cannot reach its ledger", "Try again shortly, with the same idempotency key")
-    submitted = error.file in _SUBMITTED
+        return OutageError("the server cannot reach its ledger", "Try again shortly, with the same idempotency key")
+    if error.file not in (*_SUBMITTED, *uploaded):
+        error.file = error.line = None
+    return error
+
+
+def refusal(error: CotensorError) -> Response:
+    error = public(error)
     problem = Problem(
         code=error.code,
         path=_encodable(".".join(map(str, error.key))),
         cause=_encodable(error.cause),
         remedy=_encodable(error.remedy),
-        file=error.file if submitted else None,
-        line=error.line if submitted else None,
+        file=error.file,
+        line=error.line,
     )
     return Response(Failure(error=problem).model_dump_json(), status_of(error), headers_of(error), "application/json")

@@ -19,14 +19,13 @@ from cotensor.service.messages import (
     Page,
     Receipt,
     Space,
-    WorkerSummary,
 )
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
 from cotensor_ui.dossier import Dossier
-from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary
+from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, WorkerSummary
 from cotensor_world.records import Event
 
-_BYTES, _PAGE = "application/octet-stream", 50
+_BYTES, _HTML, _PAGE = "application/octet-stream", "text/html", 50
 Id = Annotated[str, Path(max_length=64, description="An id, or the start of one.")]
 Only = Annotated[str | None, Query(max_length=64, description="Only this campaign's.")]
 Cursor = Annotated[str | None, Query(max_length=64, description="The `next` of the page before.")]
@@ -135,6 +134,12 @@ def get_artefact(api: Caller, digest: Annotated[str, Path(max_length=64, descrip
     return Response(api.artefact(digest), media_type=_BYTES, headers={"Content-Disposition": "attachment"})
 
 
+def get_report(api: Caller, campaign: Id) -> Response:
+    """Download a campaign as one HTML file that opens offline"""
+    saved = f'attachment; filename="cotensor-{api.campaign(campaign).campaign}.html"'
+    return Response(api.report(campaign).encode(errors="replace"), 200, {"Content-Disposition": saved}, _HTML)
+
+
 def get_dossier(api: Caller, design: Id) -> Dossier:
     """Read all that a review of a design needs"""
     return api.dossier(design)
@@ -175,6 +180,7 @@ OPERATIONS = (
     Operation("POST", f"{_CAMPAIGN}/verdict-requests", AccessRole.AGENT, request_verdict, 202),
     Operation("GET", f"{_CAMPAIGN}/errands", AccessRole.VIEWER, list_errands),
     Operation("GET", f"{_CAMPAIGN}/verdicts", AccessRole.VIEWER, list_verdicts),
+    Operation("GET", f"{_CAMPAIGN}/report", AccessRole.VIEWER, get_report, media_type=_HTML),
     Operation("GET", f"{PREFIX}/artefacts/{{digest}}", AccessRole.VIEWER, get_artefact, media_type=_BYTES),
     Operation("GET", f"{PREFIX}/designs/{{design}}", AccessRole.VIEWER, get_dossier),
     Operation("POST", f"{PREFIX}/designs/{{design}}/reviews", AccessRole.REVIEWER, review_design, 201),

@@ -1,4 +1,4 @@
-"""The ledger as server-sent events."""
+"""The ledger as server-sent events: whole for programs, and as marks for pages."""
 
 import time
 from collections import Counter
@@ -71,6 +71,26 @@ class Streams:
         campaign = None if campaign is None else api.campaign(campaign).campaign
         api.events(campaign, cursor=cursor, limit=1)  # refuses a bad cursor while there is still a status to give
         return _Stream(self._follow(api, secret, campaign, cursor), partial(self._place, digest(secret)))
+
+    def follow_marks(self, request: Request, campaign: Only = None) -> Response:
+        """Tells a page when to draw itself again."""
+        desk, secret = request.state.api.desk, secret_of(request)
+        mark = partial(desk.mark, None if campaign is None else self._reader.resolve(campaign))
+        return _Stream(self._marks(mark, secret), partial(self._place, digest(secret)))
+
+    async def _marks(self, mark: Callable[[], str], secret: str) -> AsyncIterator[str]:
+        """The mark is also sent unchanged, once a second, so that a page can tell that the connection lives."""
+        read_to, check_at, last = -1, 0.0, ""
+        with suppress(OutageError):
+            while not self._closing:
+                if (due := time.monotonic() >= check_at) and await self._gate.holder(secret) is None:
+                    return
+                if (size := await self._ledger_size()) != read_to or due:
+                    read_to, found = size, await anyio.to_thread.run_sync(mark)
+                    if found != last or due:
+                        yield f"data: {(last := found)}\n\n"
+                    check_at = time.monotonic() + _CHECK_SECONDS if due else check_at
+                await anyio.sleep(_POLL_SECONDS)
 
     @contextmanager
     def _place(self, token: str) -> Iterator[None]:

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from pydantic import Field
 
 from cotensor.service.messages import Check, Space
-from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary, Stage
+from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
 from cotensor_ui.inspection import GroupSummary
+from cotensor_ui.rows import Stage
 from cotensor_ui.summary import CampaignSummary, DesignSummary
 from cotensor_world.contract import Choice, Contract, Objective
 from cotensor_world.errors import CotensorError

@@ -37,7 +37,8 @@ from cotensor.service.messages import (
     Page,
     Receipt,
 )
-from cotensor_ui.candidates import CandidateSummary, Stage
+from cotensor_ui.candidates import CandidateSummary
+from cotensor_ui.rows import Stage
 from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary
 from cotensor_world.campaign_file.document import load
 from cotensor_world.contract import EXTERNAL

@@ -14,11 +14,10 @@ from cotensor.service.messages import (
     Page,
     Receipt,
     Space,
-    WorkerSummary,
 )
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
 from cotensor_ui.dossier import Dossier
-from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary
+from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, WorkerSummary
 from cotensor_world.records import Event, Status
 
 _POLL_SECONDS = 0.2
@@ -72,6 +71,9 @@ class Api(Protocol):
 
     def artefact(self, digest: str) -> bytes:
         """A source or a binary, by its whole digest."""
+
+    def report(self, campaign: str) -> str:
+        """One HTML file that opens offline."""
 
     def dossier(self, design: str) -> Dossier:
         """All that a review needs. A campaign's id stands for its design, if it has just one."""

@@ -7,7 +7,8 @@ from cotensor.service.messages import NewAgentRun, NewVerdictRequest
 from cotensor.service.proposals import require_budget, require_open
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.methods import agents
-from cotensor_ui.candidates import Stage, find_proposal, summarise_candidate
+from cotensor_ui.candidates import find_proposal, summarise_candidate
+from cotensor_ui.rows import Stage
 from cotensor_world.errors import CotensorError, InputError, excerpt, suggest
 from cotensor_world.history import History
 from cotensor_world.reasoning import AgentRequest, VerdictRequest

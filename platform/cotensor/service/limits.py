@@ -2,6 +2,10 @@
 
 BODY_BYTES = 16 << 20
 """Of a new campaign, which may bring a cell library."""
+UPLOAD_BYTES = 128 << 20
+"""Of the files that a browser sends for one. A model comes with its weights."""
+FORM_BYTES = UPLOAD_BYTES + 2 * BODY_BYTES
+"""Of that form, which also carries what was uploaded before."""
 SMALL_BODY_BYTES = 256 << 10
 """Of any other request."""
 REQUESTS_A_SECOND, BURST = 50, 200

@@ -121,12 +121,3 @@ class NewReview(Value):
 class Receipt(Value):
     event: int
     """Where it stands in the ledger."""
-
-
-class WorkerSummary(Value):
-    """One slot of a worker or a verifier."""
-
-    name: str
-    does: tuple[str, ...]
-    device: str | None
-    busy: bool

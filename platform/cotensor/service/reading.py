@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from cotensor.campaigns import Campaigns
-from cotensor.service import reviews
+from cotensor.service.desk import FrontDesk
 from cotensor.service.histories import Histories
-from cotensor.service.messages import Page, Space, WorkerSummary
+from cotensor.service.messages import Page, Space
 from cotensor.service.paging import page_of, position
 from cotensor_store.reader import decode
 from cotensor_ui.candidates import (
@@ -23,7 +23,14 @@ from cotensor_ui.candidates import (
 )
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.inspection import summarise_space
-from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, summarise, summarise_design
+from cotensor_ui.summary import (
+    CampaignListing,
+    CampaignSummary,
+    DesignSummary,
+    WorkerSummary,
+    summarise,
+    summarise_design,
+)
 from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.history import History
 from cotensor_world.records import Event
@@ -35,6 +42,7 @@ _START_SECONDS = 10
 class Reading:
     def __init__(self, campaigns: Campaigns, histories: Histories) -> None:
         self._campaigns, self._reader, self._histories = campaigns, campaigns.reader, histories
+        self.desk = FrontDesk(campaigns, histories)
 
     @contextmanager
     def _read(self, campaign: str) -> Iterator[tuple[History, dict[str, str]]]:
@@ -108,8 +116,13 @@ class Reading:
             raise InputError(f"there is no artefact {excerpt(digest, 70)}", remedy, code="not_found")
         return self._reader.blob(digest)
 
+    def report(self, campaign: str) -> str:
+        from cotensor_ui.web.report import report  # most commands draw no page
+
+        return report(self.desk, campaign)
+
     def dossier(self, design: str) -> Dossier:
-        return reviews.dossier(self._campaigns, self._histories, design)
+        return self.desk.dossier(design)
 
     def events(self, campaign: str | None = None, *, cursor: str | None = None, limit: int = 50) -> Page[Event]:
         after = position(cursor, limit) or 0

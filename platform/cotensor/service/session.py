@@ -25,10 +25,12 @@ from cotensor.service.submission import Submission
 from cotensor_store.writer import Writer
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, summarise_errand
 from cotensor_ui.dossier import Dossier
+from cotensor_ui.inspection import Inspection, inspection
 from cotensor_ui.summary import CampaignSummary
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.history import History
 from cotensor_world.records import Event, Opened, Proposal, Record, Resumed, Role, Status
+from cotensor_world.space import DesignSpace
 from cotensor_world.targets import TARGETS, design_space, require_runnable
 from cotensor_world.values import Value
 
@@ -43,18 +45,27 @@ class Session(Reading):
 
     def create(self, request: NewCampaign, *, key: str | None = None) -> CampaignSummary:
         self._principal.require(AccessRole.OWNER)
-        retry, site = Retry(self._principal.user, key, "create", request), self._campaigns.site
+        retry = Retry(self._principal.user, key, "create", request)
         if not retry.earlier(self._reader, campaign := retry.campaign):
-            with self._lanes.of(self._principal.user), (draft := Submission(request, site.default_target)).blamed():
-                require_runnable(contract := draft.contract)
-                design_space(contract, site.device(contract) or TARGETS[contract.target].assumed_device)
+            draft, _ = self._draft(request)
             with self._campaigns.turn("new"):
                 if not retry.earlier(self._reader, campaign):
                     self._require_room()
-                    opened = Opened(contract=contract, owner=self._principal.user, served=True)
+                    opened = Opened(contract=draft.contract, owner=self._principal.user, served=True)
                     self._owner.append(campaign, [opened], blobs=draft.attachments, key=retry.key)
         self._conductor.notify(campaign)
         return self.campaign(campaign)
+
+    def _draft(self, request: NewCampaign) -> tuple[Submission, DesignSpace]:
+        site = self._campaigns.site
+        with self._lanes.of(self._principal.user), (draft := Submission(request, site.default_target)).blamed():
+            require_runnable(contract := draft.contract)
+            return draft, design_space(contract, site.device(contract) or TARGETS[contract.target].assumed_device)[1]
+
+    def preview(self, request: NewCampaign) -> Inspection:
+        """What `create` would make of it."""
+        draft, space = self._draft(request)
+        return inspection(draft.contract, space)
 
     def _require_room(self) -> None:
         owners = [row.owner for row in self._reader.campaigns(status=Status.RUNNING) if row.served]

@@ -8,6 +8,7 @@ from cotensor_world.device import Cpu, Gpu
 from cotensor_world.lowering.cuda import WARP, CudaKernel
 from cotensor_world.lowering.kernel import operations
 from cotensor_world.lowering.plan import Plan
+from cotensor_world.peaks import GPU_LANES
 from cotensor_world.program import Launch
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import KernelResources, Profiled
@@ -21,7 +22,7 @@ _FORK_BOUND, _CALL_BOUND = 4e-6, 4e-7
 """The same on a processor, with several threads and with one."""
 _ISSUE_BOUND = 0.3
 """Lower than `SATURATED`, since the estimate of operations leaves out loads, addresses and loops."""
-_LANES, _MOST_BLOCKS, _REGISTER_GRANULE, _RESERVED_SHARED = 128, 32, 8, 1024
+_MOST_BLOCKS, _REGISTER_GRANULE, _RESERVED_SHARED = 32, 8, 1024
 """Of a multiprocessor."""
 
 
@@ -130,7 +131,8 @@ def gpu_roofline(timed: TimedKernel, device: Gpu, why: str) -> Profiled:
     launch = timed.main_launch
     blocks = min(launch.blocks.at(timed.shape), launch.max_blocks)
     resident = _resident_blocks(launch, timed.resources, device)
-    issue = timed.rate(timed.operations / (device.multiprocessors * _LANES * device.clock_hz), "", Evidence.PREDICTED)
+    slots = device.multiprocessors * GPU_LANES * device.clock_hz
+    issue = timed.rate(timed.operations / slots, "", Evidence.PREDICTED)
     counters = {
         **_roofline(timed, device.peak_bandwidth),
         "arithmetic_share_of_peak": issue,

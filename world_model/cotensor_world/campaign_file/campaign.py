@@ -1,6 +1,7 @@
 """From a campaign file to a contract."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 
@@ -67,6 +68,16 @@ class Surroundings:
     """Reads the file that an entry names."""
     open_liberty: Callable[[Entry], Library]
     """Checks and identifies the cell library that an entry names."""
+
+
+def read_sizes(texts: Iterable[str], flag: str = "") -> dict[str, int]:
+    """Each is NAME=N. `flag` is what stands before one."""
+    sizes = {}
+    for text in texts:
+        if not (found := re.fullmatch(r"\s*(\w+)\s*=\s*([0-9]{1,18})\s*", text)):
+            raise InputError(f"{flag}{excerpt(text)} is not NAME=N", f"Write it as {flag}tokens=4096")
+        sizes[found[1]] = int(found[2])
+    return sizes
 
 
 def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundings) -> Contract:

@@ -1,4 +1,4 @@
-# What `cotensor demo` runs: small enough for a laptop, on a GPU if there is one.
+# A layer norm and GELU, small enough for a laptop. It is the first campaign of cotensor demo.
 name: demo-layernorm-gelu
 workload:
   dims: {tokens: {min: 1, max: 8192}, hidden: 1024}

@@ -1,4 +1,4 @@
-# What `cotensor demo` runs second: one int8 convolution, on arrays small enough to build in seconds.
+# One int8 convolution, on arrays that build in seconds. It is the second campaign of cotensor demo.
 name: demo-accelerator
 workload:
   inputs:

@@ -1,0 +1,93 @@
+"""What each form does. One that is refused comes back with all that was typed in it."""
+
+import secrets
+from collections.abc import Callable
+
+from starlette.responses import RedirectResponse, Response
+
+from cotensor.browser.door import Form, html
+from cotensor.browser.drafts import Draft, offered
+from cotensor.http import bodies
+from cotensor.http.problems import public, status_of
+from cotensor.service import limits
+from cotensor.service.messages import NewReview
+from cotensor.service.session import Session
+from cotensor_ui.inspection import Inspection
+from cotensor_ui.web import pages, review
+from cotensor_ui.web.desk import Visit
+from cotensor_world.errors import CotensorError, InputError
+from cotensor_world.review import Binding, Decision
+from cotensor_world.values import Value
+
+
+def _see(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+def _key(nonce: str, request: Value) -> str:
+    """A second click does nothing more, while the same form sent with other content is a new request."""
+    return f"{nonce}:{request.content_hash()}"
+
+
+def _drafting(
+    visit: Visit, draft: Draft, found: Inspection | None, error: CotensorError | None, status: int
+) -> Response:
+    error = error and public(error, draft.uploaded)
+    line = error.line if error and error.file == "campaign" else None
+    if error and error.file in ("workload", "liberty"):
+        error.file = draft.fields[f"{error.file}_file"] or error.file
+    drafting = pages.Drafting(draft.fields, draft.attached, found, error, line)
+    return html(pages.new(offered(), drafting, limits.UPLOAD_BYTES, visit), status)
+
+
+def begin(visit: Visit, session: Session) -> Response:
+    text = next((example.text for example in offered() if example.name == visit.query.text("example")), "")
+    return draft(visit, session, Form({"campaign": text}, {})) if text else _drafting(visit, Draft({}), None, None, 200)
+
+
+def draft(visit: Visit, session: Session, form: Form) -> Response:
+    """Finding a fault is what a preview is for, so only a start can fail."""
+    written, starting = Draft(form.fields), form["action"] == "start"
+    try:
+        written.take(form.files)
+        request = written.request()
+        if starting:
+            return _see(f"/campaigns/{session.create(request, key=_key(written.fields['key'], request)).campaign}")
+        return _drafting(visit, written, session.preview(request), None, 200)
+    except CotensorError as error:
+        return _drafting(visit, written, None, error, status_of(error) if starting else 200)
+
+
+def cancel(visit: Visit, session: Session, form: Form) -> Response:
+    return _steer(visit, session.cancel, "ended")
+
+
+def resume(visit: Visit, session: Session, form: Form) -> Response:
+    return _steer(visit, session.resume, "running")
+
+
+def _steer(visit: Visit, act: Callable[[str], object], already: str) -> Response:
+    """If it has got there by itself, its page says so."""
+    campaign = visit.desk.reader.resolve(visit.names["campaign"])
+    try:
+        act(campaign)
+    except CotensorError as error:
+        if error.code != already:
+            raise
+    return _see(f"/campaigns/{campaign}")
+
+
+def decide(visit: Visit, session: Session, form: Form) -> Response:
+    reason = form["reason"].strip()
+    try:
+        bodies.require_storable(reason, ("reason",))
+        if not 0 < len(reason) <= limits.TEXT:
+            raise InputError(f"the reason must have from 1 to {limits.TEXT:,} characters", "Say why, in fewer or more")
+        if form["decision"] not in list(Decision):
+            raise InputError("the form has no decision", "Press Approve, Reject or Revoke")
+        read = Binding(design=form["design"], evidence=form["evidence"], policy=form["policy"])
+        request = NewReview(decision=Decision(form["decision"]), reason=reason, binding=read)
+        made = session.review(visit.names["design"], request, key=_key(form["key"] or secrets.token_hex(8), request))
+    except CotensorError as error:
+        return html(review.show(visit, public(error), reason), status_of(error))
+    return _see(f"/designs/{made.design.id}")

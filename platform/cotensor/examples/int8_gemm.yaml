@@ -1,0 +1,1 @@
+../../../examples/int8_gemm.yaml

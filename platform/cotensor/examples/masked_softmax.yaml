@@ -1,0 +1,1 @@
+../../../examples/masked_softmax.yaml

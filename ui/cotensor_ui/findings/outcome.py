@@ -1,0 +1,122 @@
+"""Why a campaign is running, waiting or stopped, and why its winner won."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from cotensor_ui.findings.view import WHOLE, Point, View
+from cotensor_ui.rows import Row, Stage
+from cotensor_ui.summary import STALE
+from cotensor_world.contract import EXTERNAL, Choice
+from cotensor_world.quantities import Quantity, format_amount, plural
+from cotensor_world.records import Status, Tool
+
+_RIVALS = 5
+
+
+@dataclass(frozen=True)
+class State:
+    word: str
+    why: str
+    resumable: bool = False
+
+
+def _activity(view: View) -> str:
+    history, budget = view.history, view.contract.budget
+    if history.cancel_requested:
+        return "It was asked to stop, and is finishing the step in hand"
+    if not history.settled_on_device:
+        return "Starting: finding the device and the tools"
+    pending = [row for row in view.rows if row.stage is Stage.PENDING]
+    if pending and not history.out_of_time:
+        variants = (item for row in pending for item in enumerate(row.entry.variants))
+        built = all(history.sighting(Tool.COMPILE, *item) for item in variants)
+        if not built or any(row.entry.hardware and not row.synthesis for row in pending):
+            doing = "Synthesising and building" if view.contract.technology else "Compiling"
+        else:
+            doing = "Simulating" if view.contract.technology else "Timing"
+        return f"{doing} {plural(len(pending), 'candidate')}"
+    if ended := _search_ended(view):
+        return f"{ended}, and a verifier is rebuilding, testing and timing the best candidates"
+    left = format_amount(round(budget.seconds - history.search_seconds), "s")
+    return f"Choosing what to try next, with {left} of search left" if history.entries else "Choosing what to try first"
+
+
+def _search_ended(view: View) -> str:
+    history = view.history
+    if history.concluding:
+        return "The search was ended on request"
+    if view.summary.evaluations >= view.summary.budget:
+        return "The evaluations are spent"
+    return "The time for searching is spent" if history.started and history.out_of_time else ""
+
+
+def state(view: View) -> State:
+    summary = view.summary
+    status, reason = summary.status, summary.reason
+    if status == Status.RUNNING:
+        if reason and not view.history.cancel_requested:
+            outside = ", which outside agents send through the API or MCP" * (
+                summary.idle and summary.search == EXTERNAL
+            )
+            return State("waiting", f"It is {reason}{outside}")
+        return State(status, _activity(view))
+    if status == Status.ADMITTED:
+        ended = f"It stopped early ({reason})" if reason else _search_ended(view) or "The search had no more to try"
+        return State(status, f"{ended}, and the verifier admitted {plural(len(view.designs), 'design')}", bool(reason))
+    starts: Mapping[str, str] = {
+        STALE: "Its verdicts no longer count",
+        Status.CANCELLED: "It was cancelled",
+        Status.INTERRUPTED: "It was cut short",
+        Status.EXPIRED: "It expired",
+    }
+    return State(status, f"{starts.get(status, 'Nothing was admitted')}: {reason}", True)
+
+
+@dataclass(frozen=True)
+class Rival:
+    row: Row
+    searched: Quantity | None
+    verified: Quantity | None
+    why: str
+    """That it lost."""
+
+
+def _why_it_lost(view: View, point: Point, winner: Quantity) -> str:
+    if judgement := point.row.judgement:
+        if judgement.status is not Status.ADMITTED:
+            return f"{judgement.status}; {judgement.shortfall}"
+        own = judgement.metrics[view.objective]
+        if len(view.contract.objectives) > 1:
+            return "admitted, but another design is at least as good on every objective"
+        close = own.value - winner.value < max(own.uncertainty, winner.uncertainty)
+        behind = f"{own.value / winner.value - 1:.1%} behind" if own.value > winner.value else "level"
+        return f"admitted, and {behind} when the verifier ran both{', which is within the noise' * close}"
+    if over := view.exceeded(point.values):
+        return f"its {over[0]}, {view.quantity(over[0], point.values[over[0]])}, is over the limit"
+    return "it was not sent to the verifier" if point.eligible else "a verifier found one of its variants wrong"
+
+
+def rivals(view: View) -> list[Rival]:
+    """The other finalists, and then the best of those that the search saw ahead of the winner."""
+    assert view.leader
+    name, designs = view.objective, {design.candidate for design in view.designs}
+    others = [point for point in view.points(view.scopes[WHOLE]) if point.row.id not in designs]
+    bar = view.leader.values.get(name, 0)
+    ahead = [point for point in others if not point.row.judgement and point.values.get(name, bar) < bar]
+    judged = [point for point in others if point.row.judgement][-2 * _RIVALS :]
+    return [
+        Rival(
+            point.row,
+            view.quantity(name, point.values[name]) if point.values else None,
+            point.row.judgement.metrics.get(name) if point.row.judgement else None,
+            _why_it_lost(view, point, view.designs[0].metrics[name]),
+        )
+        for point in judged + sorted(ahead, key=lambda point: point.values[name])[: max(_RIVALS - len(judged), 1)]
+    ]
+
+
+def differences(
+    before: Mapping[str, Choice], after: Mapping[str, Choice]
+) -> Iterator[tuple[str, Choice | None, Choice]]:
+    """The name of each variable that `after` sets otherwise, with both values."""
+    return ((name, before.get(name), value) for name, value in after.items() if before.get(name) != value)

@@ -1,0 +1,86 @@
+"""How near the results come to what the device can do at all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cotensor_ui.findings.view import View
+from cotensor_world.analysis import compulsory_bytes, multiply_accumulates, useful_operations
+from cotensor_world.contract import Objective
+from cotensor_world.peaks import Peak, Peaks
+from cotensor_world.quantities import Evidence, Quantity, total
+from cotensor_world.records import Profiled, Tool
+from cotensor_world.targets import TARGETS
+
+_OTHERS = 60
+
+
+@dataclass(frozen=True)
+class Placed:
+    """One task."""
+
+    label: str
+    operations: int
+    bytes: int
+    best: float
+    baseline: float | None
+    others: list[float]
+    """All are seconds. These are spread evenly over the ranks of the other variants on the same hardware."""
+
+
+@dataclass(frozen=True)
+class Roofline:
+    peaks: Peaks
+    tasks: list[Placed]
+    verified: bool
+    """The best times are a verifier's."""
+
+
+def _measured_memory(view: View) -> Peak | None:
+    judged = (j.tasks[0].bandwidth for j in view.designs + view.history.fresh_judgements(view.versions) if j.tasks)
+    if rate := next(judged, None):
+        return Peak("Memory", rate, "the verifier's copy and read of cold memory")
+    for seen in reversed(view.history.sightings.values()):
+        outcome = view.history.observations[seen.key].outcome if seen.tool == Tool.PROFILE else None
+        if isinstance(outcome, Profiled) and (rate := outcome.counters.get("peak_bandwidth")):
+            return Peak("Memory", rate, "a worker's copy and read of cold memory")
+    return None
+
+
+def peaks(view: View) -> Peaks | None:
+    """Where candidates differ in hardware, the leader's."""
+    if not (view.leader and view.history.started):
+        return None
+    found = TARGETS[view.contract.target].peaks(view.history.started.device, view.leader.row.entry.config)
+    return Peaks(found.memory or _measured_memory(view), found.arithmetic)
+
+
+def limit(view: View, tasks: Sequence[int]) -> Quantity | None:
+    """The least latency: the verifier's floor, or until there is one the same worked out from the peaks."""
+    counted = [view.contract.tasks[task] for task in tasks]
+    if view.designs:
+        return total(view.designs[0].tasks[n].floor.times(task.count) for n, task in zip(tasks, counted, strict=True))
+    if not (known := peaks(view)) or not known.memory:
+        return None
+    seconds = 0.0
+    for task in counted:
+        moving = compulsory_bytes(task.region, task.shape) / known.memory.rate.value
+        working = 2 * multiply_accumulates(task.region, task.shape) / known.arithmetic.rate.value
+        seconds += task.count * max(moving, working)
+    return Quantity(value=seconds, unit="s", evidence=Evidence.PREDICTED)
+
+
+def roofline(view: View) -> Roofline | None:
+    if not (known := peaks(view)) or not view.leader:
+        return None
+    hardware, placed = view.leader.row.entry.hardware, []
+    for number, task in enumerate(view.contract.tasks):
+        settled = (row.settled[number] for row in view.rows if row.entry.hardware == hardware)
+        times = sorted({seen.objectives[Objective.LATENCY] for seen in settled if seen and seen.objectives})
+        best = view.designs[0].tasks[number].measured.metrics[Objective.LATENCY].value if view.designs else times[0]
+        baseline = view.baseline(Objective.LATENCY, [number])
+        if operations := useful_operations(task.region, task.shape):
+            moved, others = compulsory_bytes(task.region, task.shape), times[1 :: len(times) // _OTHERS + 1]
+            placed.append(
+                Placed(task.label, operations, moved, best, baseline.value / task.count if baseline else None, others)
+            )
+    return Roofline(known, placed, bool(view.designs))

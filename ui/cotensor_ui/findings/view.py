@@ -1,0 +1,168 @@
+"""One reading of a campaign, and what several findings need of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from cotensor_ui.rows import Row, Rows, Stage
+from cotensor_ui.summary import CampaignSummary, summarise
+from cotensor_world.contract import Objective
+from cotensor_world.history import History
+from cotensor_world.quantities import Quantity, total
+from cotensor_world.records import Judgement, Measured, Synthesised
+from cotensor_world.space import DesignSpace, Variable
+
+WHOLE = "all"
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Some tasks, and the variables that decide their results."""
+
+    key: str
+    label: str
+    tasks: tuple[int, ...]
+    variables: tuple[Variable, ...]
+    """Those that leave a choice."""
+
+
+class Point(NamedTuple):
+    row: Row
+    values: Mapping[str, float]
+    """The search's, summed over a scope. Empty unless all of it was measured."""
+    eligible: bool
+    """It has values, within the limits, and no verifier has found it wrong."""
+
+
+class View:
+    def __init__(
+        self, history: History, versions: Mapping[str, str], *, running: bool, space: DesignSpace | None = None
+    ) -> None:
+        self.history, self.contract, self.versions, self.space = history, history.contract, versions, space
+        self.id, self._running = history.campaign, running
+        self._points: dict[Scope, list[Point]] = {}
+        self._counts, self._bounds = [task.count for task in self.contract.tasks], [*self.contract.bounds.items()]
+
+    @cached_property
+    def summary(self) -> CampaignSummary:
+        return summarise(self.history, self.versions, running=self._running)
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows(self.history, self.versions)
+
+    def row(self, candidate: str | None) -> Row | None:
+        entry = self.history.entries.get(candidate or "") or self.history.earlier_entries.get(candidate or "")
+        return self._rows.of(entry) if entry else None
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """In the order proposed."""
+        return list(map(self._rows.of, self.history.all_entries.values()))
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.history.all_entries, 1)}
+
+    @cached_property
+    def groups(self) -> list[Scope]:
+        """The parts that are searched apart."""
+        parts, tasks = self.space.groups() if self.space else (), self.contract.tasks
+        if len(parts) < 2:
+            return [Scope(WHOLE, "", tuple(range(len(tasks))), parts[0].open_variables if parts else ())]
+        return [
+            Scope(str(n), tasks[part.tasks[0]].label, part.tasks, part.open_variables) for n, part in enumerate(parts)
+        ]
+
+    @cached_property
+    def scopes(self) -> dict[str, Scope]:
+        """The whole, then its groups if there are several."""
+        whole = Scope(WHOLE, "all shapes", tuple(range(len(self.contract.tasks))), ())
+        return {WHOLE: whole} | {group.key: group for group in self.groups}
+
+    @cached_property
+    def _faulty(self) -> set[str | None]:
+        return self.history.faulty
+
+    def point(self, row: Row, scope: Scope | None = None) -> Point:
+        values: dict[str, float] = {}
+        sound = row.stage is not Stage.REJECTED or (scope is not None and scope.key != WHOLE)
+        for task in (scope or self.scopes[WHOLE]).tasks:
+            if not (seen := row.settled[task]) or not seen.objectives:
+                return Point(row, {}, False)
+            sound = sound and seen.subject not in self._faulty
+            for name, value in seen.objectives.items():
+                values[name] = values.get(name, 0.0) + value * self._counts[task]
+        if row.entry.hardware:
+            if not (row.synthesis and row.synthesis.objectives):
+                return Point(row, {}, False)
+            values |= row.synthesis.objectives
+        return Point(row, values, sound and not (self._bounds and self.exceeded(values)))
+
+    def exceeded(self, values: Mapping[str, float]) -> list[Objective]:
+        return [name for name, bound in self._bounds if values.get(name, 0) > bound]
+
+    def points(self, scope: Scope) -> list[Point]:
+        """One for each candidate; in a group, one for each variant, under the first candidate that had it."""
+        if scope not in self._points:
+            rows: Sequence[Row] = self.rows
+            if scope.key != WHOLE:
+                first: dict[str, Row] = {}
+                for row in rows:
+                    first.setdefault(row.entry.variants[scope.tasks[0]], row)
+                rows = list(first.values())
+            self._points[scope] = [self.point(row, scope) for row in rows]
+        return self._points[scope]
+
+    @cached_property
+    def kinds(self) -> dict[str, Quantity]:
+        """For each objective that has been observed, one value: all have its unit and its kind of evidence."""
+        found: dict[str, Quantity] = {}
+        for row in self.rows:
+            if self.point(row).values:
+                for seen in map(self.history.whole, (row.settled[0], row.synthesis)):
+                    found |= seen.outcome.metrics if seen and isinstance(seen.outcome, Measured | Synthesised) else {}
+                break
+        else:  # one shape may have results where another has none
+            some = (seen for row in self.rows for seen in row.settled if seen and seen.objectives)
+            if (seen := self.history.whole(next(some, None))) and isinstance(seen.outcome, Measured):
+                found = seen.outcome.metrics
+        ordered = dict.fromkeys([*self.contract.objectives, *self.contract.measured])
+        return {name.value: found[name] for name in ordered if name in found}
+
+    def quantity(self, name: str, value: float) -> Quantity:
+        like = self.kinds[name]
+        return Quantity(value=value, unit=like.unit, evidence=like.evidence)
+
+    @property
+    def objective(self) -> str:
+        """The first, by which designs are ranked."""
+        return self.contract.objectives[0].value
+
+    @cached_property
+    def designs(self) -> list[Judgement]:
+        return self.history.designs(self.versions)
+
+    def event_of(self, judgement: Judgement) -> int:
+        return self.history.judged_at[self.history.judgements.index(judgement)].sequence
+
+    @cached_property
+    def leader(self) -> Point | None:
+        """The best design; until there is one, the best that the search has seen."""
+        if self.designs and (row := self.row(self.designs[0].candidate)):
+            return self.point(row)
+        eligible = (point for point in self.points(self.scopes[WHOLE]) if point.eligible)
+        return min(eligible, key=lambda point: point.values[self.objective], default=None)
+
+    def baseline(self, name: str, tasks: Sequence[int]) -> Quantity | None:
+        """Summed over the tasks, if all have one."""
+        outcomes = [
+            seen.outcome if self.history.started and (seen := self.history.baseline(t)) else None for t in tasks
+        ]
+        parts = [
+            outcome.metrics[name] for outcome in outcomes if isinstance(outcome, Measured) and name in outcome.metrics
+        ]
+        if not parts or len(parts) < len(tasks):
+            return None
+        return total(part.times(self._counts[task]) for part, task in zip(parts, tasks, strict=True))

@@ -1,0 +1,61 @@
+"""The most that a device can move and compute in a second, each with where the figure comes from."""
+
+from dataclasses import dataclass
+
+from cotensor_world.accelerator.architecture import Architecture
+from cotensor_world.device import Cpu, Device, Gpu, Technology
+from cotensor_world.quantities import Evidence, Quantity, format_amount
+from cotensor_world.space import Config
+
+GPU_LANES = 128
+"""Of a multiprocessor."""
+_CPU_CLOCK, _CPU_UNITS = 3e9, 2
+
+
+@dataclass(frozen=True)
+class Peak:
+    name: str
+    rate: Quantity
+    origin: str
+
+
+@dataclass(frozen=True)
+class Peaks:
+    memory: Peak | None
+    """None where it has to be measured."""
+    arithmetic: Peak
+    """A multiply-add counts as two operations."""
+
+
+def _peak(name: str, value: float, unit: str, origin: str, evidence: Evidence = Evidence.DECLARED) -> Peak:
+    return Peak(name, Quantity(value=value, unit=unit, evidence=evidence), origin)
+
+
+def gpu_peaks(device: Device, config: Config) -> Peaks:
+    assert isinstance(device, Gpu)
+    rate, clock = 2 * device.multiprocessors * GPU_LANES * device.clock_hz, format_amount(device.clock_hz, "Hz")
+    lanes = f"{device.multiprocessors} multiprocessors × {GPU_LANES} lanes × 2 at {clock}, without matrix units"
+    return Peaks(
+        _peak("Device memory", device.peak_bandwidth, "B/s", "the memory's clock and bus width"),
+        _peak("f32 multiply-add", rate, "op/s", lanes, Evidence.PREDICTED),
+    )
+
+
+def cpu_peaks(device: Device, config: Config) -> Peaks:
+    assert isinstance(device, Cpu)
+    lanes, clock = device.simd_bytes // 4, format_amount(_CPU_CLOCK, "Hz")
+    origin = f"{device.cores} cores × {lanes} lanes × 2, assuming {_CPU_UNITS} vector units a core at {clock}"
+    rate = 2 * device.cores * lanes * _CPU_UNITS * _CPU_CLOCK
+    return Peaks(None, _peak("f32 multiply-add", rate, "op/s", origin, Evidence.PREDICTED))
+
+
+def accelerator_peaks(device: Device, config: Config) -> Peaks:
+    assert isinstance(device, Technology)
+    hardware, clock = Architecture.of(config, device), format_amount(device.clock_hz, "Hz")
+    bytes_a_cycle = 2 * hardware.bus_bytes / hardware.beat_cycles(device)
+    bus = f"{bytes_a_cycle:g} bytes a cycle at {clock}, reading and writing at once"
+    array = f"{hardware.cells} cells × 2 at {clock}"
+    return Peaks(
+        _peak(f"{hardware.bus_bits}-bit bus", bytes_a_cycle * device.clock_hz, "B/s", bus),
+        _peak(f"{hardware.rows}×{hardware.cols} array", 2 * hardware.cells * device.clock_hz, "op/s", array),
+    )
