@@ -9,7 +9,14 @@ from support import cli, warm
 from support.executors import EXECUTORS
 
 # The slowest tests start first, so that neither worker is left alone with one at the end.
-FIRST = ("test_the_demo_admits", "test_a_real_llama_server", "tests/accelerator/", "tests/service/", "tests/platform/")
+FIRST = (
+    "test_the_demo_admits",
+    "test_a_real_llama_server",
+    "tests/accelerator/",
+    "tests/service/",
+    "tests/pages/",
+    "tests/platform/",
+)
 
 
 def pytest_configure():
@@ -21,7 +28,7 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: next((rank for rank, part in enumerate(FIRST) if part in item.nodeid), len(FIRST)))
     for item in items:
-        if item.path.parent.name in ("service", "store"):  # a file's tests share servers and campaigns
+        if item.path.parent.name in ("pages", "service", "store"):  # a file's tests share servers and campaigns
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
 
 

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
+from cotensor.browser.routes import PageRoute
 from cotensor.service import limits
 from cotensor_store.database import Database
 from cotensor_store.reader import decode
@@ -48,6 +49,7 @@ ACCESS = {
     ("POST", f"{ONE}/verdict-requests"): AGENTS,
     ("GET", f"{ONE}/errands"): READERS,
     ("GET", f"{ONE}/verdicts"): READERS,
+    ("GET", f"{ONE}/report"): READERS,
     ("GET", f"{API}/artefacts/{{digest}}"): READERS,
     ("GET", f"{API}/designs/{{design}}"): READERS,
     ("POST", f"{API}/designs/{{design}}/reviews"): {"reviewer"},
@@ -57,8 +59,7 @@ ACCESS = {
     ("GET", f"{API}/openapi.json"): ANYONE,
     ("GET", "/health"): ANYONE,
     ("GET", "/metrics"): READERS,
-    ("GET", "/"): READERS,
-    ("GET", "/sign-in"): set(),  # it takes the token of its link, and no other
+    ("GET", "/live"): READERS,
     ("POST", "/mcp"): READERS,
 }
 
@@ -151,8 +152,10 @@ def ledger(server, campaign=None, after=0):
 
 
 def test_the_table_of_access_has_every_route(server):
-    routes = {(method, route.path) for route in server.app.routes for method in route.methods or ["POST"]}
-    assert routes == ACCESS.keys()
+    """But for the pages, which tests/pages tries one by one."""
+    others = [route for route in server.app.routes if not isinstance(route, PageRoute)]
+    routes = {(method, route.path) for route in others for method in route.methods or ["POST"]}
+    assert {path for _, path in routes ^ ACCESS.keys()} == {"/sign-in", "/sign-out", "/static/{name}"}
 
 
 @pytest.mark.parametrize("role", sorted(ANYONE, key=str))
@@ -264,7 +267,7 @@ def test_metrics_give_the_ledgers_size_and_its_campaigns(server, ada, done):
 def test_the_document_describes_every_operation(ada):
     document = answer(ada.get(f"{API}/openapi.json"))
     operations = {(m.upper(), path): item[m] for path, item in document["paths"].items() for m in item}
-    assert {path for _, path in ACCESS.keys() - operations.keys()} == {"/", "/sign-in", "/mcp", f"{API}/openapi.json"}
+    assert {path for _, path in ACCESS.keys() - operations.keys()} == {"/live", "/mcp", f"{API}/openapi.json"}
     assert len({operation["operationId"] for operation in operations.values()}) == len(operations)
     for route, operation in operations.items():
         assert operation["summary"] and bool(operation["security"]) == (None not in ACCESS[route])

@@ -47,7 +47,7 @@ def test_the_first_start_signs_its_user_in_and_a_signal_stops_it_cleanly(home):
     with served() as (process, second), httpx2.Client(base_url=second["url"], verify=False, timeout=30) as client:
         assert second["token"] is second["sign_in"] is None
         made = json.loads(token("create", "bob", "--role", "agent", "--role", "reviewer", "--json"))
-        assert "bob (agent, reviewer)" in client.get(made["sign_in"], follow_redirects=True).text
+        assert "(agent, reviewer)" in client.get(made["sign_in"], follow_redirects=True).text
         token("revoke", made["id"])
         assert client.get("/api/v1/campaigns").status_code == 401
         process.send_signal(signal.SIGINT)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from rich.console import Console
 
 from cotensor_ui.tables import table
-from cotensor_world.contract import Objective
 from cotensor_world.history import History
 from cotensor_world.quantities import format_amount, plural
 from cotensor_world.reasoning import Conjecture, Ending, Exchange, Hypothesis, Minutes, Reasoning, Remark, Retrieval
@@ -85,9 +84,8 @@ def summarise_model(minutes: Minutes, advisers: Sequence[Sequence[str]]) -> Mode
 def _near_best_after(history: History) -> dict[str, int]:
     found = {}
     for number, task in enumerate(history.contract.tasks):
-        variants = dict.fromkeys(entry.variants[number] for entry in history.entries.values() if not entry.hardware)
-        results = [(seen := history.sighting(Tool.MEASURE, number, name)) and seen.objectives for name in variants]
-        if times := {place: result[Objective.LATENCY] for place, result in enumerate(results, 1) if result}:
+        results = () if history.contract.technology else enumerate(history.evaluations(number), 1)
+        if times := {place: seen.objectives["latency"] for place, seen in results if seen.objectives}:
             best = min(times.values())
             found[task.label] = next(place for place, time in times.items() if time <= (1 + NEAR) * best)
     return found
@@ -125,7 +123,7 @@ def summarise_reasoning(history: History, versions: Mapping[str, str]) -> Reason
             for h in sorted(minutes.hypotheses.values(), key=lambda h: -h.confidence)
             if h.held
         ),
-        profiles=sum(seen.tool == Tool.PROFILE for seen in history.sightings.values()),
+        profiles=[seen.tool for seen in history.sightings.values()].count(Tool.PROFILE),
         remarks=tuple(dict.fromkeys(minutes.remarks)),
     )
 

@@ -91,12 +91,12 @@ class KernelJudge:
                 if not illegal[candidate.id]:
                     self._time(task, candidate.variants[task])
 
-        def score(candidate: Candidate) -> float:
-            metric = self._metrics(candidate).get(self._contract.objectives[0])
-            return metric.value if metric else 0.0  # failures first, so that they are recorded
-
-        for candidate in sorted(candidates, key=score):
-            judgement = self._judgement(candidate, illegal[candidate.id])
+        objective = self._contract.objectives[0]
+        scores = {c.id: found for c in candidates if (found := self._metrics(c).get(objective))}
+        # Failures first, so that they are recorded.
+        for candidate in sorted(candidates, key=lambda c: scores[c.id].value if c.id in scores else 0.0):
+            rivals = {name: found for name, found in scores.items() if name != candidate.id}
+            judgement = self._judgement(candidate, illegal[candidate.id], rivals)
             builds = [b for variant in judgement.builds if isinstance(b := self._builds[variant], Build)]
             yield judgement, [content for build in builds for content in (build.source.encode(), build.binary.content)]
             if judgement.status is Status.ADMITTED and len(self._contract.objectives) == 1:
@@ -163,7 +163,7 @@ class KernelJudge:
             self._examinations[variant.id] = found
         return self._examinations[variant.id]
 
-    def _judgement(self, candidate: Candidate, illegal: str | None) -> Judgement:
+    def _judgement(self, candidate: Candidate, illegal: str | None, rivals: dict[str, Quantity]) -> Judgement:
         contract, variants = self._contract, candidate.variants + candidate.fallbacks
         required, metrics, results = (
             self._target.obligations(contract),
@@ -201,4 +201,5 @@ class KernelJudge:
             seed=self._seed,
             tested_shapes=tested_shapes(examinations),
             not_checked=tuple(not_checked(contract, examinations)) if complete else (),
+            rivals=rivals,
         )

@@ -99,6 +99,8 @@ class History:
     outside_notes: int = 0
     """How many records outsiders have added, besides proposals."""
     _charged: float = 0.0
+    _settled: dict[str, Sighting | None] = field(default_factory=dict)
+    """By variant, which is of one task only."""
     _records: dict[int, Record | None] = field(default_factory=dict)
 
     def apply(self, event: Event) -> None:
@@ -152,6 +154,7 @@ class History:
 
     def _sight(self, sighting: Sighting) -> None:
         self.sightings[sighting.key], self.elapsed[sighting.key] = sighting, self.search_seconds
+        self._settled.pop(sighting.subject, None)
         if sighting.tool == Tool.BASELINE:
             self.baselines.add(sighting.subject)
 
@@ -171,6 +174,7 @@ class History:
         if started != self.started:
             self.earlier_entries |= self.entries
             self.entries.clear()
+            self._settled.clear()
             self.minutes.retrievals.clear()  # they were chosen for another device, or other tools
             self.search_seconds = self.model_seconds = 0.0
         self.started, self.settled_on_device, self.waiting = started, True, ""
@@ -260,10 +264,11 @@ class History:
 
     def settling(self, task: int, variant: str) -> Sighting | None:
         """What settled a variant: its timing, or the compilation after which there can be none."""
-        compiled = self.sighting(Tool.COMPILE, task, variant)
-        if compiled and (compiled.failure is not None or (self.started and self.started.unavailable)):
-            return compiled
-        return self.sighting(Tool.MEASURE, task, variant)
+        if variant not in self._settled:
+            compiled = self.sighting(Tool.COMPILE, task, variant)
+            final = compiled and (compiled.failure is not None or (self.started and self.started.unavailable))
+            self._settled[variant] = compiled if final else self.sighting(Tool.MEASURE, task, variant)
+        return self._settled[variant]
 
     def evaluation(self, task: int, variant: Variant) -> Observation | None:
         return self.whole(self.settling(task, variant.id))

@@ -273,6 +273,8 @@ class Judgement(Value):
     tested_shapes: tuple[dict[str, int], ...]
     not_checked: tuple[str, ...]
     hardware: Synthesised | None = None
+    rivals: dict[str, Quantity] = Field(default_factory=dict)
+    """By candidate, the first objective of the others that were timed with it. Most of them get no verdict."""
 
     @property
     def design(self) -> str:

@@ -1,6 +1,7 @@
 """The pages, their forms and their files, as routes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from anyio import to_thread
@@ -17,7 +18,7 @@ from cotensor.http.tokens import SIGN_IN
 from cotensor.service import limits
 from cotensor.service.access import AccessRole
 from cotensor.service.session import Session
-from cotensor_ui.web import assets, campaign, candidate, pages, review
+from cotensor_ui.web import assets, campaign, candidate, pages, rendering, review
 from cotensor_ui.web.desk import Visit
 from cotensor_ui.web.query import Query
 from cotensor_world.errors import CotensorError
@@ -57,7 +58,16 @@ def _static(request: Request) -> Response:
     headers = {"Vary": "Accept-Encoding"} | ({"Content-Encoding": "gzip"} if packed else {})
     if request.query_params.get("v") == found.version:
         headers["Cache-Control"] = "public, max-age=31536000, immutable"
-    return Response(found.packed if packed else found.content, headers=headers, media_type=found.media_type)
+    return Response(assets.packed(name) if packed else found.content, headers=headers, media_type=found.media_type)
+
+
+def warm_up(session: Session) -> None:
+    """Reads what the home page lists, and compiles the templates, before anyone asks."""
+    with suppress(CotensorError):  # whoever asks will be told
+        rendering.prepare()
+        for row in session.desk.reader.campaigns(limit=pages.CAMPAIGNS):
+            with session.desk.view(row.id, spaced=False):
+                pass
 
 
 def routes(gate: Gate) -> list[Route]:

@@ -8,6 +8,9 @@ import typer
 
 from cotensor.cli.options import Json
 
+_YOUNG_OBJECTS = 50_000
+"""With Python's 700, a third of a large campaign's page goes to searching what was just read for garbage."""
+
 app = typer.Typer()
 token = typer.Typer(help="Make, list and revoke the tokens that a server accepts.")
 app.add_typer(token, name="token")
@@ -25,6 +28,7 @@ def serve(
         from cotensor.http import server
 
         gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
         gc.enable()
         server.serve(host, port, as_json)
 

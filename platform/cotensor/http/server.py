@@ -5,6 +5,7 @@ import ipaddress
 import json
 import logging
 import socket
+import threading
 from collections.abc import Callable
 from types import FrameType
 
@@ -12,6 +13,7 @@ import uvicorn
 from anyio import to_thread
 
 from cotensor import logs
+from cotensor.browser.routes import warm_up
 from cotensor.campaigns import Campaigns
 from cotensor.http import tokens
 from cotensor.http.app import App
@@ -19,7 +21,7 @@ from cotensor.service.access import AccessRole
 from cotensor.service.service import Service
 from cotensor_world.errors import InputError, UnavailableError, excerpt
 
-_GRACE_SECONDS = 2
+_GRACE_SECONDS, _WARMING_SECONDS = 2, 0.1
 _THREADS = 256
 """Some operations wait for seconds. With more threads than one burst can take, they do not hold up the rest."""
 _log = logging.getLogger(__name__)
@@ -99,7 +101,13 @@ def serve(host: str, port: int, as_json: bool) -> None:
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             _log.warning("other machines can connect, and tokens travel in the clear: put a proxy with TLS in front")
         service, url = Service(campaigns), url_of(listener)
-        server = Server(service, lambda: _announce(service, url, as_json))
+        warming = threading.Timer(_WARMING_SECONDS, warm_up, [service.local()])
+        warming.daemon = True
+
+        def listening() -> None:
+            _announce(service, url, as_json)
+            warming.start()
+
         with service.conducting():
-            server.run([listener])
+            Server(service, listening).run([listener])
     _log.info("stopped")

@@ -1,7 +1,7 @@
 """The pages' way in: a `cotensor_ui.web.desk.Desk`. It only reads."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 
 from cotensor.campaigns import Campaigns
 from cotensor.execution.embedded import Embedded
@@ -13,6 +13,7 @@ from cotensor_ui.findings.view import View
 from cotensor_ui.summary import CampaignListing, WorkerSummary
 from cotensor_world.contract import Objective
 from cotensor_world.errors import InputError
+from cotensor_world.history import History
 from cotensor_world.records import Status
 from cotensor_world.space import Config, DesignSpace, Prediction
 from cotensor_world.values import digest
@@ -22,11 +23,13 @@ class FrontDesk:
     def __init__(self, campaigns: Campaigns, histories: Histories) -> None:
         self._campaigns, self._histories, self.reader = campaigns, histories, campaigns.reader
 
-    @contextmanager
-    def view(self, campaign: str, *, spaced: bool = True) -> Iterator[View]:
+    def view(self, campaign: str, *, spaced: bool = True) -> AbstractContextManager[View]:
         running, space = self._campaigns.running(campaign), self._space(campaign) if spaced else None
-        with self._histories.read(campaign) as history:
-            yield View(history, self._campaigns.versions(history), running=running, space=space)
+
+        def make(history: History, earlier: View | None) -> View:
+            return View(history, self._campaigns.versions(history), running=running, space=space, earlier=earlier)
+
+        return self._histories.view(campaign, make)
 
     def _space(self, campaign: str) -> DesignSpace | None:
         with self._histories.read(campaign) as history:

@@ -2,18 +2,20 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from cotensor_store.reader import Reader
 from cotensor_store.trust import trusted
+from cotensor_ui.findings.view import View
 from cotensor_world.device import Device
 from cotensor_world.history import History
 from cotensor_world.space import DesignSpace
 from cotensor_world.targets import Designs, design_space
 
-_KEPT = 256
+_KEPT, _KEPT_OBSERVATIONS = 256, 400_000
+"""The second takes about 1 GiB."""
 
 
 @dataclass
@@ -22,6 +24,8 @@ class _Entry:
     history: History | None = None
     keys: frozenset[str] = frozenset()
     """Those that were trusted as it was read."""
+    size: int = 0
+    view: View | None = None
     lowering: threading.Lock = field(default_factory=threading.Lock)
     spaces: dict[Device, tuple[Designs, DesignSpace]] = field(default_factory=dict)
 
@@ -34,8 +38,9 @@ class Histories:
         with self._lock:
             entry = self._entries.setdefault(campaign, _Entry())
             self._entries.move_to_end(campaign)
-            if len(self._entries) > _KEPT:
-                self._entries.popitem(last=False)
+            size = sum(kept.size for kept in self._entries.values() if kept is not entry)
+            while len(self._entries) > _KEPT or size > _KEPT_OBSERVATIONS:
+                size -= self._entries.popitem(last=False)[1].size
         return entry
 
     @contextmanager
@@ -45,8 +50,16 @@ class Histories:
         with entry.lock:
             keys, known, entry.history = frozenset(trusted(self._reader.home)), entry.history, None
             current = self._reader.skim(known if known and keys == entry.keys else self._reader.opening(campaign))
-            entry.history, entry.keys = current, keys
+            entry.history, entry.keys, entry.size = current, keys, len(current.sightings)
             yield current
+
+    @contextmanager
+    def view(self, campaign: str, make: Callable[[History, View | None], View]) -> Iterator[View]:
+        """Likewise. `make` is given the history, and the view that was made of it last."""
+        with self.read(campaign) as history:
+            entry = self._entry(campaign)
+            view = entry.view = make(history, entry.view)
+            yield view
 
     @contextmanager
     def space(self, campaign: str) -> Iterator[tuple[Designs, DesignSpace]]:

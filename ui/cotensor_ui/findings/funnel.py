@@ -66,7 +66,13 @@ def funnel(view: View) -> list[Gate]:
     lost[names[0]] += [(f"{refusal.fault}: {refusal.reason}", None) for refusal in refusals]
     judged = {judgement.candidate for judgement in view.history.judgements}
     waiting = "not among the best" if view.history.stopped or judged else "the best are judged when the search ends"
-    for point in view.points(view.scopes[WHOLE]):
+    points, verified = view.points(view.scopes[WHOLE]), view.verified
+    plain = Stage.MEASURED  # as most are
+    others = [
+        p for p in points if p.row.stage is not plain or not p.eligible or p.row.id in verified or p.row.id in judged
+    ]
+    lost["Judged"] += [(waiting, plain)] * (len(points) - len(others))
+    for point in others:
         row = point.row
         if row.judgement and row.judgement.status is not Status.ADMITTED:
             gate, reason = "Admitted", row.judgement.shortfall
@@ -80,8 +86,12 @@ def funnel(view: View) -> list[Gate]:
             reason = row.failure or _UNSETTLED.get(row.stage, "it failed")
         elif not point.eligible and (over := view.exceeded(point.values)):
             gate, reason = "Within the limits", f"{over[0]} is over {view.contract.limits[over[0]]}"
+        elif row.stage is Stage.STALE:
+            gate, reason = "Judged", _UNSETTLED[row.stage]
+        elif row.id in verified:
+            gate, reason = "Judged", "a finalist, but the verifier found another faster"
         else:
-            gate, reason = "Judged", "its verdict is stale" if row.id in judged else waiting
+            gate, reason = "Judged", "its verdict is stale" if row.id in judged else "one of its variants is wrong"
         lost[gate].append((reason, row.stage))
     gates = [Gate("Proposed", len(view.rows) + len(refusals), [])]
     for name, reasons in lost.items():

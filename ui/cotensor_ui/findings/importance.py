@@ -1,21 +1,23 @@
 """Which variables mattered: a ridge regression of the objective's logarithm on one term for each value."""
 
 from dataclasses import dataclass
+from random import Random
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cotensor_ui.findings.view import Scope, View
 from cotensor_world.contract import Choice
 from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.space import Variable
 
-FEWEST, _RIDGE, _TRUSTED = 6, 0.5, 0.3
+Matrix = NDArray[np.float64]
+FEWEST, MOST, _RIDGES, _TRUSTED = 6, 2000, (0.25, 1, 4), 0.3
 
 
 @dataclass(frozen=True)
 class Level:
-    value: Choice | None
-    """None where the variable does not exist."""
+    value: Choice
     tried: int
     cost: Quantity
     """The share by which it is worse than the variable's best value, other things being equal."""
@@ -33,6 +35,7 @@ class Influence:
 @dataclass(frozen=True)
 class Importance:
     results: int
+    """That it was fitted to: all, or a sample."""
     explained: float
     """The share of the variance that the fit predicts for a result that it was not fitted to."""
     influences: list[Influence]
@@ -47,31 +50,43 @@ def _estimate(share: float) -> Quantity:
     return Quantity(value=share, unit="", evidence=Evidence.PREDICTED)
 
 
+def _fit(terms: Matrix, logs: Matrix) -> tuple[Matrix, float]:
+    """The weights under the ridge that best predicts each result from the others, and the variance that it explains."""
+    spectrum, basis = np.linalg.eigh(terms.T @ terms)
+    turned, fits = terms @ basis, []
+    for ridge in _RIDGES:
+        weights = (turned.T @ logs) / (spectrum + ridge)
+        leverage = turned**2 @ (1 / (spectrum + ridge)) + 1 / len(logs)
+        fits.append(
+            (basis @ weights, 1 - float(np.mean(((logs - turned @ weights) / (1 - leverage)) ** 2) / logs.var()))
+        )
+    return max(fits, key=lambda fit: fit[1])
+
+
 def importance(view: View, scope: Scope, objective: str) -> Importance | None:
     """None with too few results, or with nothing that varies among them."""
     points = [point for point in view.points(scope) if point.values.get(objective, 0) > 0]
-    if len(points) < FEWEST:
-        return None
+    points = Random(0).sample(points, MOST) if len(points) > MOST else points
     configs, varied = [point.row.entry.config for point in points], []
-    for variable in scope.variables:
+    for variable in scope.variables if len(points) >= FEWEST else ():
         places: dict[Choice | None, int] = {value: place for place, value in enumerate(variable.domain)}
-        name, absent = variable.name, len(places)
-        tried, codes = np.unique([places.get(config.get(name), absent) for config in configs], return_inverse=True)
-        if len(tried) > 1:
-            varied.append((variable, [(*variable.domain, None)[place] for place in tried], np.eye(len(tried))[codes]))
+        name = variable.name
+        codes = np.array([places.get(config.get(name), -1) for config in configs])
+        if len(tried := np.unique(codes[codes >= 0])) > 1:
+            # Where it does not exist its terms are 0, so that goes to the credit of the variable that it depends on.
+            taken, exists = codes[:, None] == tried, codes[:, None] >= 0
+            counts = taken.sum(axis=0)
+            varied.append((variable, dict(zip(tried, counts, strict=True)), taken - exists * counts / counts.sum()))
     logs = np.log([point.values[objective] for point in points])
     if not varied or not np.ptp(logs):
         return None
-    terms, logs = np.hstack([block - block.mean(axis=0) for _, _, block in varied]), logs - logs.mean()
-    inverse = np.linalg.inv(terms.T @ terms + _RIDGE * np.eye(terms.shape[1]))
-    weights, leverage = inverse @ (terms.T @ logs), ((terms @ inverse) * terms).sum(axis=1) + 1 / len(points)
-    left_out = (logs - terms @ weights) / (1 - leverage)
-    effects = np.split(weights, np.cumsum([len(values) for _, values, _ in varied])[:-1])
+    weights, explained = _fit(np.hstack([block for _, _, block in varied]), logs - logs.mean())
+    effects = np.split(weights, np.cumsum([len(tries) for _, tries, _ in varied])[:-1])
     variances = [float(np.var(block @ effect)) for (_, _, block), effect in zip(varied, effects, strict=True)]
     influences = []
-    for (variable, values, block), effect, variance in zip(varied, effects, variances, strict=True):
-        costs = map(_estimate, np.expm1(effect - effect.min()))
-        levels = [Level(*level) for level in zip(values, map(int, block.sum(axis=0)), costs, strict=True)]
+    for (variable, tries, _), effect, variance in zip(varied, effects, variances, strict=True):
+        costs = zip(tries.items(), np.expm1(effect - effect.min()), strict=True)
+        levels = [Level(variable.domain[place], int(count), _estimate(cost)) for (place, count), cost in costs]
         influences.append(Influence(variable, _estimate(variance / (sum(variances) or 1)), levels))
-    explained = max(1 - float(np.mean(left_out**2) / np.var(logs)), 0)
-    return Importance(len(points), explained, sorted(influences, key=lambda influence: -influence.share.value))
+    influences.sort(key=lambda influence: -influence.share.value)
+    return Importance(len(points), max(explained, 0), influences)

@@ -26,7 +26,8 @@ def _activity(view: View) -> str:
         return "It was asked to stop, and is finishing the step in hand"
     if not history.settled_on_device:
         return "Starting: finding the device and the tools"
-    pending = [row for row in view.rows if row.stage is Stage.PENDING]
+    pending = [point.row for point in view.points(view.scopes[WHOLE]) if not point.values]
+    pending = [row for row in pending if row.stage is Stage.PENDING]
     if pending and not history.out_of_time:
         variants = (item for row in pending for item in enumerate(row.entry.variants))
         built = all(history.sighting(Tool.COMPILE, *item) for item in variants)
@@ -81,37 +82,44 @@ class Rival:
     """That it lost."""
 
 
-def _why_it_lost(view: View, point: Point, winner: Quantity) -> str:
-    if judgement := point.row.judgement:
-        if judgement.status is not Status.ADMITTED:
-            return f"{judgement.status}; {judgement.shortfall}"
-        own = judgement.metrics[view.objective]
-        if len(view.contract.objectives) > 1:
-            return "admitted, but another design is at least as good on every objective"
-        close = own.value - winner.value < max(own.uncertainty, winner.uncertainty)
-        behind = f"{own.value / winner.value - 1:.1%} behind" if own.value > winner.value else "level"
-        return f"admitted, and {behind} when the verifier ran both{', which is within the noise' * close}"
+def _margin(own: Quantity, winner: Quantity) -> str:
+    close = abs(own.value - winner.value) < max(own.uncertainty, winner.uncertainty)
+    side = "behind" if own.value >= winner.value else "ahead"
+    return f"{abs(own.value / winner.value - 1):.1%} {side}{', which is within the noise' * close}"
+
+
+def _why_it_lost(view: View, point: Point, verified: Quantity | None) -> str:
+    judgement, winner = point.row.judgement, view.designs[0].metrics[view.objective]
+    if judgement and judgement.status is not Status.ADMITTED:
+        return f"{judgement.status}; {judgement.shortfall}"
+    if judgement and len(view.contract.objectives) > 1:
+        return "admitted, but another design is at least as good on every objective"
+    if verified:
+        return f"{'admitted' if judgement else 'a finalist'}; by the verifier's figures, {_margin(verified, winner)}"
     if over := view.exceeded(point.values):
-        return f"its {over[0]}, {view.quantity(over[0], point.values[over[0]])}, is over the limit"
-    return "it was not sent to the verifier" if point.eligible else "a verifier found one of its variants wrong"
+        return f"its {over[0]} is over the limit of {view.contract.limits[over[0]]}"
+    return "it was not a finalist" if point.eligible else "a verifier found one of its variants wrong"
 
 
 def rivals(view: View) -> list[Rival]:
     """The other finalists, and then the best of those that the search saw ahead of the winner."""
     assert view.leader
-    name, designs = view.objective, {design.candidate for design in view.designs}
+    name, verified = view.objective, view.verified
+    designs = {design.candidate for design in view.designs}
     others = [point for point in view.points(view.scopes[WHOLE]) if point.row.id not in designs]
+    finalists = [point for point in others if point.row.id in verified][-2 * _RIVALS :]
     bar = view.leader.values.get(name, 0)
-    ahead = [point for point in others if not point.row.judgement and point.values.get(name, bar) < bar]
-    judged = [point for point in others if point.row.judgement][-2 * _RIVALS :]
+    ahead = [point for point in others if point.row.id not in verified and point.values.get(name, bar) < bar]
+    finalists.sort(key=lambda point: found.value if (found := verified[point.row.id]) else 0)
+    ahead.sort(key=lambda point: point.values[name])
     return [
         Rival(
             point.row,
             view.quantity(name, point.values[name]) if point.values else None,
-            point.row.judgement.metrics.get(name) if point.row.judgement else None,
-            _why_it_lost(view, point, view.designs[0].metrics[name]),
+            verified.get(point.row.id),
+            _why_it_lost(view, point, verified.get(point.row.id)),
         )
-        for point in judged + sorted(ahead, key=lambda point: point.values[name])[: max(_RIVALS - len(judged), 1)]
+        for point in finalists + ahead[: max(_RIVALS - len(finalists), 1)]
     ]
 
 

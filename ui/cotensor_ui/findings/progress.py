@@ -2,7 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
+
+import numpy as np
 
 from cotensor_ui.findings.roofline import limit
 from cotensor_ui.findings.view import WHOLE, Point, Scope, View
@@ -32,36 +35,30 @@ class Progress:
 
 
 def _steps(view: View, scope: Scope) -> list[Step]:
-    elapsed, settled = view.history.elapsed, []
-    for point in view.points(scope):
-        parts = [point.row.settled[task] for task in scope.tasks]
-        if (
-            point.row.id in view.history.entries
-            and (keys := [seen.key for seen in parts if seen])
-            and None not in parts
-        ):
-            settled.append((max(map(elapsed.__getitem__, keys)), keys, point))
-    steps: list[Step] = []
-    known: set[str] = set()
-    for seconds, keys, point in sorted(settled, key=lambda item: item[0]):
-        if not known.issuperset(keys):  # a finalist may only put known variants together
-            known.update(keys)
-            steps.append(Step(point, len(steps) + 1, seconds))
-    return steps
+    points = [point for point in view.points(scope) if point.row.id in view.history.entries]
+    elapsed, times, by_task = view.history.elapsed, [], []
+    for task in scope.tasks:
+        keys = [seen.key if (seen := point.row.settled[task]) else "" for point in points]
+        times.append([elapsed.get(key, math.inf) for key in keys])
+        by_task.append(keys)
+    seconds = np.max(times, axis=0)
+    order = np.argsort(seconds, kind="stable")[: np.isfinite(seconds).sum()].tolist()
+    new = np.zeros((len(by_task), len(points)), bool)
+    for row, keys in zip(new, by_task, strict=True):
+        row[list({keys[at]: at for at in reversed(order)}.values())] = True
+    # A finalist may only put known variants together, and is then no step.
+    order = list(compress(order, new[:, order].sum(axis=0)))
+    spent = new[:, order].cumsum(axis=1).max(axis=0).tolist()
+    return list(map(Step, [points[at] for at in order], spent, seconds[order].tolist()))
 
 
 def _best(view: View, scope: Scope, objective: str, steps: list[Step]) -> list[tuple[Step, float]]:
     groups = view.groups if scope.key == WHOLE else [scope]
-    least, found = [math.inf] * len(groups), []
-    for step in steps:
-        improved = False
-        for number, group in enumerate(groups):
-            point = step.point if group is scope else view.point(step.point.row, group)
-            if point.eligible and point.values[objective] < least[number]:
-                least[number], improved = point.values[objective], True
-        if improved and math.inf not in least:
-            found.append((step, sum(least)))
-    return found
+    best = np.zeros(len(steps))
+    for group in groups:
+        points = [step.point if group is scope else view.point(step.point.row, group) for step in steps]
+        best += np.minimum.accumulate([point.values[objective] if point.eligible else math.inf for point in points])
+    return [(steps[at], float(best[at])) for at in np.flatnonzero(best < np.append(math.inf, best)[:-1])]
 
 
 def progress(view: View, scope: Scope, objective: str) -> Progress:

@@ -8,7 +8,7 @@ from cotensor_world.analysis import compulsory_bytes, multiply_accumulates, usef
 from cotensor_world.contract import Objective
 from cotensor_world.peaks import Peak, Peaks
 from cotensor_world.quantities import Evidence, Quantity, total
-from cotensor_world.records import Profiled, Tool
+from cotensor_world.records import Profiled
 from cotensor_world.targets import TARGETS
 
 _OTHERS = 60
@@ -39,8 +39,8 @@ def _measured_memory(view: View) -> Peak | None:
     judged = (j.tasks[0].bandwidth for j in view.designs + view.history.fresh_judgements(view.versions) if j.tasks)
     if rate := next(judged, None):
         return Peak("Memory", rate, "the verifier's copy and read of cold memory")
-    for seen in reversed(view.history.sightings.values()):
-        outcome = view.history.observations[seen.key].outcome if seen.tool == Tool.PROFILE else None
+    for key in [key for key in view.history.sightings if key.startswith("profile:")][::-1]:
+        outcome = view.history.observations[key].outcome
         if isinstance(outcome, Profiled) and (rate := outcome.counters.get("peak_bandwidth")):
             return Peak("Memory", rate, "a worker's copy and read of cold memory")
     return None
@@ -74,12 +74,15 @@ def roofline(view: View) -> Roofline | None:
         return None
     hardware, placed = view.leader.row.entry.hardware, []
     for number, task in enumerate(view.contract.tasks):
-        settled = (row.settled[number] for row in view.rows if row.entry.hardware == hardware)
-        times = sorted({seen.objectives[Objective.LATENCY] for seen in settled if seen and seen.objectives})
-        best = view.designs[0].tasks[number].measured.metrics[Objective.LATENCY].value if view.designs else times[0]
+        own = view.leader.row.settled[number]
+        assert own
+        settled = [row.settled[number] for row in view.rows if row.entry.hardware == hardware]
+        times = sorted({seen.objectives["latency"] for seen in settled if seen and seen.objectives and seen is not own})
+        results = view.designs[0].tasks if view.designs else None
+        best = results[number].measured.metrics["latency"].value if results else own.objectives["latency"]
         baseline = view.baseline(Objective.LATENCY, [number])
         if operations := useful_operations(task.region, task.shape):
-            moved, others = compulsory_bytes(task.region, task.shape), times[1 :: len(times) // _OTHERS + 1]
+            moved, others = compulsory_bytes(task.region, task.shape), times[:: len(times) // _OTHERS + 1]
             placed.append(
                 Placed(task.label, operations, moved, best, baseline.value / task.count if baseline else None, others)
             )

@@ -9,6 +9,7 @@ from cotensor_ui.rows import Row, Rows, Stage
 from cotensor_ui.summary import CampaignSummary, summarise
 from cotensor_world.contract import Objective
 from cotensor_world.history import History
+from cotensor_world.outlines import Entry
 from cotensor_world.quantities import Quantity, total
 from cotensor_world.records import Judgement, Measured, Synthesised
 from cotensor_world.space import DesignSpace, Variable
@@ -36,10 +37,22 @@ class Point(NamedTuple):
 
 
 class View:
+    """`earlier` is the last view of the same `History`. What it knew of candidates that were done is taken over."""
+
     def __init__(
-        self, history: History, versions: Mapping[str, str], *, running: bool, space: DesignSpace | None = None
+        self,
+        history: History,
+        versions: Mapping[str, str],
+        *,
+        running: bool,
+        space: DesignSpace | None = None,
+        earlier: "View | None" = None,
     ) -> None:
-        self.history, self.contract, self.versions, self.space = history, history.contract, versions, space
+        self.history: History = history
+        self._epoch: object = history.started, versions, len(history.judgements), history.stopped_at
+        same = earlier is not None and earlier.history is history and earlier._epoch == self._epoch
+        self._done: dict[str, Point] = earlier._done if earlier and same else {}
+        self.contract, self.versions, self.space = history.contract, versions, space
         self.id, self._running = history.campaign, running
         self._points: dict[Scope, list[Point]] = {}
         self._counts, self._bounds = [task.count for task in self.contract.tasks], [*self.contract.bounds.items()]
@@ -59,7 +72,17 @@ class View:
     @cached_property
     def rows(self) -> list[Row]:
         """In the order proposed."""
-        return list(map(self._rows.of, self.history.all_entries.values()))
+        return [point.row for point in self._whole]
+
+    @cached_property
+    def _whole(self) -> list[Point]:
+        return [self._done.get(name) or self._fresh(entry) for name, entry in self.history.all_entries.items()]
+
+    def _fresh(self, entry: Entry) -> Point:
+        point = self.point(self._rows.of(entry))
+        if point.values:
+            self._done[entry.candidate] = point
+        return point
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -87,8 +110,8 @@ class View:
 
     def point(self, row: Row, scope: Scope | None = None) -> Point:
         values: dict[str, float] = {}
-        sound = row.stage is not Stage.REJECTED or (scope is not None and scope.key != WHOLE)
-        for task in (scope or self.scopes[WHOLE]).tasks:
+        sound = not (row.judgement and row.stage is Stage.REJECTED) or (scope is not None and scope.key != WHOLE)
+        for task in scope.tasks if scope else range(len(self._counts)):
             if not (seen := row.settled[task]) or not seen.objectives:
                 return Point(row, {}, False)
             sound = sound and seen.subject not in self._faulty
@@ -105,21 +128,20 @@ class View:
 
     def points(self, scope: Scope) -> list[Point]:
         """One for each candidate; in a group, one for each variant, under the first candidate that had it."""
+        if scope.key == WHOLE:
+            return self._whole
         if scope not in self._points:
-            rows: Sequence[Row] = self.rows
-            if scope.key != WHOLE:
-                first: dict[str, Row] = {}
-                for row in rows:
-                    first.setdefault(row.entry.variants[scope.tasks[0]], row)
-                rows = list(first.values())
-            self._points[scope] = [self.point(row, scope) for row in rows]
+            first: dict[str, Row] = {}
+            for row in self.rows:
+                first.setdefault(row.entry.variants[scope.tasks[0]], row)
+            self._points[scope] = [self.point(row, scope) for row in first.values()]
         return self._points[scope]
 
     @cached_property
     def kinds(self) -> dict[str, Quantity]:
         """For each objective that has been observed, one value: all have its unit and its kind of evidence."""
         found: dict[str, Quantity] = {}
-        for row in self.rows:
+        for row in map(self._rows.of, self.history.all_entries.values()):
             if self.point(row).values:
                 for seen in map(self.history.whole, (row.settled[0], row.synthesis)):
                     found |= seen.outcome.metrics if seen and isinstance(seen.outcome, Measured | Synthesised) else {}
@@ -144,6 +166,13 @@ class View:
     def designs(self) -> list[Judgement]:
         return self.history.designs(self.versions)
 
+    @cached_property
+    def verified(self) -> dict[str, Quantity | None]:
+        """For each finalist, a verifier's own value of the first objective, if it got as far as one."""
+        fresh = self.history.fresh_judgements(self.versions)
+        timed = {name: value for judgement in fresh for name, value in judgement.rivals.items()}
+        return timed | {judgement.candidate: judgement.metrics.get(self.objective) for judgement in fresh}
+
     def event_of(self, judgement: Judgement) -> int:
         return self.history.judged_at[self.history.judgements.index(judgement)].sequence
 
@@ -152,8 +181,8 @@ class View:
         """The best design; until there is one, the best that the search has seen."""
         if self.designs and (row := self.row(self.designs[0].candidate)):
             return self.point(row)
-        eligible = (point for point in self.points(self.scopes[WHOLE]) if point.eligible)
-        return min(eligible, key=lambda point: point.values[self.objective], default=None)
+        name, eligible = self.objective, [point for point in self._whole if point.eligible]
+        return min(eligible, key=lambda point: point.values[name], default=None)
 
     def baseline(self, name: str, tasks: Sequence[int]) -> Quantity | None:
         """Summed over the tasks, if all have one."""

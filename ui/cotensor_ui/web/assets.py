@@ -23,10 +23,6 @@ class Asset:
     def version(self) -> str:
         return digest(self.content)[:12]
 
-    @cached_property
-    def packed(self) -> bytes:
-        return gzip.compress(self.content, 1)
-
 
 @cache
 def asset(name: str) -> Asset:
@@ -36,6 +32,11 @@ def asset(name: str) -> Asset:
             raise UnavailableError("the pages need the plotly package", "Run 'pip install plotly'")
         path = Path(spec.origin).parent / "package_data" / name
     return Asset(path.read_bytes(), _TYPES[path.suffix])
+
+
+@cache
+def packed(name: str) -> bytes:
+    return gzip.compress(asset(name).content, 1)
 
 
 def url(name: str) -> str:

@@ -89,24 +89,26 @@ def _matching(points: Sequence[Point], query: Query, stages: Counter[str], leadi
     return points
 
 
-def _default_axis(view: View, scope: Scope, known: dict[str, Column]) -> str:
-    if others := [name for name in view.contract.objectives[1:] or list(view.kinds)[1:] if name in known]:
-        return str(others[0])
-    found = importance(view, scope, view.objective)
-    return found.influences[0].variable.name if found else NUMBER
-
-
 def candidates(view: View, query: Query, links: Links) -> Values:
     scope = _scope(view, query)
     known, points = columns(view, scope), view.points(scope)
     best, stages = front(points, view.contract.objectives), Counter(str(point.row.stage) for point in points)
     leading, first = {point.row.id for point in best}, view.objective if view.objective in known else NUMBER
-    across = known[query.choice("x", known) or _default_axis(view, scope, known)]
+    fitted = importance(view, scope, view.objective)
+    weighty = [influence.variable.name for influence in fitted.influences] if fitted else []
+    variables = [known[name] for name in dict.fromkeys([*weighty, *known]) if known[name].domain]
+    across = known[query.choice("x", known, [*list(view.kinds)[1:], *weighty, NUMBER][0])]
     up, matching = known[query.choice("y", known, first)], _matching(points, query, stages, leading)
     order = query.choice("sort", [sign + key for key in (*known, "status", "author") for sign in ("", "-")], first)
     listed = _sorted(_within(_within(matching, across, query, "x"), up, query, "y"), known, order)
     picked = query.text("pick")
-    place = next((at for at, point in enumerate(listed) if point.row.id[:16] == picked), None)
+    place = next((at for at, point in enumerate(listed) if point.row.id[:16] == picked), None) if picked else None
+    leaf = query.leaf(listed, REPORTED_ROWS if links.offline else ROWS, place)
+    filled = [
+        c
+        for c in known.values()
+        if c.key == order.removeprefix("-") or any(c.cell(point) is not None for point in leaf.items)
+    ]
     if plot := pareto_plot(view, matching, best, across, up):
         box = {key: query.number(key) for key in ("x0", "x1", "y0", "y1")}
         plot.select |= {"axes": {"x": across.key, "y": up.key}, "box": None if None in box.values() else box}
@@ -119,9 +121,10 @@ def candidates(view: View, query: Query, links: Links) -> Values:
         "stages": stages,
         "leading": leading,
         "picked": picked,
-        "leaf": query.leaf(listed, REPORTED_ROWS if links.offline else ROWS, place),
+        "leaf": leaf,
+        "filled": [column for column in filled if column.key != NUMBER],
         "pareto_plot": plot,
-        "choices_plot": choices_plot(view, listed, [column for column in known.values() if column.domain]),
+        "choices_plot": choices_plot(view, listed, variables),
     }
 
 

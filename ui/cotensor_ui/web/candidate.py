@@ -21,7 +21,7 @@ from cotensor_world.quantities import Quantity
 from cotensor_world.records import Built, Judgement, Measured, Synthesised, Tool
 from cotensor_world.space import DesignLayer, Prediction
 
-_KIN, _PLOTTED = 8, 6
+_KIN, _PLOTTED, _NEAR = 8, 6, 1.5
 _LANGUAGES = {"cuda": "cuda", "cpu": "c"}
 
 
@@ -145,7 +145,10 @@ def _timings(view: View, runs: Sequence[Mapping[str, Measured]], name: Objective
         series: dict[str, tuple[Quantity, Sequence[float]]] = {
             who: (found.metrics[name], found.samples[name]) for who, found in run.items() if name in found.samples
         }
-        if series.keys() - {"baseline"} and (plot := samples_plot(name, series)):
+        own = [found.value for who, (found, _) in series.items() if who != "baseline"]
+        if own and "baseline" in series and series["baseline"][0].value > _NEAR * max(own):
+            del series["baseline"]  # it would squeeze the others into a line
+        if own and (plot := samples_plot(name, series)):
             yield task.label, plot
 
 

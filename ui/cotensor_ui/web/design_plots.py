@@ -1,20 +1,38 @@
 """Plots of one design: its roofline, its timing samples, and what its array did in each layer."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from cotensor_ui.findings.roofline import Placed, Roofline
-from cotensor_ui.web.drawing import Figure, Json, Scale, brief, dots, logarithmic, spoken, star, stroke, trace, words
+from cotensor_ui.web.drawing import Figure, Json, Scale, brief, dots, logarithmic, star, stroke, trace, words
 from cotensor_ui.web.rendering import amount
 from cotensor_world.quantities import Evidence, Quantity, fitting_unit
 
-_LABELLED, _SAMPLES = 8, 400
+_SAMPLES, _LABEL = 400, (0.16, 0.06)
+"""The second is the room that a label takes, as shares of a plot's width and height."""
 ACTIVITIES = {
     "useful work": "--simulated",
     "busy, but cells idle": "--simulated-soft",
     "stalled on loads": "--bad",
     "stalled on stores": "--stall",
-    "filling, draining, fetching": "--faint",
+    "otherwise idle": "--faint",
 }
+
+
+def _sides(places: Sequence[tuple[float, float]]) -> list[str | None]:
+    """Where each point's label is clear of the points and the earlier labels. None if nowhere."""
+    (wide, high), labels, found = _LABEL, list[tuple[float, float]](), list[str | None]()
+    for x, y in places:
+        spots = {"bottom right": (x + wide / 2, y - high), "bottom left": (x - wide / 2, y - high)}
+        for side, (u, v) in spots.items():
+            clear = all(abs(u - a) >= wide or abs(v - b) >= high for a, b in labels)
+            if clear and all(abs(u - a) >= wide / 2 or abs(v - b) >= high / 2 for a, b in places):
+                labels.append((u, v))
+                found.append(side)
+                break
+        else:
+            found.append(None)
+    return found
 
 
 def roofline_plot(found: Roofline, evidence: Evidence) -> Figure | None:
@@ -23,7 +41,7 @@ def roofline_plot(found: Roofline, evidence: Evidence) -> Figure | None:
     memory, arithmetic = found.peaks.memory, found.peaks.arithmetic
     top, intensities = arithmetic.rate.value, [task.operations / task.bytes for task in tasks]
     ridge = top / memory.rate.value if memory else min(intensities)
-    left, right = min(*intensities, ridge) / 4, max(*intensities, ridge) * 6
+    left, right = min(*intensities, ridge / 12) / 4, max(*intensities, ridge * 3) * 3
     rates = [t.operations / time for t in tasks for time in (t.best, t.baseline or t.best, *t.others[-1:])]
     unit, size = fitting_unit(min(rates) * 10, "op/s")
 
@@ -35,21 +53,41 @@ def roofline_plot(found: Roofline, evidence: Evidence) -> Figure | None:
         xs, ys = [t.operations / t.bytes for t, _ in times], [t.operations / time / size for t, time in times]
         return [trace(name, xs, ys, marker=marker, hovertext=hovers) | more] * bool(times)
 
-    roofs = [(arithmetic, [ridge if memory else left, right], [top, top])]
-    roofs += [(memory, [left, ridge], [left * memory.rate.value, top])] if memory else []
-    data = [
-        trace(f"{peak.name}: {spoken(peak.rate)}", xs, [y / size for y in ys], "lines", line=stroke(peak.rate.evidence))
-        for peak, xs, ys in roofs[::-1]
-    ]
+    # Each roof's name stands at its middle point.
+    start = ridge if memory else left
+    roofs = [(arithmetic, [start, right, right], [top] * 3, "top left")]
+    if memory:
+        xs = [left, ridge / 1.3, ridge]
+        roofs.append((memory, xs, [x * memory.rate.value for x in xs], "middle left"))
+    data = []
+    for peak, xs, ys, side in roofs:
+        named = {"text": ["", words(f"{peak.name}, {peak.rate.evidence}: {peak.rate}   "), ""], "textposition": side}
+        style = {
+            "line": stroke(peak.rate.evidence),
+            "textfont": {"color": f"--{peak.rate.evidence}"},
+            "cliponaxis": False,
+        }
+        data.append(trace(peak.name, xs, [y / size for y in ys], "lines+text", showlegend=False, **named, **style))
     data += placed("other candidates", [(t, time) for t in tasks for time in t.others], dots(evidence, 5, opacity=0.3))
     data += placed("baseline", [(t, t.baseline) for t in tasks if t.baseline], dots(evidence, 10, color="--muted"))
-    names = {"mode": "markers+text", "text": [words(brief(t.label, 22)) for t in tasks], "textposition": "middle right"}
+    lowest = min(*rates, *(ys[0] for _, _, ys, _ in roofs))
+    places = [
+        (math.log(t.operations / t.bytes, right / left), math.log(t.operations / t.best, 2 * top / lowest))
+        for t in tasks
+    ]
+    sides = _sides(places) if len(tasks) > 1 else [None]
+    texts = [words(brief(task.label, 16)) if side else "" for task, side in zip(tasks, sides, strict=True)]
+    names = {"mode": "markers+text", "text": texts, "textposition": [side or "middle right" for side in sides]}
     name, marker = ("verified", star(evidence)) if found.verified else ("best so far", dots(evidence, 12))
-    data += placed(name, [(t, t.best) for t in tasks], marker, **names if 1 < len(tasks) <= _LABELLED else {})
-    lowest = min(*rates, *(ys[0] for _, _, ys in roofs))
+    data += placed(name, [(task, task.best) for task in tasks], marker, **names)
+    heights = [math.log10(lowest / size / 1.5), math.log10(1.7 * max(top, *rates) / size)]
     layout = {
-        "xaxis": logarithmic(left, right) | {"title": {"text": "operations for each byte that must move"}},
-        "yaxis": logarithmic(lowest / size, top / size) | {"title": {"text": f"{unit}, {evidence}"}},
+        "xaxis": logarithmic(left, right)
+        | {
+            "range": [math.log10(left), math.log10(right)],
+            "title": {"text": "operations for each byte that must move"},
+        },
+        "yaxis": logarithmic(lowest / size, top / size) | {"title": {"text": f"{unit}, {evidence}"}, "range": heights},
     }
     return Figure("The roofline: operations a second against operations a byte", data, layout)
 

@@ -2,16 +2,18 @@
 
 import html
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import numpy as np
 
 from cotensor_ui.web.rendering import amount, visible
 from cotensor_world.quantities import Evidence, Quantity, fitting_unit
 
 T = TypeVar("T")
 Json = dict[str, Any]
-MOST_POINTS, _CELLS = 1200, (60, 30)
+MOST_POINTS, _CELLS = 800, (48, 24)
 _LOGARITHMIC = 4
 """The ratio between the ends of an axis from which it is."""
 SYMBOLS = {
@@ -43,8 +45,10 @@ def brief(text: str, most: int = 36) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def spoken(found: Quantity) -> str:
-    return f"{'≈ ' * (found.evidence is Evidence.PREDICTED)}{amount(found.value, found.unit)}, {found.evidence}"
+def spoken(like: Quantity, value: float | None = None) -> str:
+    """With `value` in place of its own, if one is given."""
+    shown = amount(like.value if value is None else value, like.unit)
+    return f"{'≈ ' * (like.evidence is Evidence.PREDICTED)}{shown}, {like.evidence}"
 
 
 def dots(evidence: Evidence, size: float = 8, **more: object) -> Json:
@@ -75,6 +79,10 @@ class Scale:
         self.axis: Json = {"title": {"text": words(f"{brief(name)} ({unit}), {like.evidence}")}}
         self.axis |= logarithmic(low / self.size, high / self.size) if self.logarithmic else {}
 
+    def spread(self, values: Sequence[float]) -> Sequence[float]:
+        """In proportion to where they fall along it."""
+        return list(map(math.log, values)) if self.logarithmic else values
+
     def __call__(self, value: float) -> float:
         return float(f"{value / self.size:.5g}")
 
@@ -88,15 +96,13 @@ def logarithmic(low: float, high: float) -> Json:
     return {"type": "log", "tickvals": ticks, "ticktext": [f"{tick:,.10g}" for tick in ticks]}
 
 
-def thinned(items: Sequence[T], place: Callable[[T], tuple[float, float]]) -> Sequence[T]:
+def thinned(items: Sequence[T], xs: Sequence[float], ys: Sequence[float]) -> Sequence[T]:
     """If there are too many to draw, one from each cell of a fine grid, so that outliers stay."""
     if len(items) <= MOST_POINTS:
         return items
-    cells = []
-    for values, count in zip(zip(*map(place, items), strict=True), _CELLS, strict=True):
-        low, span = min(values), (max(values) - min(values)) or 1
-        cells.append([int((value - low) / span * count) for value in values])
-    return list(dict(zip(zip(*cells, strict=True), items, strict=True)).values())
+    places = np.array([xs, ys], float).T
+    cells = ((places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-300) * _CELLS).astype(int)
+    return [items[at] for at in np.sort(np.unique(cells, axis=0, return_index=True)[1])]
 
 
 def thinning(drawn: int, whole: int) -> str:

@@ -18,7 +18,7 @@ from cotensor_ui.web.rendering import Links, page, render
 from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.records import Judgement, Status, Verdict
 
-_CAMPAIGNS, _REVIEWS, _RAW = 20, 5, 200_000
+CAMPAIGNS, _REVIEWS, _RAW = 20, 5, 200_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def home(examples: Sequence[Example], visit: Visit) -> str:
     status = query.choice("status", census)
     rows = desk.reader.campaigns(
         before=int(before) if before else None,
-        limit=_CAMPAIGNS + 1,
+        limit=CAMPAIGNS + 1,
         status=Status(status) if status else None,
         named=query.text("q"),
     )
@@ -56,8 +56,8 @@ def home(examples: Sequence[Example], visit: Visit) -> str:
         mark=mark,
         census=census,
         status=status,
-        campaigns=[_line(visit, listed) for listed in desk.listing(rows[:_CAMPAIGNS])],
-        older=rows[_CAMPAIGNS - 1].sequence if len(rows) > _CAMPAIGNS else None,
+        campaigns=[_line(visit, listed) for listed in desk.listing(rows[:CAMPAIGNS])],
+        older=rows[CAMPAIGNS - 1].sequence if len(rows) > CAMPAIGNS else None,
         queue=review.waiting(desk, _REVIEWS),
         workers=desk.staff(),
         examples=examples,
@@ -98,7 +98,13 @@ def event(visit: Visit) -> str:
         elif context := getattr(found.record, "context", None):
             stale = view.history.why_outdated(context, view.versions)
         raw = json.dumps(body, indent=2, ensure_ascii=False)
-        shown: dict[str, object] = {"judgement": judgement, "stale": stale, "raw": raw[:_RAW], "cut": len(raw) > _RAW, "hash": row.hash}
+        shown: dict[str, object] = {
+            "judgement": judgement,
+            "stale": stale,
+            "raw": raw[:_RAW],
+            "cut": len(raw) > _RAW,
+            "hash": row.hash,
+        }
         shown["obligations"] = by_horizon(view.contract, judgement)
         return page("event", visit, view=view, links=Links(view.id), event=found, words=describe(found.record), **shown)
 

@@ -93,12 +93,13 @@ _TEMPLATES = Environment(
     autoescape=True,
     undefined=StrictUndefined,
     finalize=_finished,
-    trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
 )
 _TEMPLATES.filters |= {
     "q": quantity,
+    "percent": lambda ratio: ratio.model_copy(update={"unit": ""}),
+    "and": lambda words: " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])),
     "amount": amount,
     "moment": _moment,
     "choice": _choice,
@@ -109,6 +110,14 @@ _TEMPLATES.filters |= {
 }
 _TEMPLATES.globals["asset"] = assets.url
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+
+
+def prepare() -> None:
+    """Does ahead of time what would hold up the first page."""
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+    for name in assets.NAMES:
+        assets.packed(name)
 
 
 def render(template: str, **values: object) -> str:

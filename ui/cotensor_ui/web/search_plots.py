@@ -1,6 +1,5 @@
 """Plots of many candidates: progress, the Pareto plot, and their choices."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from cotensor_ui.findings.progress import Progress, Step
@@ -25,16 +24,12 @@ from cotensor_ui.web.rendering import Links
 from cotensor_world.quantities import Evidence
 from cotensor_world.space import spelled
 
-_LINES, _JITTER = 150, 0.36
+_LINES, _AXES, _JITTER = 100, 7, 0.36
 
 
 def _hover(view: View, point: Point) -> str:
-    values = (f"{name}: {spoken(view.quantity(name, point.values[name]))}" for name in view.kinds)
+    values = (f"{name}: {spoken(like, point.values[name])}" for name, like in view.kinds.items())
     return words(f"#{view.numbers[point.row.id]}, by {brief(point.row.entry.author)}", *values)
-
-
-def _log(value: float) -> float:
-    return math.log(max(value, 1e-300))
 
 
 def progress_plots(view: View, found: Progress, links: Links) -> list[Figure]:
@@ -45,11 +40,11 @@ def progress_plots(view: View, found: Progress, links: Links) -> list[Figure]:
     like, values = view.kinds[name], [step.point.values[name] for step in measured]
     marks = [mark.value for mark in (found.baseline, found.limit, found.verified) if mark]
     scale = Scale(name, like, [*values, *marks, *(best for _, best in found.best[-1:])])
-    drawn = thinned(measured, lambda step: (step.evaluations, _log(step.point.values[name])))
-    hovers = {step.evaluations: _hover(view, step.point) for step in drawn}
+    drawn = thinned(measured, [step.evaluations for step in measured], scale.spread(values))
+    hovers = {step.point.row.id: _hover(view, step.point) for step in drawn}
 
     def plot(along: str, x: Callable[[Step], float]) -> Figure:
-        end = max(map(x, found.steps))
+        end = x(found.steps[-1])
         ends, data = [0, 1.04 * end or 1], []
         for label, eligible, colour in (
             ("candidate", True, {}),
@@ -58,7 +53,7 @@ def progress_plots(view: View, found: Progress, links: Links) -> list[Figure]:
             if some := [step for step in drawn if step.point.eligible == eligible]:
                 marker = dots(like.evidence, 5 if len(drawn) > 200 else 7, opacity=0.5, **colour)
                 about = {
-                    "hovertext": [hovers[step.evaluations] for step in some],
+                    "hovertext": [hovers[step.point.row.id] for step in some],
                     "customdata": [links.candidate(step.point.row.id) for step in some],
                 }
                 heights = [scale(step.point.values[name]) for step in some]
@@ -83,33 +78,38 @@ def progress_plots(view: View, found: Progress, links: Links) -> list[Figure]:
 
 
 class _Axis:
-    def __init__(self, column: Column, points: Sequence[Point]) -> None:
+    def __init__(self, column: Column, ranks: Sequence[float]) -> None:
         self._column, self.axis, self.size = column, dict[str, object](title={"text": words(column.title)}), 1.0
-        self.logarithmic = False
+        self.spread: Callable[[Sequence[float]], Sequence[float]] = list
         if column.like:
-            scale = Scale(column.title, column.like, [column.rank(point) or 0 for point in points])
-            self.axis, self.size, self.logarithmic = scale.axis, scale.size, scale.logarithmic
+            scale = Scale(column.title, column.like, ranks)
+            self.axis, self.size, self.spread = scale.axis, scale.size, scale.spread
         elif domain := column.domain:
             ticks = [words(brief(spelled(value), 18)) for value in domain]
             self.axis |= {"tickvals": [*range(len(domain))], "ticktext": ticks, "range": [-0.6, len(domain) - 0.4]}
 
     def __call__(self, point: Point) -> float:
-        jitter = _JITTER * (int(point.row.id[:4], 16) / 0x10000 - 0.5) if self._column.domain else 0
+        jitter = _JITTER * _scatter(point) if self._column.domain else 0
         return float(f"{(self._column.rank(point) or 0) / self.size + jitter:.6g}")
 
-    def spread(self, point: Point) -> float:
-        return _log(self(point)) if self.logarithmic else self(point)
+
+def _scatter(point: Point) -> float:
+    """From -0.5 to 0.5, and the same on every drawing."""
+    return int(point.row.id[:4], 16) / 0x10000 - 0.5
 
 
 def pareto_plot(
     view: View, points: Sequence[Point], best: Sequence[Point], across: Column, up: Column
 ) -> Figure | None:
     """`best` is the Pareto front, of which only those among `points` are drawn."""
-    shown = [p for p in points if p.values and across.rank(p) is not None and up.rank(p) is not None]
-    if not shown:
-        return None
-    x, y, evidence = _Axis(across, shown), _Axis(up, shown), (up.like or view.kinds[view.objective]).evidence
     leading, several = {point.row.id for point in best}, len(view.contract.objectives) > 1
+    ranked = ((point, across.rank(point), up.rank(point)) for point in points if point.values)
+    if not (placed := [(point, u, v) for point, u, v in ranked if u is not None and v is not None]):
+        return None
+    shown, us, vs = zip(*placed, strict=True)
+    x, y, evidence = _Axis(across, us), _Axis(up, vs), (up.like or view.kinds[view.objective]).evidence
+    special = [point for point in shown if point.row.judgement or point.row.id in leading]
+    drawn = {point.row.id: point for point in (*thinned(shown, x.spread(us), y.spread(vs)), *special)}.values()
     sets: dict[str, tuple[Json, list[Point]]] = {
         "candidate": (dots(evidence, 6 if len(shown) > 200 else 9, opacity=0.45), []),
         "over a limit, or wrong": (dots(evidence, color="--faint"), []),
@@ -117,31 +117,31 @@ def pareto_plot(
         "rejected": ({"symbol": "x", "color": "--bad", "size": 11}, []),
         "admitted": (star(evidence), []),
     }
-    for point in shown:
+    for point in drawn:
         if point.row.stage in (Stage.ADMITTED, Stage.REJECTED):
             name = point.row.stage.value
         else:
             name = "front" if point.row.id in leading else "candidate" if point.eligible else "over a limit, or wrong"
         sets[name][1].append(point)
-    data, drawn = [], 0
+    data = []
     if across.key != up.key and {across.key, up.key} <= set(view.contract.objectives):
-        edge = front([point for point in shown if point.row.id in leading], [across.key, up.key])
+        edge = front([point for point in special if point.row.id in leading], [across.key, up.key])
         line = stroke(evidence, width=1.5) | {"shape": "hv"}
         data.append(trace("", [*map(x, edge)], [*map(y, edge)], "lines", line=line, showlegend=False))
-    for name, (marker, members) in sets.items():
-        if some := thinned(members, lambda point: (x.spread(point), y.spread(point))):
+    for name, (marker, some) in sets.items():
+        if some:
             label = name if name != "front" else "on the Pareto front" if several else "best in the search"
             about = {"hovertext": [_hover(view, p) for p in some], "customdata": [p.row.id[:16] for p in some]}
             data.append(trace(label, [*map(x, some)], [*map(y, some)], marker=marker, **about))
-            drawn += len(some)
     layout = {"xaxis": x.axis, "yaxis": y.axis}
     label = f"The candidates' {up.title} against their {across.title}"
-    return Figure(label, data, layout, thinning(drawn, len(shown)), {"x": x.size, "y": y.size})
+    return Figure(label, data, layout, thinning(len(drawn), len(shown)), {"x": x.size, "y": y.size})
 
 
 def choices_plot(view: View, points: Sequence[Point], variables: Sequence[Column]) -> Figure | None:
-    """Parallel coordinates, from plain lines: Plotly's own need WebGL."""
-    ranked = sorted((point for point in points if point.values), key=lambda point: point.values[view.objective])
+    """Over the first `variables` that the best has. These are plain lines, as Plotly's parallel axes need WebGL."""
+    ranked = sorted((point for point in points if point.eligible), key=lambda point: point.values[view.objective])
+    variables = [column for column in variables if ranked and column.cell(ranked[0]) is not None][:_AXES]
     if len(ranked) < 3 or len(variables) < 2:
         return None
     lead = min(max(len(ranked) // 5, 2), _LINES // 5)
@@ -154,7 +154,7 @@ def choices_plot(view: View, points: Sequence[Point], variables: Sequence[Column
         xs: list[int | None] = []
         ys: list[float | None] = []
         for point in some:
-            shift = 0.03 * (int(point.row.id[:4], 16) / 0x10000 - 0.5) * (len(some) > 1)
+            shift = 0.03 * _scatter(point) * (len(some) > 1)
             heights = [(at, height(column, column.rank(point))) for at, column in enumerate(variables)]
             xs += [*(at for at, y in heights if y is not None), None]
             ys += [*(round(y + shift, 4) for _, y in heights if y is not None), None]

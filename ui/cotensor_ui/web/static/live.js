@@ -3,7 +3,7 @@
 (() => {
   const main = document.getElementById("main");
   const banner = document.getElementById("connection");
-  const PAUSE = 250, RETRY = 1000, SILENCE = 7000;
+  const PACE = 450, RETRY = 1000, SILENCE = 7000;
 
   const keyOf = (node) => `${node.tagName}#${node.getAttribute("id")}`;
 
@@ -72,9 +72,9 @@
     refreshing = true;
     while (wanted !== null && wanted !== main.dataset.mark) {
       await navigating;
-      const asked = wanted;
+      const asked = wanted, pause = new Promise((resolve) => setTimeout(resolve, PACE));
       if ((await load(location.href, false)) && wanted === asked) wanted = null;
-      await new Promise((resolve) => setTimeout(resolve, PAUSE));
+      await pause;
     }
     refreshing = false;
   }

@@ -29,7 +29,7 @@ const plots = (() => {
   function dressed(spec, narrow) {
     const axis = (given) => ({
       gridcolor: colour("--grid"), linecolor: colour("--border"), showline: true, zeroline: false, automargin: true,
-      ...given, title: { ...given?.title, standoff: 8 },
+      ...given, title: { ...given?.title, standoff: 8, font: { size: 12 } },
     });
     const { layout, select } = spec;
     const box = select.box && {
@@ -48,7 +48,7 @@ const plots = (() => {
       uirevision: JSON.stringify([layout.xaxis?.title, layout.yaxis?.title, layout.yaxis?.type, location.search]),
       shapes: box ? [box] : [], selections: [],
       ...layout,
-      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", ...layout.legend },
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemwidth: 30, font: { size: 11 }, ...layout.legend },
       xaxis: axis(layout.xaxis), yaxis: axis(layout.yaxis),
     };
   }
