@@ -163,7 +163,7 @@ def test_ten_thousand_candidates_make_small_quick_pages_that_follow_new_events(p
         timing = page.evaluate("performance.getEntriesByType('navigation')[0].toJSON()")
         assert timing["domContentLoadedEventEnd"] < 3000 and timing["decodedBodySize"] < 400_000, path
     assert "1–50 of 10,001" in show(page, f"/campaigns/{staged.campaign}/candidates")
-    assert sum(len(trace["x"]) for trace in traces(page, "pareto-plot").values()) < 1300
+    assert sum(len(trace["x"]) for trace in traces(page, "pareto-plot").values()) < 700
     page.get_by_role("link", name="Last").click()
     expect(page.locator("#table tbody tr")).to_have_count(1)
 

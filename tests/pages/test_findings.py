@@ -81,7 +81,7 @@ def test_the_front_is_exactly_what_nothing_dominates_and_thinning_keeps_outliers
     undominated = [own for own in scores if not any(dominates(other, own) for other in scores)]
     assert [list(point.values.values()) for point in front(points, "abc")] == sorted(undominated)
     heights = [random.random() + 50 * (at == 777) for at in range(5000)]
-    assert 777 in (kept := thinned(range(5000), range(5000), heights)) and len(kept) < 200
+    assert 777 in (kept := thinned(range(5000), range(5000), heights)) and 200 < len(kept) <= 600
 
 
 def test_a_view_that_takes_over_from_an_earlier_one_notices_new_tools_and_a_wait():

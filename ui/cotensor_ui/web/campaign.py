@@ -16,6 +16,7 @@ from cotensor_ui.inspection import inspection
 from cotensor_ui.reasoning import describe_model, summarise_hypothesis
 from cotensor_ui.web.design_plots import roofline_plot
 from cotensor_ui.web.desk import Visit
+from cotensor_ui.web.drawing import MOST_POINTS
 from cotensor_ui.web.query import Query
 from cotensor_ui.web.rendering import Links, page
 from cotensor_ui.web.search_plots import choices_plot, pareto_plot, progress_plots
@@ -109,9 +110,10 @@ def candidates(view: View, query: Query, links: Links) -> Values:
         for c in known.values()
         if c.key == order.removeprefix("-") or any(c.cell(point) is not None for point in leaf.items)
     ]
-    if plot := pareto_plot(view, matching, best, across, up):
+    closer = len(matching) > MOST_POINTS and len(listed) > 0  # a box is then the way to see every point
+    if plot := pareto_plot(view, listed if closer else matching, best, across, up):
         box = {key: query.number(key) for key in ("x0", "x1", "y0", "y1")}
-        plot.select |= {"axes": {"x": across.key, "y": up.key}, "box": None if None in box.values() else box}
+        plot.select |= {"axes": {"x": across.key, "y": up.key}, "box": None if closer or None in box.values() else box}
     return {
         "scope": scope,
         "columns": known,

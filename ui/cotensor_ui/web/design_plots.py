@@ -53,21 +53,15 @@ def roofline_plot(found: Roofline, evidence: Evidence) -> Figure | None:
         xs, ys = [t.operations / t.bytes for t, _ in times], [t.operations / time / size for t, time in times]
         return [trace(name, xs, ys, marker=marker, hovertext=hovers) | more] * bool(times)
 
-    # Each roof's name stands at its middle point.
-    start = ridge if memory else left
-    roofs = [(arithmetic, [start, right, right], [top] * 3, "top left")]
-    if memory:
-        xs = [left, ridge / 1.3, ridge]
-        roofs.append((memory, xs, [x * memory.rate.value for x in xs], "middle left"))
-    data = []
-    for peak, xs, ys, side in roofs:
-        named = {"text": ["", words(f"{peak.name}, {peak.rate.evidence}: {peak.rate}   "), ""], "textposition": side}
-        style = {
-            "line": stroke(peak.rate.evidence),
-            "textfont": {"color": f"--{peak.rate.evidence}"},
-            "cliponaxis": False,
-        }
-        data.append(trace(peak.name, xs, [y / size for y in ys], "lines+text", showlegend=False, **named, **style))
+    # Each with the end that its name stands at, and by how many pixels it stands above that.
+    roofs = [(arithmetic, [ridge if memory else left, right], [top, top], 14)]
+    roofs += [(memory, [left, ridge], [left * memory.rate.value, top], 0)] if memory else []
+    data, captions = [], []
+    for peak, xs, ys, above in roofs:
+        kind, end = peak.rate.evidence, {"x": math.log10(xs[1]), "y": math.log10(top / size), "xanchor": "right"}
+        data.append(trace(peak.name, xs, [y / size for y in ys], "lines", showlegend=False, line=stroke(kind)))
+        named = {"text": words(f"{peak.name}, {kind}: {peak.rate}"), "font": {"color": f"--{kind}"}, "showarrow": False}
+        captions.append(end | named | {"yshift": above or -6, "xshift": 0 if above else -22})
     data += placed("other candidates", [(t, time) for t in tasks for time in t.others], dots(evidence, 5, opacity=0.3))
     data += placed("baseline", [(t, t.baseline) for t in tasks if t.baseline], dots(evidence, 10, color="--muted"))
     lowest = min(*rates, *(ys[0] for _, _, ys, _ in roofs))
@@ -80,8 +74,9 @@ def roofline_plot(found: Roofline, evidence: Evidence) -> Figure | None:
     names = {"mode": "markers+text", "text": texts, "textposition": [side or "middle right" for side in sides]}
     name, marker = ("verified", star(evidence)) if found.verified else ("best so far", dots(evidence, 12))
     data += placed(name, [(task, task.best) for task in tasks], marker, **names)
-    heights = [math.log10(lowest / size / 1.5), math.log10(1.7 * max(top, *rates) / size)]
+    heights = [math.log10(lowest / size / 1.5), math.log10(2 * max(top, *rates) / size)]
     layout = {
+        "annotations": captions,
         "xaxis": logarithmic(left, right)
         | {
             "range": [math.log10(left), math.log10(right)],

@@ -13,7 +13,7 @@ from cotensor_world.quantities import Evidence, Quantity, fitting_unit
 
 T = TypeVar("T")
 Json = dict[str, Any]
-MOST_POINTS, _CELLS = 800, (48, 24)
+MOST_POINTS, _GRIDS = 600, (128, 90, 64, 45, 32, 23, 16)
 _LOGARITHMIC = 4
 """The ratio between the ends of an axis from which it is."""
 SYMBOLS = {
@@ -97,12 +97,16 @@ def logarithmic(low: float, high: float) -> Json:
 
 
 def thinned(items: Sequence[T], xs: Sequence[float], ys: Sequence[float]) -> Sequence[T]:
-    """If there are too many to draw, one from each cell of a fine grid, so that outliers stay."""
+    """If there are too many to draw, one from each cell of the finest grid that leaves few enough. Outliers stay."""
     if len(items) <= MOST_POINTS:
         return items
     places = np.array([xs, ys], float).T
-    cells = ((places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-300) * _CELLS).astype(int)
-    return [items[at] for at in np.sort(np.unique(cells, axis=0, return_index=True)[1])]
+    places = (places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-300)
+    for rows in _GRIDS:
+        cells = (places * (2 * rows, rows)).astype(int) @ (rows + 1, 1)
+        if len(kept := np.unique(cells, return_index=True)[1]) <= MOST_POINTS:
+            break
+    return [items[at] for at in np.sort(kept)]
 
 
 def thinning(drawn: int, whole: int) -> str:

@@ -38,7 +38,8 @@ const plots = (() => {
     };
     return {
       paper_bgcolor: "transparent", plot_bgcolor: "transparent", hovermode: "closest", showlegend: true,
-      margin: { l: 8, r: 12, t: 8, b: 8 },
+      // Room for the usual labels and legend. Where they need more, Plotly has to draw everything twice.
+      margin: { l: layout.yaxis.visible === false ? 8 : 66, r: 12, t: layout.showlegend === false ? 8 : 34, b: 46 },
       font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("--muted") },
       hoverlabel: { bgcolor: colour("--surface"), bordercolor: colour("--muted"), font: { color: colour("--text") }, align: "left" },
       modebar: { bgcolor: "transparent", color: colour("--faint"), activecolor: colour("--text"), orientation: "v" },
