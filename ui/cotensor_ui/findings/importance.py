@@ -12,7 +12,7 @@ from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.space import Variable
 
 Matrix = NDArray[np.float64]
-FEWEST, MOST, _RIDGES, _TRUSTED = 6, 2000, (0.25, 1, 4), 0.3
+FEWEST, MOST, NEAR, _RIDGES, _TRUSTED = 6, 2000, 10, (0.25, 1, 4), 0.3
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Influence:
 class Importance:
     results: int
     """That it was fitted to: all, or a sample."""
+    far: int
+    """How many were left out, as they are over `NEAR` times the best and would drown what tells the others apart."""
     explained: float
     """The share of the variance that the fit predicts for a result that it was not fitted to."""
     influences: list[Influence]
@@ -66,6 +68,9 @@ def _fit(terms: Matrix, logs: Matrix) -> tuple[Matrix, float]:
 def importance(view: View, scope: Scope, objective: str) -> Importance | None:
     """None with too few results, or with nothing that varies among them."""
     points = [point for point in view.points(scope) if point.values.get(objective, 0) > 0]
+    bar = NEAR * min((point.values[objective] for point in points), default=0)
+    near = [point for point in points if point.values[objective] <= bar]
+    points, far = (near, len(points) - len(near)) if len(near) >= 2 * FEWEST else (points, 0)
     points = Random(0).sample(points, MOST) if len(points) > MOST else points
     configs, varied = [point.row.entry.config for point in points], []
     for variable in scope.variables if len(points) >= FEWEST else ():
@@ -89,4 +94,4 @@ def importance(view: View, scope: Scope, objective: str) -> Importance | None:
         levels = [Level(variable.domain[place], int(count), _estimate(cost)) for (place, count), cost in costs]
         influences.append(Influence(variable, _estimate(variance / (sum(variances) or 1)), levels))
     influences.sort(key=lambda influence: -influence.share.value)
-    return Importance(len(points), max(explained, 0), influences)
+    return Importance(len(points), far, max(explained, 0), influences)

@@ -63,7 +63,9 @@ def state(view: View) -> State:
         return State(status, _activity(view))
     if status == Status.ADMITTED:
         ended = f"It stopped early ({reason})" if reason else _search_ended(view) or "The search had no more to try"
-        return State(status, f"{ended}, and the verifier admitted {plural(len(view.designs), 'design')}", bool(reason))
+        admitted = sum(j.status is Status.ADMITTED for j in view.history.fresh_judgements(view.versions))
+        outdone = f", {beaten} of them outdone by another" if (beaten := admitted - len(view.designs)) else ""
+        return State(status, f"{ended}, and the verifier admitted {plural(admitted, 'design')}{outdone}", bool(reason))
     starts: Mapping[str, str] = {
         STALE: "Its verdicts no longer count",
         Status.CANCELLED: "It was cancelled",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from cotensor_ui.findings import timeline
 from cotensor_ui.findings.authors import authors_of, contributions
 from cotensor_ui.findings.funnel import funnel
-from cotensor_ui.findings.importance import FEWEST, importance
+from cotensor_ui.findings.importance import FEWEST, NEAR, importance
 from cotensor_ui.findings.outcome import differences, rivals, state
 from cotensor_ui.findings.progress import progress
 from cotensor_ui.findings.roofline import roofline
@@ -50,6 +50,7 @@ def overview(view: View, query: Query, links: Links) -> Values:
         "funnel": funnel(view),
         "importances": [(group, importance(view, group, objective)) for group in groups],
         "fewest": FEWEST,
+        "near": NEAR,
         "rivals": rivals(view) if view.designs else [],
         "first": first,
         "changed": list(changed),

@@ -43,7 +43,7 @@ def roofline_plot(found: Roofline, evidence: Evidence) -> Figure | None:
     ridge = top / memory.rate.value if memory else min(intensities)
     left, right = min(*intensities, ridge / 12) / 4, max(*intensities, ridge * 3) * 3
     rates = [t.operations / time for t in tasks for time in (t.best, t.baseline or t.best, *t.others[-1:])]
-    unit, size = fitting_unit(min(rates) * 10, "op/s")
+    unit, size = fitting_unit(math.sqrt(min(rates) * top) * 3, "op/s")
 
     def placed(name: str, times: Sequence[tuple[Placed, float]], marker: Json, **more: object) -> list[Json]:
         hovers = [
@@ -61,7 +61,7 @@ def roofline_plot(found: Roofline, evidence: Evidence) -> Figure | None:
         kind, end = peak.rate.evidence, {"x": math.log10(xs[1]), "y": math.log10(top / size), "xanchor": "right"}
         data.append(trace(peak.name, xs, [y / size for y in ys], "lines", showlegend=False, line=stroke(kind)))
         named = {"text": words(f"{peak.name}, {kind}: {peak.rate}"), "font": {"color": f"--{kind}"}, "showarrow": False}
-        captions.append(end | named | {"yshift": above or -6, "xshift": 0 if above else -22})
+        captions.append(end | named | {"yshift": above or -2, "xshift": 0 if above else -36})
     data += placed("other candidates", [(t, time) for t in tasks for time in t.others], dots(evidence, 5, opacity=0.3))
     data += placed("baseline", [(t, t.baseline) for t in tasks if t.baseline], dots(evidence, 10, color="--muted"))
     lowest = min(*rates, *(ys[0] for _, _, ys, _ in roofs))

@@ -75,7 +75,7 @@ class Scale:
     def __init__(self, name: str, like: Quantity, values: Sequence[float]) -> None:
         low, high = min(values, default=1), max(values, default=1)
         self.logarithmic = low > 0 and high / low >= _LOGARITHMIC
-        unit, self.size = fitting_unit(math.sqrt(low * high) if low > 0 else high, like.unit)
+        unit, self.size = fitting_unit(min(3 * low, high) if low > 0 else high, like.unit)
         self.axis: Json = {"title": {"text": words(f"{brief(name)} ({unit}), {like.evidence}")}}
         self.axis |= logarithmic(low / self.size, high / self.size) if self.logarithmic else {}
 

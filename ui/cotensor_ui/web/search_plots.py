@@ -1,5 +1,6 @@
 """Plots of many candidates: progress, the Pareto plot, and their choices."""
 
+import statistics
 from collections.abc import Callable, Sequence
 
 from cotensor_ui.findings.progress import Progress, Step
@@ -21,10 +22,10 @@ from cotensor_ui.web.drawing import (
     words,
 )
 from cotensor_ui.web.rendering import Links
-from cotensor_world.quantities import Evidence
+from cotensor_world.quantities import Evidence, plural
 from cotensor_world.space import spelled
 
-_LINES, _AXES, _JITTER = 100, 7, 0.36
+_LINES, _AXES, _JITTER, _HEADROOM = 100, 7, 0.36, 3
 
 
 def _hover(view: View, point: Point) -> str:
@@ -37,10 +38,14 @@ def progress_plots(view: View, found: Progress, links: Links) -> list[Figure]:
     name, measured = found.objective, [step for step in found.steps if step.point.values]
     if not measured:
         return []
-    like, values = view.kinds[name], [step.point.values[name] for step in measured]
-    marks = [mark.value for mark in (found.baseline, found.limit, found.verified) if mark]
-    scale = Scale(name, like, [*values, *marks, *(best for _, best in found.best[-1:])])
-    drawn = thinned(measured, [step.evaluations for step in measured], scale.spread(values))
+    like, marks = view.kinds[name], [mark.value for mark in (found.baseline, found.limit, found.verified) if mark]
+    marks += [best for _, best in found.best]
+    ceiling = _HEADROOM * max([*marks, statistics.median(step.point.values[name] for step in measured)])
+    within = [step for step in measured if step.point.values[name] <= ceiling]
+    scale = Scale(name, like, [*(values := [step.point.values[name] for step in within]), *marks])
+    drawn = thinned(within, [step.evaluations for step in within], scale.spread(values))
+    above = len(measured) - len(within)
+    note = f"Beyond the top of the plots: {plural(above, 'candidate')}. " * bool(above) + thinning(len(drawn), len(within))
     hovers = {step.point.row.id: _hover(view, step.point) for step in drawn}
 
     def plot(along: str, x: Callable[[Step], float]) -> Figure:
@@ -72,7 +77,7 @@ def progress_plots(view: View, found: Progress, links: Links) -> list[Figure]:
         across: Json = {"title": {"text": along}, "rangemode": "tozero"}
         across |= {"dtick": 1} if along == "evaluations" and end < 8 else {}
         label = f"The best {name} so far, against {along}"
-        return Figure(label, data, {"xaxis": across, "yaxis": scale.axis}, thinning(len(drawn), len(measured)))
+        return Figure(label, data, {"xaxis": across, "yaxis": scale.axis}, note)
 
     return [plot("evaluations", lambda s: s.evaluations), plot("seconds of search", lambda s: round(s.seconds, 3))]
 
