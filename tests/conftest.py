@@ -5,7 +5,7 @@ import pytest
 
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.errors import UnavailableError
-from support import cli, warm
+from support import builds, cli, warm
 from support.executors import EXECUTORS
 
 # The slowest tests start first, so that neither worker is left alone with one at the end.
@@ -62,6 +62,13 @@ def without_torch(tmp_path, monkeypatch):
     (folder := tmp_path / "hidden").mkdir()
     (folder / "sitecustomize.py").write_text(warm.HIDE_TORCH)
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+@pytest.fixture
+def precompiled_verilator(monkeypatch):
+    """Parsing Verilator's header is over a third of a small simulator's build."""
+    if not os.environ.get("CXX") and (command := builds.verilator_compiler()):
+        monkeypatch.setenv("CXX", command)
 
 
 @pytest.fixture(params=["cpu", "emulated", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -54,7 +54,7 @@ def test_every_page_explains_an_unusual_campaign(page, database, options, said):
     staged = stage(database, **options)
     text = "".join(show(page, path) for path in ("/", *pages_of(staged)))
     assert [words for words in said if words not in text] == []
-    assert not re.search(r"\b(None|nan|inf|undefined)\b[^ ]", text)
+    assert not re.search(r"\b(None(?! has)|nan|undefined)\b", text)
 
 
 def test_markup_is_text_on_every_page_and_in_the_report_and_all_fit_a_phone(browser, server, token, database, tmp_path):

@@ -57,7 +57,7 @@ def test_the_best_so_far_adds_up_the_best_of_each_shape(run):
 def test_a_candidate_over_a_limit_never_leads():
     view = view_of(Simulated(EXAMPLE.replace("scratch: 64 MiB", "latency: 1 us"), evaluations=8))
     assert view.leader is None and progress(view, view.scopes[WHOLE], "latency").best == []
-    gate = next(gate for gate in funnel(view) if gate.name == "Within the limits")
+    gate = next(gate for gate in funnel(view) if gate.name == "within the limits")
     assert gate.passed == 0 and gate.losses[0].reason == "latency is over 1 µs"
 
 

@@ -14,6 +14,7 @@ import pytest
 
 from cotensor.browser.routes import PageRoute
 from cotensor.service import limits
+from cotensor_ui.summary import summarise_design
 from support.cli import cotensor, cotensor_json
 from support.staged import stage
 
@@ -114,7 +115,7 @@ def test_a_refused_decision_keeps_its_reason_and_a_second_click_adds_nothing(con
     assert "is your own" in said(page) and fields(page)["reason"] == decision["reason"]
     form = fields(bob.get(path)) | decision
     assert "has changed since you read it" in said(bob.post(f"{path}/reviews", data=form | {"evidence": "other"}))
-    assert "the reason must have" in said(bob.post(f"{path}/reviews", data=form | {"reason": " "})).lower()
+    assert "the reason is blank" in said(bob.post(f"{path}/reviews", data=form | {"reason": " "})).lower()
     pages = [bob.post(f"{path}/reviews", data=form) for _ in range(2)]
     assert [said(page).count("Fine <by> me") for page in pages] == [1, 1]
     assert staged.design not in bob.get("/reviews").text
@@ -160,8 +161,17 @@ def model():
 )
 def test_an_uploaded_network_is_previewed_and_stays_with_the_form(connect, files, dims):
     page = upload(ada := connect("ada", "owner"), files, dims=dims)
-    for shown in (page, ada.post("/new", data=fields(page))):
+    for shown in (page, upload(ada, {}, page, dims=dims)):
         assert "512 multiply-accumulates" in said(shown) and "Architecture layer" in said(shown)
+
+
+def test_an_upload_keeps_the_settings_or_shows_the_text_that_it_replaced(connect):
+    page = upload(ada := connect("ada", "owner"), {"a.csv": TABLE}, campaign="# my own words")
+    assert "The text that the upload replaced# my own words" in said(page)
+    page = upload(ada, {"b.csv": TABLE, "cells.lib": b"library"}, page, campaign=fields(page)["campaign"] + "# mine")
+    assert fields(page)["campaign"] == 'workload: "b.csv"\nbudget: {evaluations: 8}\n# mine'
+    assert "cells.lib is uploaded, but not used" in said(page)
+    assert "sized as it is uploaded" in said(upload(ada, {}, page, dims="batch=2"))
 
 
 def test_an_upload_goes_into_the_editor_or_beside_it_and_a_bad_one_loses_nothing(connect):
@@ -224,3 +234,14 @@ def test_the_wheel_holds_the_templates_the_scripts_and_the_examples(tmp_path):
             assert wheel.read(str(path.relative_to(root / "ui"))) == path.read_bytes()
         for path in (root / "examples").glob("*.yaml"):
             assert wheel.read(f"cotensor/examples/{path.name}") == path.read_bytes()
+
+
+def test_a_time_that_is_noisy_or_past_the_limit_comes_with_a_caution(server, staged):
+    with server.service.local().desk.view(staged.campaign) as view:
+        history, sound = view.history, view.designs[0]
+    task = sound.tasks[0]
+    time = task.floor.model_copy(update={"value": task.floor.value / 2, "uncertainty": task.floor.value})
+    odd = task.model_copy(update={"measured": task.measured.model_copy(update={"metrics": {"latency": time}})})
+    assert summarise_design(history, sound, view.versions).cautions == ()
+    noisy, impossible = summarise_design(history, sound.model_copy(update={"tasks": (odd,)}), view.versions).cautions
+    assert "spread by 200%" in noisy and "200% of the limit" in impossible

@@ -8,19 +8,18 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import DRAWN, TABS, show, traces, window
+from support.builds import share_builds
 from support.cli import cotensor_json, start
+from support.hardware import SMALL
 
 LONG = {"timeout": 240_000}
-ACCELERATOR = """name: tiny
-workload: tiny.csv
-space: {rows: 2, cols: 2, scratchpad_kib: 2, accumulator_kib: 1, bus_bits: 32, dataflow: weight_stationary}
-budget: {evaluations: 1}
-"""
-FILES = {"tiny.yaml": ACCELERATOR, "tiny.csv": "Layer, M, N, K,\nfirst, 8, 4, 16,\nsecond, 4, 8, 4,\n"}
+ACCELERATOR = json.dumps({"workload": "tiny.csv", "space": SMALL, "budget": {"evaluations": 1}})
+FILES = {"tiny.json": ACCELERATOR, "tiny.csv": "Layer, M, N, K,\nfirst, 8, 4, 16,\nsecond, 4, 8, 4,\n"}
 
 
 @pytest.fixture
-def served(without_torch):
+def served(home, without_torch, precompiled_verilator):
+    share_builds(home)
     process = start("serve", "--port", 0, "--json")
     try:
         yield json.loads(process.stdout.readline())
@@ -121,7 +120,7 @@ def test_an_uploaded_network_gets_an_accelerator_with_a_diagram_and_its_stalls(p
     press(page, "Start campaign")
     page.get_by_role("link", name="See the winner").click(**LONG)
     page.wait_for_function(DRAWN)
-    expect(page.locator(".diagram")).to_contain_text("2×2 int8 array")
+    expect(page.locator(".diagram")).to_contain_text("4×4 int8 array")
     shares = traces(page, "layers-plot")
     assert [sum(trace["x"][layer] for trace in shares.values()) for layer in (0, 1)] == pytest.approx([1, 1])
     assert min(shares["useful work"]["x"] + shares["stalled on loads"]["x"]) > 0
@@ -130,8 +129,6 @@ def test_an_uploaded_network_gets_an_accelerator_with_a_diagram_and_its_stalls(p
     look = "e => [getComputedStyle(e).color, getComputedStyle(e, '::before').content].map(String)"
     looks = [page.locator(f"footer .{kind}").evaluate(look) for kind in ("measured", "simulated", "predicted")]
     assert all(len(set(trait)) == 3 for trait in zip(*looks, strict=True))
-    expect(page.locator(".tile data")).to_contain_class(
-        ["simulated", "predicted", "predicted", "simulated", "predicted"]
-    )
+    expect(page.locator(".tile data")).to_contain_class(["simulated", *["predicted"] * 4])
     page.go_back()
-    assert {"32-bit bus", "2×2 array"} <= traces(page, "roofline-plot").keys()
+    assert {"64-bit bus", "4×4 array"} <= traces(page, "roofline-plot").keys()

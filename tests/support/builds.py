@@ -1,13 +1,16 @@
 """What the tests compile once, and share between workers and runs."""
 
 import os
+import shlex
 import subprocess
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from cotensor_tools.hardware.simulators import compiler_version
+from cotensor_tools.hardware.simulators import compiler_version, verilator_version
 from cotensor_tools.hardware.workbench import Workbench
+from cotensor_world.errors import UnavailableError
 
 BUILDS = Path(tempfile.gettempdir(), f"cotensor-test-builds-{os.getuid()}")
 """Builds are named by their content, so every test may share them."""
@@ -36,6 +39,23 @@ def precompiled(header, options, *ingredients):
 def _written(path, text):
     path.write_text(text)
     return path
+
+
+@cache
+def verilator_compiler():
+    """A CXX that has Verilator's header precompiled, if there can be one."""
+    try:
+        version = verilator_version()
+        if "clang" in compiler_version():
+            return None
+    except UnavailableError:
+        return None
+    root = subprocess.check_output(["verilator", "--getenv", "VERILATOR_ROOT"], text=True).strip()
+    options = ["-std=c++17", "-w", f"-I{root}/include", f"-I{root}/include/vltstd"]
+    headers = [
+        precompiled('#include "verilated.h"\n', options + own, version) for own in (["-O0"], ["-O1", "-pthread"])
+    ]
+    return shlex.join(map(str, ["sh", Path(__file__).with_name("cxx.sh"), *headers]))
 
 
 def share_builds(home):

@@ -1,12 +1,12 @@
 """A campaign's results as plain values. Their JSON is what `run --json` and `show --json` print."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cotensor_ui.reasoning import ReasoningSummary, summarise_reasoning
 from cotensor_world.analysis import multiply_accumulates, warnings_for
 from cotensor_world.contract import Choice, Contract, Objective, Unsupported
 from cotensor_world.history import History
-from cotensor_world.quantities import Quantity, total
+from cotensor_world.quantities import Evidence, Quantity, total
 from cotensor_world.records import Built, Candidate, Failed, Judgement, KernelResources, Measured, Status, Synthesised
 from cotensor_world.review import Binding, Decision
 from cotensor_world.standing import Standing, binding, decisions, standing, verdicts_in_force
@@ -66,6 +66,8 @@ class DesignSummary(Value):
     bandwidth: Quantity | None
     tested_shapes: tuple[dict[str, int], ...]
     not_checked: tuple[str, ...]
+    cautions: tuple[str, ...]
+    """Why its times should not be taken at their face value."""
     stale: tuple[str, ...]
     """Why this verdict no longer supports anything."""
     review: ReviewSummary
@@ -125,13 +127,15 @@ class CampaignSummary(Value):
 
 
 STALE, VERILOG = "stale", "verilog"
+_NOISY = 0.5
 _UNTRUSTED = "its verdict is not signed by a trusted key"
 
 
 def _ratio(numerator: Quantity, denominator: Quantity) -> Quantity:
     value = numerator.value / denominator.value
     spread = sum(part.uncertainty / part.value for part in (numerator, denominator) if part.value)
-    return Quantity(value=value, unit="x", evidence=denominator.evidence, uncertainty=value * spread)
+    weaker = min(numerator.evidence, denominator.evidence, key=list(Evidence).index)
+    return Quantity(value=value, unit="x", evidence=weaker, uncertainty=value * spread)
 
 
 def _against(metrics: Mapping[str, Quantity], floor: Quantity, baseline: Mapping[str, Quantity]) -> dict[str, Quantity]:
@@ -168,6 +172,15 @@ def _reviews(history: History, versions: Mapping[str, str]) -> dict[str, ReviewS
     return found
 
 
+def _cautions(shapes: Iterable[ShapeSummary]) -> Iterator[str]:
+    for shape in shapes:
+        time, share = shape.metrics[Objective.LATENCY], shape.metrics["share_of_limit"].value
+        if time.uncertainty > _NOISY * time.value:
+            yield f"At {shape.label} its samples spread by {time.uncertainty / time.value:.0%}, as on a busy machine"
+        if share > 1:
+            yield f"At {shape.label} it reaches {share:.0%} of the limit, so the limit or the time is off"
+
+
 def source_labels(contract: Contract, candidate: Candidate) -> dict[str, str]:
     """The ids of its hardware and its variants, by what their sources are called."""
     labelled = [*zip((task.label for task in contract.tasks), candidate.variants, strict=True)]
@@ -183,8 +196,9 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
     stale = history.why_stale(judgement, versions) + [_UNTRUSTED] * (judgement not in history.judgements)
     proposal = history.earlier_proposals.get(judgement.candidate) or history.proposals[judgement.candidate]
     contract, shapes, baselines = history.contract, [], []
+    comparable = history.started and not history.why_stale(judgement, history.started.versions)
     for number, (task, result) in enumerate(zip(contract.tasks, judgement.tasks, strict=False)):
-        seen = None if stale else history.baseline(number)
+        seen = history.baseline(number) if comparable else None
         baselines.append(seen.outcome.metrics if seen and isinstance(seen.outcome, Measured) else {})
         variant = proposal.candidate.variants[number]
         build = judgement.builds[variant.id]
@@ -228,6 +242,7 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
         bandwidth=judgement.tasks[0].bandwidth if judgement.tasks else None,
         tested_shapes=judgement.tested_shapes,
         not_checked=judgement.not_checked,
+        cautions=tuple(_cautions(shapes)),
         stale=tuple(stale),
         review=_review(history, judgement.design, judgement, stale),
     )

@@ -71,7 +71,7 @@ def _shape_row(shape: ShapeSummary) -> list[str]:
 
 def _design(console: Console, summary: CampaignSummary, design: DesignSummary) -> None:
     console.print(Text.assemble("\nDesign ", (design.id, "bold"), ": ", marked(design.status)))
-    for cause in design.stale:
+    for cause in (*design.stale, *design.cautions):
         console.print(f"  {cause}")
     if design.shapes and design.area_method:
         accelerators.show_design(console, summary, design)
@@ -142,7 +142,7 @@ def show_dossier(console: Console, dossier: Dossier) -> None:
     console.print(Text.assemble("Design ", (design.id, "bold"), origin, marked(design.status)))
     sections = {
         "Cannot be approved": dossier.obstacles,
-        "Performance": _performance(dossier),
+        "Performance": [*_performance(dossier), *design.cautions],
         "Checked": [f"{o.result}: {o.name}, by {o.evidence}; {o.detail}" for o in design.obligations],
         "Tolerance": [f"{name}: {words}" for name, words in dossier.tolerances.items()],
         "Tested shapes": ["; ".join(dossier.tested_shapes) or "None"],

@@ -36,7 +36,7 @@ def _drafting(
     line = error.line if error and error.file == "campaign" else None
     if error and error.file in ("workload", "liberty"):
         error.file = draft.fields[f"{error.file}_file"] or error.file
-    drafting = pages.Drafting(draft.fields, draft.attached, found, error, line)
+    drafting = pages.Drafting(draft.fields, draft.attached, draft.replaced, found, error, line)
     return html(pages.new(offered(), drafting, limits.UPLOAD_BYTES, visit), status)
 
 
@@ -81,12 +81,12 @@ def decide(visit: Visit, session: Session, form: Form) -> Response:
     reason = form["reason"].strip()
     try:
         bodies.require_storable(reason, ("reason",))
-        if not 0 < len(reason) <= limits.TEXT:
-            raise InputError(f"the reason must have from 1 to {limits.TEXT:,} characters", "Say why, in fewer or more")
+        if len(reason) > limits.TEXT:
+            raise InputError(f"the reason has over {limits.TEXT:,} characters", "Shorten it")
         if form["decision"] not in list(Decision):
             raise InputError("the form has no decision", "Press Approve, Reject or Revoke")
         read = Binding(design=form["design"], evidence=form["evidence"], policy=form["policy"])
-        request = NewReview(decision=Decision(form["decision"]), reason=reason, binding=read)
+        request = NewReview(decision=Decision(form["decision"]), reason=reason or " ", binding=read)
         made = session.review(visit.names["design"], request, key=_key(form["key"] or secrets.token_hex(8), request))
     except CotensorError as error:
         return html(review.show(visit, public(error), reason), status_of(error))

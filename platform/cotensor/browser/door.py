@@ -97,7 +97,7 @@ def refused(request: Request, error: CotensorError, principal: Principal | None 
         return html(page, status, headers)
     guest = request.cookies.get(GUEST_COOKIE, "")
     guest = guest if re.fullmatch("[0-9a-f]{32}", guest) else secrets.token_hex(16)
-    here = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
+    here = f"{request.url.path}?{request.url.query}".rstrip("?")
     page = pages.sign_in(csrf(guest), to or here, refused=bool(to))
     return _keep(request, html(page, status, headers), GUEST_COOKIE, guest)
 

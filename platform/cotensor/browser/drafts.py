@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from cotensor import examples
 from cotensor.folder import path_at
+from cotensor.importers import timeloop
 from cotensor.importers.formats import read_upload
 from cotensor.service import limits
 from cotensor.service.messages import NewCampaign
@@ -30,9 +31,12 @@ _FIELDS = (
     "workload_file",
     "workload",
     "network",
+    "sized",
     "liberty_file",
     "liberty",
 )
+_ATTACHMENTS = {"workload": ("workload",), "liberty": ("technology", "liberty")}
+"""The keys at which a campaign names them."""
 
 
 @cache
@@ -57,12 +61,18 @@ class Draft:
     def __init__(self, given: Mapping[str, str]) -> None:
         self.fields = {name: given.get(name, "") for name in _FIELDS}
         self.fields["key"] = self.fields["key"][:64] or secrets.token_hex(8)
+        self.replaced = ""
         self.uploaded: list[str] = []
         """The names of the files that came with this request."""
 
     @property
-    def attached(self) -> list[str]:
-        return [name for part in ("workload", "liberty") if (name := self.fields[f"{part}_file"])]
+    def attached(self) -> list[tuple[str, str | None]]:
+        names = ((self.fields[f"{part}_file"], key) for part, key in _ATTACHMENTS.items())
+        return [(name, None if self._named(*key) else ".".join(key)) for name, key in names if name]
+
+    def _write(self, text: str, name: str) -> None:
+        self.replaced = self.replaced or self.fields["campaign"].strip() * (text != self.fields["campaign"])
+        self.fields |= {"campaign": text, "name": Path(name).stem}
 
     def _sizes(self) -> dict[str, int]:
         return read_sizes(re.sub(r"\s*=\s*", "=", self.fields["dims"]).replace(",", " ").split())
@@ -106,28 +116,34 @@ class Draft:
 
     def _refuse(self, name: str, content: bytes, error: InputError) -> None:
         """A document with a fault goes into the editor, where it can be mended."""
-        if error.file == name and Path(name).suffix.lower() in (".yaml", ".yml", ".json") and len(content) <= MAX_BYTES:
-            self.fields |= {"campaign": decode(content), "name": Path(name).stem}
+        document = Path(name).suffix.lower() in (".yaml", ".yml", ".json") and len(content) <= MAX_BYTES
+        if error.file == name and document and not timeloop.is_problem(content):
+            self._write(decode(content), name)
             error.file = "campaign"
         raise error
 
     def _place(self, name: str, root: Entry | Network, *, alone: bool) -> None:
-        wanted = self._named("workload")
-        if isinstance(root, Entry) and (_is_campaign(root) or (alone and wanted != name)):
-            self.fields |= {"campaign": root.source, "name": Path(name).stem}
+        """`alone` says that no campaign came with it."""
+        wanted, text = self._named("workload"), self.fields["campaign"]
+        if isinstance(root, Entry) and (_is_campaign(root) or (alone and not wanted)):
+            self._write(root.source, name)
             return
-        if not wanted or (alone and wanted != name and self.fields["workload_file"] == wanted):
-            quoted = (json.dumps(text, ensure_ascii=False) for text in (Path(name).stem[:100], name))
-            self.fields["campaign"] = "name: {}\nworkload: {}\nbudget: {{evaluations: 8}}\n".format(*quoted)
+        line = f"workload: {json.dumps(name, ensure_ascii=False)}"
+        if not wanted:
+            self._write(f"{line}\nbudget: {{evaluations: 8}}\n", name)
+        elif alone and wanted != name:
+            self.fields |= {"campaign": re.sub(r"(?m)^workload: .*", lambda _: line, text), "name": Path(name).stem}
         texts = ("", root.model_dump_json()) if isinstance(root, Network) else (root.source, "")
-        self.fields |= {"workload_file": name, "workload": texts[0], "network": texts[1]}
+        self.fields |= {"workload_file": name, "workload": texts[0], "network": texts[1], "sized": self.fields["dims"]}
 
     def request(self) -> NewCampaign:
         fields = self.fields
         if not fields["campaign"].strip():
             raise InputError("the campaign is empty", "Pick an example, upload a file, or write one")
-        named = {"workload": self._named("workload"), "liberty": self._named("technology", "liberty")}
-        for part, key in (("workload", ("workload",)), ("liberty", ("technology", "liberty"))):
+        named = {part: self._named(*key) for part, key in _ATTACHMENTS.items()}
+        if (network := named["workload"] and fields["network"]) and fields["dims"].split() != fields["sized"].split():
+            raise InputError("a network is sized as it is uploaded", "Upload it again, or put the sizes back")
+        for part, key in _ATTACHMENTS.items():
             if named[part] and not fields[f"{part}_file"]:
                 entry = load(fields["campaign"].encode(errors="replace"), "campaign").find(*key)
                 raise entry.error(
@@ -141,8 +157,7 @@ class Draft:
                 liberty=fields["liberty"] if named["liberty"] else None,
                 name=fields["name"][:100] or None,
                 target=fields["target"] or None,
-                # A network was sized as it was uploaded.
-                dims={} if named["workload"] and fields["network"] else self._sizes(),
+                dims={} if network else self._sizes(),
             )
         except ValidationError:
             raise InputError("a field of the form is damaged or too long", "Upload the files again") from None

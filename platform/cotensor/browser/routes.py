@@ -7,7 +7,8 @@ from functools import partial
 from anyio import to_thread
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Match, Route
+from starlette.types import Scope
 
 from cotensor.browser import actions
 from cotensor.browser.door import Door, Form, csrf, html, read_form, refused, session_secret, visitor
@@ -27,21 +28,37 @@ Handler = Callable[[Visit, Session, Form], Response]
 _CAMPAIGN = "/campaigns/{campaign}"
 
 
-class PageRoute(Route):
+class _Named(Route):
+    """Like FastAPI's, it leaves itself in the scope, for the log and the metrics."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        match, found = super().matches(scope)
+        return match, {**found, "route": self}
+
+
+class PageRoute(_Named):
     def __init__(
-        self, gate: Gate, method: str, path: str, handle: Handler, role: AccessRole = AccessRole.VIEWER
+        self,
+        gate: Gate,
+        method: str,
+        path: str,
+        handle: Handler,
+        role: AccessRole = AccessRole.VIEWER,
+        *,
+        uploads: bool = False,
     ) -> None:
+        """With `uploads`, an owner's form may be large."""
         super().__init__(path, self._answer, methods=[method])
-        self._gate, self._handle, self.role = gate, handle, role
+        self._gate, self._handle, self._role, self._uploads = gate, handle, role, uploads
 
     async def _answer(self, request: Request) -> Response:
         secret, principal, form = session_secret(request), None, Form({}, {})
         try:
             principal = await self._gate.admit(request, AccessRole.VIEWER, secret)
-            principal.require(self.role)
+            principal.require(self._role)
             bodies.require_storable({**request.query_params, **request.path_params}, ())
             if request.method == "POST":
-                uploads = self._handle is actions.draft and AccessRole.OWNER in principal.roles
+                uploads = self._uploads and AccessRole.OWNER in principal.roles
                 form = await read_form(request, secret, limits.FORM_BYTES if uploads else limits.SMALL_BODY_BYTES)
             session: Session = request.state.api
             query = Query(request.url.path, dict(request.query_params))
@@ -76,12 +93,12 @@ def routes(gate: Gate) -> list[Route]:
 
     door, (first, *tabs) = Door(gate), campaign.TABS
     return [
-        Route(SIGN_IN, door.sign_in, methods=["GET", "POST"]),
-        Route("/sign-out", door.sign_out, methods=["POST"]),
-        Route("/static/{name}", _static),
+        _Named(SIGN_IN, door.sign_in, methods=["GET", "POST"]),
+        _Named("/sign-out", door.sign_out, methods=["POST"]),
+        _Named("/static/{name}", _static),
         page("/", lambda visit: pages.home(offered(), visit)),
         PageRoute(gate, "GET", "/new", lambda visit, session, _: actions.begin(visit, session)),
-        PageRoute(gate, "POST", "/new", actions.draft),
+        PageRoute(gate, "POST", "/new", actions.draft, uploads=True),
         page(_CAMPAIGN, partial(campaign.tab, first)),
         *(page(f"{_CAMPAIGN}/{name}", partial(campaign.tab, name)) for name in tabs),
         page(f"{_CAMPAIGN}/candidates/{{candidate}}", candidate.show),

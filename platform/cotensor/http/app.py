@@ -3,6 +3,7 @@
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.middleware import Middleware
+from starlette.responses import RedirectResponse
 from starlette.routing import Match, Route
 
 from cotensor.browser import door, routes
@@ -23,13 +24,19 @@ from cotensor_world.errors import CotensorError
 _SEE = f"See {PREFIX}/openapi.json"
 
 
+def _wants_a_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "") and not request.url.path.startswith(PREFIX)
+
+
 async def _no_route(request: Request, error: Exception) -> Response:
-    if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith(PREFIX):
+    if _wants_a_page(request):
         return door.refused(request, CotensorError("there is no such page", "Check the address", code="not_found"))
     return refusal(CotensorError("there is no such route", _SEE, code="not_found"))
 
 
 async def _wrong_method(request: Request, error: Exception) -> Response:
+    if request.method == "GET" and _wants_a_page(request):  # the address of a form, which is below its page
+        return RedirectResponse(request.url.path.rpartition("/")[0] or "/", 303)
     matching = [route for route in request.app.routes if route.matches(request.scope)[0] is not Match.NONE]
     allowed = ", ".join(sorted({method for route in matching for method in route.methods}))
     response = refusal(CotensorError(f"this route takes only {allowed}", _SEE, code="method_not_allowed"))

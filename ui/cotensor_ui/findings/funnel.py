@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cotensor_ui.findings.view import WHOLE, View
+from cotensor_ui.findings.view import WHOLE, Point, View
 from cotensor_ui.rows import Row, Stage
+from cotensor_world.contract import EXTERNAL
 from cotensor_world.records import Status, Tool
 from cotensor_world.standing import Standing
 
+LEGAL, BUILT, MEASURED, WITHIN = "legal and new", "built", "measured", "within the limits"
+JUDGED, ADMITTED, APPROVED = "judged", "admitted", "approved"
 _REASONS, _LENGTH = 4, 140
 _UNSETTLED = {
     Stage.PENDING: "waiting for its turn",
@@ -58,42 +61,43 @@ def _is_built(view: View, row: Row) -> bool:
     return all(seen and (seen.failure is None or seen.tool != Tool.COMPILE) for seen in parts)
 
 
+def _unjudged(view: View) -> str:
+    history = view.history
+    if history.verdicts > len(history.judgements):
+        return "it has no verdict that a trusted key signed"
+    later = not history.stopped and view.contract.search != EXTERNAL
+    return "the best are judged when the search ends" if later else "no verdict was asked for"
+
+
+def _stop(view: View, point: Point, unjudged: str) -> tuple[str, str] | None:
+    """The first gate that it did not pass, and why. An admission overrules what the search saw."""
+    row, judgement = point.row, point.row.judgement
+    if judgement and judgement.status is Status.ADMITTED:
+        review = view.summary.reviews.get(judgement.design)
+        if review and review.standing is Standing.APPROVED:
+            return None
+        return APPROVED, f"its review: {review.standing}" if review else "not reviewed"
+    if not point.values:
+        reason = row.failure or _UNSETTLED.get(row.stage, _UNSETTLED[Stage.COMPILED])
+        return MEASURED if _is_built(view, row) else BUILT, reason
+    if not point.eligible and (over := view.exceeded(point.values)):
+        return WITHIN, f"{over[0]} is over {view.contract.limits[over[0]]}"
+    if judgement:
+        return ADMITTED, judgement.shortfall
+    if row.id in view.verified:
+        return JUDGED, "a finalist, but the verifier found another faster"
+    return JUDGED, _UNSETTLED.get(row.stage, unjudged) if point.eligible else "one of its variants is wrong"
+
+
 def funnel(view: View) -> list[Gate]:
-    refusals, reviews = view.history.minutes.refusals, view.summary.reviews
-    names = ["Legal and new", "Built", "Simulated" if view.contract.technology else "Measured"]
-    names += ["Within the limits"] * bool(view.contract.bounds) + ["Judged", "Admitted", "Approved"]
+    refusals, unjudged = view.history.minutes.refusals, _unjudged(view)
+    names = [LEGAL, BUILT, MEASURED, *[WITHIN] * bool(view.contract.bounds), JUDGED, ADMITTED, APPROVED]
     lost: dict[str, list[tuple[str, Stage | None]]] = {name: [] for name in names}
-    lost[names[0]] += [(f"{refusal.fault}: {refusal.reason}", None) for refusal in refusals]
-    judged = {judgement.candidate for judgement in view.history.judgements}
-    waiting = "not among the best" if view.history.stopped or judged else "the best are judged when the search ends"
-    points, verified = view.points(view.scopes[WHOLE]), view.verified
-    plain = Stage.MEASURED  # as most are
-    others = [
-        p for p in points if p.row.stage is not plain or not p.eligible or p.row.id in verified or p.row.id in judged
-    ]
-    lost["Judged"] += [(waiting, plain)] * (len(points) - len(others))
-    for point in others:
-        row = point.row
-        if row.judgement and row.judgement.status is not Status.ADMITTED:
-            gate, reason = "Admitted", row.judgement.shortfall
-        elif row.judgement:
-            review = reviews.get(row.judgement.design)
-            if review and review.standing is Standing.APPROVED:
-                continue
-            gate, reason = "Approved", f"its review: {review.standing}" if review else "not reviewed"
-        elif not point.values:
-            gate = names[2 if _is_built(view, row) else 1]
-            reason = row.failure or _UNSETTLED.get(row.stage, "it failed")
-        elif not point.eligible and (over := view.exceeded(point.values)):
-            gate, reason = "Within the limits", f"{over[0]} is over {view.contract.limits[over[0]]}"
-        elif row.stage is Stage.STALE:
-            gate, reason = "Judged", _UNSETTLED[row.stage]
-        elif row.id in verified:
-            gate, reason = "Judged", "a finalist, but the verifier found another faster"
-        else:
-            gate, reason = "Judged", "its verdict is stale" if row.id in judged else "one of its variants is wrong"
-        lost[gate].append((reason, row.stage))
-    gates = [Gate("Proposed", len(view.rows) + len(refusals), [])]
+    lost[LEGAL] += [(f"{refusal.fault}: {refusal.reason}", None) for refusal in refusals]
+    for point in view.points(view.scopes[WHOLE]):
+        if stop := _stop(view, point, unjudged):
+            lost[stop[0]].append((stop[1], point.row.stage))
+    gates = [Gate("proposed", len(view.rows) + len(refusals), [])]
     for name, reasons in lost.items():
-        gates.append(Gate(name, gates[-1].passed - len(reasons), _losses(reasons)))
+        gates.append(Gate(view.word(name), gates[-1].passed - len(reasons), _losses(reasons)))
     return gates

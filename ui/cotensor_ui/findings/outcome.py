@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from cotensor_ui.findings.view import WHOLE, Point, View
 from cotensor_ui.rows import Row, Stage
 from cotensor_ui.summary import STALE
-from cotensor_world.contract import EXTERNAL, Choice
+from cotensor_world.contract import Choice
 from cotensor_world.quantities import Quantity, format_amount, plural
+from cotensor_world.reasoning import VerdictRequest
 from cotensor_world.records import Status, Tool
 
 _RIVALS = 5
@@ -38,13 +39,21 @@ def _activity(view: View) -> str:
         return f"{doing} {plural(len(pending), 'candidate')}"
     if ended := _search_ended(view):
         return f"{ended}, and a verifier is rebuilding, testing and timing the best candidates"
+    for errand in history.open_errands().values():
+        doing = (
+            "A verifier is judging a candidate"
+            if isinstance(errand, VerdictRequest)
+            else f"{errand.agent} is proposing"
+        )
+        return f"{doing}, as {errand.author} asked"
     left = format_amount(round(budget.seconds - history.search_seconds), "s")
     return f"Choosing what to try next, with {left} of search left" if history.entries else "Choosing what to try first"
 
 
 def _search_ended(view: View) -> str:
     history = view.history
-    if history.concluding:
+    last = next(reversed(history.errands.values()), None)
+    if history.concluding or (history.stopped and isinstance(last, VerdictRequest) and last.candidate is None):
         return "The search was ended on request"
     if view.summary.evaluations >= view.summary.budget:
         return "The evaluations are spent"
@@ -56,9 +65,7 @@ def state(view: View) -> State:
     status, reason = summary.status, summary.reason
     if status == Status.RUNNING:
         if reason and not view.history.cancel_requested:
-            outside = ", which outside agents send through the API or MCP" * (
-                summary.idle and summary.search == EXTERNAL
-            )
+            outside = ", which outside agents send through the API or MCP" * (summary.idle and not view.history.waiting)
             return State("waiting", f"It is {reason}{outside}")
         return State(status, _activity(view))
     if status == Status.ADMITTED:
@@ -66,13 +73,14 @@ def state(view: View) -> State:
         admitted = sum(j.status is Status.ADMITTED for j in view.history.fresh_judgements(view.versions))
         outdone = f", {beaten} of them outdone by another" if (beaten := admitted - len(view.designs)) else ""
         return State(status, f"{ended}, and the verifier admitted {plural(admitted, 'design')}{outdone}", bool(reason))
+    hopeless = status == Status.REJECTED and _search_ended(view) and not view.outdated
     starts: Mapping[str, str] = {
         STALE: "Its verdicts no longer count",
         Status.CANCELLED: "It was cancelled",
         Status.INTERRUPTED: "It was cut short",
         Status.EXPIRED: "It expired",
     }
-    return State(status, f"{starts.get(status, 'Nothing was admitted')}: {reason}", True)
+    return State(status, f"{starts.get(status, 'Nothing was admitted')}: {reason}", not hopeless)
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,7 @@ def _why_it_lost(view: View, point: Point, verified: Quantity | None) -> str:
         return f"{'admitted' if judgement else 'a finalist'}; by the verifier's figures, {_margin(verified, winner)}"
     if over := view.exceeded(point.values):
         return f"its {over[0]} is over the limit of {view.contract.limits[over[0]]}"
-    return "it was not a finalist" if point.eligible else "a verifier found one of its variants wrong"
+    return "no verdict was asked for" if point.eligible else "a verifier found one of its variants wrong"
 
 
 def rivals(view: View) -> list[Rival]:

@@ -31,8 +31,8 @@ class Placed:
 class Roofline:
     peaks: Peaks
     tasks: list[Placed]
-    verified: bool
-    """The best times are a verifier's."""
+    best: str
+    """What the best times are."""
 
 
 def _measured_memory(view: View) -> Peak | None:
@@ -47,10 +47,10 @@ def _measured_memory(view: View) -> Peak | None:
 
 
 def peaks(view: View) -> Peaks | None:
-    """Where candidates differ in hardware, the leader's."""
-    if not (view.leader and view.history.started):
+    """Where candidates differ in hardware, the foremost's."""
+    if not (view.foremost and view.history.started):
         return None
-    found = TARGETS[view.contract.target].peaks(view.history.started.device, view.leader.row.entry.config)
+    found = TARGETS[view.contract.target].peaks(view.history.started.device, view.foremost.row.entry.config)
     return Peaks(found.memory or _measured_memory(view), found.arithmetic)
 
 
@@ -70,11 +70,11 @@ def limit(view: View, tasks: Sequence[int]) -> Quantity | None:
 
 
 def roofline(view: View) -> Roofline | None:
-    if not (known := peaks(view)) or not view.leader:
+    if not (known := peaks(view)) or not view.foremost:
         return None
-    hardware, placed = view.leader.row.entry.hardware, []
+    hardware, placed = view.foremost.row.entry.hardware, []
     for number, task in enumerate(view.contract.tasks):
-        own = view.leader.row.settled[number]
+        own = view.foremost.row.settled[number]
         assert own
         settled = [row.settled[number] for row in view.rows if row.entry.hardware == hardware]
         times = sorted({seen.objectives["latency"] for seen in settled if seen and seen.objectives and seen is not own})
@@ -86,4 +86,6 @@ def roofline(view: View) -> Roofline | None:
             placed.append(
                 Placed(task.label, operations, moved, best, baseline.value / task.count if baseline else None, others)
             )
-    return Roofline(known, placed, bool(view.designs))
+    return Roofline(
+        known, placed, "verified" if view.designs else "best so far" if view.leader else "fastest, but not eligible"
+    )

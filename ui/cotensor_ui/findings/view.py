@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cotensor_ui.rows import Row, Rows, Stage
 from cotensor_ui.summary import CampaignSummary, summarise
 from cotensor_world.contract import Objective
-from cotensor_world.history import History
+from cotensor_world.history import History, changes
 from cotensor_world.outlines import Entry
 from cotensor_world.quantities import Quantity, total
 from cotensor_world.records import Judgement, Measured, Synthesised
@@ -183,6 +183,31 @@ class View:
             return self.point(row)
         name, eligible = self.objective, [point for point in self._whole if point.eligible]
         return min(eligible, key=lambda point: point.values[name], default=None)
+
+    @cached_property
+    def foremost(self) -> Point | None:
+        """The leader; if nothing is eligible, the best of the rest."""
+        name = self.objective
+        return self.leader or min((p for p in self._whole if p.values), key=lambda p: p.values[name], default=None)
+
+    @property
+    def outdated(self) -> list[str]:
+        """Why all that it has observed is stale."""
+        return changes(self.history.started.versions, self.versions) if self.history.started else []
+
+    def word(self, stage: str) -> str:
+        """A stage as pages name it."""
+        return "simulated" if stage == Stage.MEASURED and self.contract.technology else stage
+
+    def failure(self, row: Row) -> str:
+        """With the shape at which it failed, where there are several."""
+        failed = (task for task, seen in zip(self.contract.tasks, row.settled, strict=True) if seen and seen.failure)
+        task = next(failed, None) if row.failure and len(row.settled) > 1 else None
+        return f"at {task.label}: {row.failure}" if task else row.failure or ""
+
+    def spelled_out(self, name: str) -> str:
+        """The id of `#3`. Anything else is taken to be the start of an id already."""
+        return next((full for full, n in self.numbers.items() if f"#{n}" == name), name) if name[:1] == "#" else name
 
     def baseline(self, name: str, tasks: Sequence[int]) -> Quantity | None:
         """Summed over the tasks, if all have one."""

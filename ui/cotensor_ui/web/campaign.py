@@ -14,6 +14,7 @@ from cotensor_ui.findings.table import NUMBER, Column, columns, front
 from cotensor_ui.findings.view import WHOLE, Point, Scope, View
 from cotensor_ui.inspection import inspection
 from cotensor_ui.reasoning import describe_model, summarise_hypothesis
+from cotensor_ui.rows import Stage
 from cotensor_ui.web.design_plots import roofline_plot
 from cotensor_ui.web.desk import Visit
 from cotensor_ui.web.drawing import MOST_POINTS
@@ -73,10 +74,10 @@ def _sorted(points: Sequence[Point], known: dict[str, Column], order: str) -> li
     return sorted(points, key=lambda point: (True, 0) if (found := rank(point)) is None else (False, sign * found))
 
 
-def _matching(points: Sequence[Point], query: Query, stages: Counter[str], leading: set[str]) -> Sequence[Point]:
-    if stage := query.choice("status", [*stages, "front"]):
+def _matching(view: View, points: Sequence[Point], query: Query, leading: set[str]) -> Sequence[Point]:
+    if stage := query.choice("status", [*Stage, "front"]):
         points = [p for p in points if (p.row.id in leading if stage == "front" else p.row.stage == stage)]
-    for word in query.text("q").lower().split():
+    for word in map(view.spelled_out, query.text("q").lower().split()):
         name, _, value = word.partition("=")
         if value:
             ending = f"/{name}"
@@ -100,7 +101,7 @@ def candidates(view: View, query: Query, links: Links) -> Values:
     weighty = [influence.variable.name for influence in fitted.influences] if fitted else []
     variables = [known[name] for name in dict.fromkeys([*weighty, *known]) if known[name].domain]
     across = known[query.choice("x", known, [*list(view.kinds)[1:], *weighty, NUMBER][0])]
-    up, matching = known[query.choice("y", known, first)], _matching(points, query, stages, leading)
+    up, matching = known[query.choice("y", known, first)], _matching(view, points, query, leading)
     order = query.choice("sort", [sign + key for key in (*known, "status", "author") for sign in ("", "-")], first)
     listed = _sorted(_within(_within(matching, across, query, "x"), up, query, "y"), known, order)
     picked = query.text("pick")
@@ -121,7 +122,7 @@ def candidates(view: View, query: Query, links: Links) -> Values:
         "across": across,
         "up": up,
         "order": order,
-        "stages": stages,
+        "stages": {stage: stages[stage] for stage in Stage if stages[stage] or stage == query.text("status")},
         "leading": leading,
         "picked": picked,
         "leaf": leaf,
@@ -173,7 +174,7 @@ def reasoning(view: View, query: Query, links: Links) -> Values:
 
 def events(view: View, query: Query, links: Links) -> Values:
     found, about = timeline.threads(view), query.choice("about", ("candidates", "campaign", "failures"))
-    if prefix := query.text("candidate").lower():
+    if prefix := view.spelled_out(query.text("candidate").lower()):
         found = [thread for thread in found if (thread.candidate or "").startswith(prefix)]
     if about == "failures":
         found = [t for t in found if any(getattr(item, "failure", None) is not None for item in t.items)]

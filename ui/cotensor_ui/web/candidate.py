@@ -58,7 +58,13 @@ def _lineage(view: View, row: Row) -> dict[str, object]:
     while len(line) <= _KIN and (parent := view.row(line[-1].entry.parent)) and parent not in line:
         line.append(parent)
     children = [name for name, entry in view.history.all_entries.items() if entry.parent == row.id]
+    entries, borrowed = view.history.all_entries.values(), []
+    for group in view.groups[:_KIN] if len(view.groups) > 1 else ():
+        task = group.tasks[0]
+        first = next(entry.candidate for entry in entries if entry.variants[task] == row.entry.variants[task])
+        borrowed += [(group.label, first)] * (first != row.id)
     return {
+        "borrowed": borrowed,
         "line": list(map(described, reversed(line))),
         "older": view.row(line[-1].entry.parent),
         "children": [described(child) for name in children[:_KIN] if (child := view.row(name))],
@@ -94,10 +100,8 @@ def listing(view: View, read: Callable[[str], bytes], label: str, digest: str) -
 
 def _comparison(view: View, row: Row, wanted: str, label: str, read: Callable[[str], bytes]) -> dict[str, object]:
     """`wanted` is the start of an id, or # and a number."""
-    if wanted.startswith("#") and wanted[1:].isdecimal():
-        wanted = next((name for name, number in view.numbers.items() if number == int(wanted[1:])), wanted)
     try:
-        proposal = find_proposal(view.history.all_proposals, wanted)
+        proposal = find_proposal(view.history.all_proposals, view.spelled_out(wanted))
     except InputError as error:
         return {"problem": error.cause}
     other = view.row(proposal.candidate.id)

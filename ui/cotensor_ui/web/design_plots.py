@@ -72,8 +72,8 @@ def roofline_plot(found: Roofline, evidence: Evidence) -> Figure | None:
     sides = _sides(places) if len(tasks) > 1 else [None]
     texts = [words(brief(task.label, 16)) if side else "" for task, side in zip(tasks, sides, strict=True)]
     names = {"mode": "markers+text", "text": texts, "textposition": [side or "middle right" for side in sides]}
-    name, marker = ("verified", star(evidence)) if found.verified else ("best so far", dots(evidence, 12))
-    data += placed(name, [(task, task.best) for task in tasks], marker, **names)
+    marker = star(evidence) if found.best == "verified" else dots(evidence, 12)
+    data += placed(found.best, [(task, task.best) for task in tasks], marker, **names)
     heights = [math.log10(lowest / size / 1.5), math.log10(2 * max(top, *rates) / size)]
     layout = {
         "annotations": captions,

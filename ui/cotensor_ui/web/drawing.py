@@ -78,6 +78,7 @@ class Scale:
         unit, self.size = fitting_unit(min(3 * low, high) if low > 0 else high, like.unit)
         self.axis: Json = {"title": {"text": words(f"{brief(name)} ({unit}), {like.evidence}")}}
         self.axis |= logarithmic(low / self.size, high / self.size) if self.logarithmic else {}
+        self.axis |= {"range": [0.9 * self(low), 1.1 * self(low)]} if 0 < low == high else {}
 
     def spread(self, values: Sequence[float]) -> Sequence[float]:
         """In proportion to where they fall along it."""

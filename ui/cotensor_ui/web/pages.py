@@ -43,7 +43,7 @@ def _line(visit: Visit, listed: CampaignListing) -> dict[str, object]:
 def home(examples: Sequence[Example], visit: Visit) -> str:
     desk, query, mark = visit.desk, visit.query, visit.desk.mark(None)
     census, before = desk.reader.census(), query.number("before")
-    status = query.choice("status", census)
+    status = query.choice("status", list(Status))
     rows = desk.reader.campaigns(
         before=int(before) if before else None,
         limit=CAMPAIGNS + 1,
@@ -69,8 +69,10 @@ class Drafting:
     """The form for a new campaign, and what came of reading it."""
 
     fields: Mapping[str, str]
-    attached: Sequence[str]
-    """The names of the files that go with it."""
+    attached: Sequence[tuple[str, str | None]]
+    """The names of the files that go with it, each with the key that it still lacks."""
+    replaced: str
+    """What was in the editor before an upload."""
     inspection: Inspection | None = None
     error: CotensorError | None = None
     line: int | None = None

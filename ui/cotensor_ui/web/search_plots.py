@@ -45,7 +45,9 @@ def progress_plots(view: View, found: Progress, links: Links) -> list[Figure]:
     scale = Scale(name, like, [*(values := [step.point.values[name] for step in within]), *marks])
     drawn = thinned(within, [step.evaluations for step in within], scale.spread(values))
     above = len(measured) - len(within)
-    note = f"Beyond the top of the plots: {plural(above, 'candidate')}. " * bool(above) + thinning(len(drawn), len(within))
+    note = f"Beyond the top of the plots: {plural(above, 'candidate')}. " * bool(above) + thinning(
+        len(drawn), len(within)
+    )
     hovers = {step.point.row.id: _hover(view, step.point) for step in drawn}
 
     def plot(along: str, x: Callable[[Step], float]) -> Figure:
@@ -72,7 +74,7 @@ def progress_plots(view: View, found: Progress, links: Links) -> list[Figure]:
                 level, line = [scale(mark.value)] * 2, stroke(mark.evidence, shade)
                 data.append(trace(label, ends, level, "lines", line=line, hovertext=words(label, spoken(mark))))
         if mark := found.verified:
-            hover = words("the verifier's own", spoken(mark))
+            hover = words("the verifier's own figure for the best design", spoken(mark))
             data.append(trace("verified", [end], [scale(mark.value)], marker=star(mark.evidence), hovertext=hover))
         across: Json = {"title": {"text": along}, "rangemode": "tozero"}
         across |= {"dtick": 1} if along == "evaluations" and end < 8 else {}

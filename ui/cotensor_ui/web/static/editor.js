@@ -19,16 +19,26 @@
     document.getElementById("fault").replaceChildren(box);
   }
 
-  async function ask(mine) {
-    if (mine !== turn) return;
+  async function send() {
     const body = new FormData(form);
     body.delete("files");
+    const response = await fetch(form.getAttribute("action"), { method: "POST", body });
+    return [response, new DOMParser().parseFromString(await response.text(), "text/html")];
+  }
+
+  async function ask(mine) {
+    if (mine !== turn) return;
     try {
-      const response = await fetch(form.getAttribute("action"), { method: "POST", body });
-      const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+      let [response, fresh] = await send();
+      if (response.status === 403) { // after a new sign-in, the refusal's own page has the value that now counts
+        form.elements.csrf.value = fresh.querySelector("[name=csrf]").value;
+        [response, fresh] = await send();
+      }
       if (mine !== turn) return;
       if (!response.ok) return complain(fresh.querySelector("[role=alert]")?.textContent ?? "You are no longer signed in. Sign in in another tab.");
-      for (const id of ["fault", "preview"]) document.getElementById(id).replaceChildren(...fresh.getElementById(id).childNodes);
+      const folds = [document, fresh].map((root) => root.querySelectorAll("#preview details"));
+      if (folds[0].length === folds[1].length) folds[1].forEach((fold, at) => (fold.open = folds[0][at].open));
+      for (const id of ["fault", "attached", "preview"]) document.getElementById(id).replaceChildren(...fresh.getElementById(id).childNodes);
       const { line } = fresh.getElementById("editor").dataset;
       if (line) editor.dataset.line = line;
       else delete editor.dataset.line;
@@ -75,5 +85,6 @@
     form.requestSubmit(event.submitter);
   });
   form.addEventListener("click", ({ target }) => target.matches("[data-jump]") && jump());
+  addEventListener("pageshow", () => setTimeout(() => text.value !== text.defaultValue && (number(), preview()))); // after Back
   number();
 })();

@@ -5,7 +5,7 @@
   const banner = document.getElementById("connection");
   const PACE = 450, RETRY = 1000, SILENCE = 7000;
 
-  const keyOf = (node) => `${node.tagName}#${node.getAttribute("id")}`;
+  const keyOf = (node) => `${node.tagName}#${node.getAttribute("id") ?? (node.control ?? node).getAttribute("name")}`;
 
   // Makes `old` like `fresh`, keeping the nodes that it can, and so the focus, the scrolling and the plots.
   function morph(old, fresh, navigated) {
@@ -53,8 +53,11 @@
       if (response.status === 401) return location.reload();
       const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
       if (!response.ok) throw new Error(response.statusText);
+      for (const inert of fresh.querySelectorAll("noscript")) inert.replaceChildren(); // the parser took it for live
       page.localise(fresh);
+      const focused = document.activeElement;
       morph(main, fresh.getElementById("main"), navigated);
+      if (focused !== document.activeElement) (focused.isConnected ? focused : main).focus({ preventScroll: true });
       document.title = fresh.title;
       page.settle();
       return true;
