@@ -197,3 +197,19 @@ def test_a_dropped_connection_is_shown_and_nothing_is_missed_when_it_is_back(bro
         staged.end()
         expect(page.locator("#winner")).to_be_visible()
         expect(page.locator("#progress-1 .legendtext").last).to_have_text("verified")
+
+
+def test_what_is_typed_outlives_a_verdict_and_the_back_button(page, database):
+    with stage(database, "typing", 1, ended=False) as staged:
+        show(page, f"/campaigns/{staged.campaign}/candidates/{staged.candidates[0]}")
+        page.get_by_label("Compare with").fill("#1")
+        staged.end()
+    expect(page.locator("#obligations")).to_contain_text("pass")
+    expect(page.get_by_label("Compare with")).to_be_focused()
+    expect(page.get_by_label("Compare with")).to_have_value("#1")
+    show(page, "/new")
+    page.get_by_label("The campaign, in YAML").fill("name: [mine")
+    page.get_by_role("link", name="Reviews").click()
+    page.go_back()
+    expect(page.get_by_label("The campaign, in YAML")).to_have_value("name: [mine")
+    expect(page.locator("#fault")).to_contain_text("Line 1")

@@ -58,6 +58,7 @@ def test_a_candidate_over_a_limit_never_leads():
     view = view_of(Simulated(EXAMPLE.replace("scratch: 64 MiB", "latency: 1 us"), evaluations=8))
     assert view.leader is None and progress(view, view.scopes[WHOLE], "latency").best == []
     gate = next(gate for gate in funnel(view) if gate.name == "within the limits")
+    assert roofline(view).best == "fastest, but not eligible"
     assert gate.passed == 0 and gate.losses[0].reason == "latency is over 1 µs"
 
 

@@ -2,10 +2,6 @@
 
 import html
 import re
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
 
 import httpx2
 import numpy as np
@@ -224,16 +220,6 @@ def test_report_works_through_a_server_and_says_where_it_cannot_write(server, to
     assert cotensor_json(*wanted, tmp_path / "r.html")["campaign"] == staged.campaign
     assert staged.design in (tmp_path / "r.html").read_text()
     assert "cannot be written" in cotensor(*wanted, tmp_path / "no" / "r.html", code=2).stderr
-
-
-def test_the_wheel_holds_the_templates_the_scripts_and_the_examples(tmp_path):
-    root = Path(__file__).parents[2]
-    subprocess.run([sys.executable, "-m", "build", "-n", "-o", tmp_path, root], check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        for path in [*(root / "ui").rglob("*.html"), *(root / "ui").glob("*/web/static/*")]:
-            assert wheel.read(str(path.relative_to(root / "ui"))) == path.read_bytes()
-        for path in (root / "examples").glob("*.yaml"):
-            assert wheel.read(f"cotensor/examples/{path.name}") == path.read_bytes()
 
 
 def test_a_time_that_is_noisy_or_past_the_limit_comes_with_a_caution(server, staged):

@@ -107,6 +107,7 @@ def test_doctor_says_what_a_missing_tool_would_add(monkeypatch):
     assert "It would add the cpu target" in cotensor("doctor", cold=True).stdout
 
 
+@pytest.mark.usefixtures("precompiled_verilator")
 def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_next():
     text = cotensor("demo", cold=True).stdout
     assert "share of limit" in text and "Pareto set" in text and "cotensor audit" in text.partition("Try next:")[2]
@@ -123,6 +124,11 @@ def test_the_wheel_runs_a_campaign_outside_the_checkout(tmp_path):
     hardware = Path("cotensor_tools", "hardware")
     for folder in (hardware / "rtl", hardware / "testbench"):
         assert sorted(os.listdir(tmp_path / "installed" / folder)) == sorted(os.listdir(ROOT / "tools" / folder))
+    for pattern in ("ui/*/web/static/*", "ui/*/web/templates/**/*.html", "platform/cotensor/examples/*.yaml"):
+        for path in ROOT.glob(pattern):  # some of the examples are links
+            assert (tmp_path / "installed").joinpath(
+                *path.relative_to(ROOT).parts[1:]
+            ).read_bytes() == path.read_bytes()
     # A new environment that can see the dependencies, but does not run the link that an editable install leaves.
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
@@ -136,4 +142,7 @@ def test_the_wheel_runs_a_campaign_outside_the_checkout(tmp_path):
     done = subprocess.run(
         [python, "-m", "cotensor", "run", "sum.json", "--evaluations", "1", "--json"], capture_output=True, cwd=tmp_path
     )
-    assert json.loads(done.stdout)["status"] == "admitted"
+    result = json.loads(done.stdout)
+    assert result["status"] == "admitted"
+    subprocess.run([python, "-m", "cotensor", "report", result["campaign"]], check=True, cwd=tmp_path)
+    assert "Why the winner won" in (tmp_path / f"cotensor-{result['campaign']}.html").read_text()
