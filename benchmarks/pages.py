@@ -1,6 +1,6 @@
 """How soon each page of a large campaign is usable in Chromium, and how soon it shows a new event.
 
-python benchmarks/pages.py [--candidates 10000] [--visits 7] [--events 20] [--postgresql]
+python benchmarks/pages.py [--candidates 10000] [--visits 7] [--events 20] [--postgresql] [--older]
 
 The campaign is staged: its records are those of a real search, with synthetic times. The server is `cotensor serve`.
 """
@@ -20,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.tokens import Tokens
+from cotensor_ui.web.pages import CAMPAIGNS
 from support.browser import chromium, pages_of, window
 from support.deployment import Process, eventually
 from support.services import Postgres, free_port
@@ -64,6 +65,7 @@ def main():
     parser.add_argument("--visits", type=int, default=7)
     parser.add_argument("--events", type=int, default=20)
     parser.add_argument("--postgresql", action="store_true")
+    parser.add_argument("--older", action="store_true", help="behind so many others that the start does not read it")
     arguments = parser.parse_args()
     with ExitStack() as stack:
         folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
@@ -93,6 +95,8 @@ def main():
                     delays.append(page.evaluate("window.shown") / 1e3 - began)
                 print(f"  {path.replace(staged.campaign, 'ID'):28} {statistics.median(delays):.2f} {max(delays):.2f}")
         staged.end()
+        for _ in range(CAMPAIGNS * arguments.older):
+            stage(database)
 
         print("Seconds until usable, and until the plots on the screen are drawn")
         print("  First: 2 s after the server has started, with an empty browser cache. Later: the median")
