@@ -223,7 +223,7 @@ class Reader:
         first = next(map(decode, self.page(campaign, 0, 1)), None)
         if first is None or not isinstance(first.record, Opened):
             raise CotensorError(f"campaign {campaign} has no contract in the ledger", "Run cotensor audit")
-        history = History(campaign, first.record.contract, first.time, first.sequence, self._record)
+        history = History(campaign, first.record.contract, first.time, first.sequence, self._events)
         history.apply(first)
         return history
 
@@ -266,10 +266,10 @@ class Reader:
                     history.judge(judgement, signed.key, event)
 
     def _events(self, sequences: Collection[int]) -> dict[int, Event]:
-        if not sequences:
-            return {}
-        with self._database.session() as session:
-            rows = session.connection().execute(_EVENTS, {"sequences": list(sequences)}).all()
+        wanted, rows = list(sequences), list[Row[*tuple[Any, ...]]]()
+        for start in range(0, len(wanted), _SKIMMED):
+            with self._database.session() as session:
+                rows += session.connection().execute(_EVENTS, {"sequences": wanted[start : start + _SKIMMED]})
         return {row.sequence: decode(row) for row in rows}
 
     def _sources(self, sequences: set[int]) -> _Sources:
@@ -282,9 +282,6 @@ class Reader:
             rows = session.connection().execute(_OUTLINES, {"sequences": list(sequences)}).all()
         found: _Sources = {row.sequence: (read_outline(row.sequence, row.body), None) for row in rows}
         return found | self._sources(sequences - found.keys())
-
-    def _record(self, sequence: int) -> Record | None:
-        return decode(row).record if (row := self.row(sequence)) else None
 
 
 def _reused(events: Iterable[Event]) -> set[int]:

@@ -1,11 +1,12 @@
 """A campaign's candidates, their evidence, and the errands of outsiders, as plain values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from cotensor_ui.rows import Rows, Stage
+from cotensor_ui.rows import Row, Rows, Stage
 from cotensor_world.contract import Choice
 from cotensor_world.errors import InputError, excerpt
 from cotensor_world.history import History
+from cotensor_world.outlines import Entry
 from cotensor_world.quantities import Quantity, total
 from cotensor_world.reasoning import AgentRequest
 from cotensor_world.records import Failed, Measured, Observation, Outcome, Proposal, Synthesised, Tool
@@ -67,7 +68,20 @@ def find_proposal(proposals: Mapping[str, Proposal], prefix: str, key: tuple[str
 
 
 def summarise_candidate(history: History, proposal: Proposal, versions: Mapping[str, str]) -> CandidateSummary:
-    contract, row = history.contract, Rows(history, versions).of(history.all_entries[proposal.candidate.id])
+    return summarise_candidates(history, [history.all_entries[proposal.candidate.id]], versions)[0]
+
+
+def summarise_candidates(
+    history: History, entries: Iterable[Entry], versions: Mapping[str, str]
+) -> list[CandidateSummary]:
+    rows = list(map(Rows(history, versions).of, entries))
+    history.prefetch(part for row in rows for part in (row.entry, *row.settled, row.synthesis))
+    proposals = history.all_proposals
+    return [_candidate(history, row, proposals[row.id]) for row in rows]
+
+
+def _candidate(history: History, row: Row, proposal: Proposal) -> CandidateSummary:
+    contract = history.contract
     outcomes = [seen.outcome if (seen := history.whole(part)) else None for part in (*row.settled, row.synthesis)]
     pairs = zip(contract.tasks, outcomes, strict=False)
     timings, metrics = [(task, outcome.metrics) for task, outcome in pairs if isinstance(outcome, Measured)], {}
@@ -112,7 +126,8 @@ def summarise_evidence(history: History, proposal: Proposal, versions: Mapping[s
             stale=tuple(history.why_outdated(seen.context, versions)),
         )
 
-    return [summary(history.observations[key]) for key, seen in history.sightings.items() if seen.subject in labels]
+    history.prefetch(found := [seen for seen in history.sightings.values() if seen.subject in labels])
+    return [summary(history.observations[seen.key]) for seen in found]
 
 
 def summarise_errand(history: History, event: int) -> ErrandSummary:

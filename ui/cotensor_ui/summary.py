@@ -7,7 +7,17 @@ from cotensor_world.analysis import multiply_accumulates, warnings_for
 from cotensor_world.contract import Choice, Contract, Objective, Unsupported
 from cotensor_world.history import History
 from cotensor_world.quantities import Evidence, Quantity, total
-from cotensor_world.records import Built, Candidate, Failed, Judgement, KernelResources, Measured, Status, Synthesised
+from cotensor_world.records import (
+    Built,
+    Candidate,
+    Failed,
+    Judgement,
+    KernelResources,
+    Measured,
+    Status,
+    Synthesised,
+    Tool,
+)
 from cotensor_world.review import Binding, Decision
 from cotensor_world.standing import Standing, binding, decisions, standing, verdicts_in_force
 from cotensor_world.values import Value
@@ -274,6 +284,7 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
     tasks = range(len(contract.tasks)) if started else range(0)
     by_task = [history.evaluations(task) for task in tasks]
     evaluations = [seen for some in by_task for seen in some]
+    history.prefetch(history.sighting(Tool.BASELINE, task, name) for task in tasks for name in history.baselines)
     baselines = [seen for task in tasks if (seen := history.baseline(task))]
     unmeasured = [seen.outcome for seen in baselines if isinstance(seen.outcome, Failed)]
     return CampaignSummary(

@@ -1,6 +1,6 @@
 """One campaign's state, folded from its events. Nothing else is remembered, so a campaign resumes from this."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -52,8 +52,8 @@ class History:
     opened: float
     position: int
     """The last event that has been folded in."""
-    fetch: Callable[[int], Record | None] = lambda _: None
-    """Reads the record of an event of which only the outline was added."""
+    fetch: Callable[[Collection[int]], Mapping[int, Event]] = lambda _: {}
+    """Reads events of which only the outlines were added."""
     owner: str = ""
     served: bool = False
     started: Started | None = None
@@ -101,7 +101,7 @@ class History:
     _charged: float = 0.0
     _settled: dict[str, Sighting | None] = field(default_factory=dict)
     """By variant, which is of one task only."""
-    _records: dict[int, Record | None] = field(default_factory=dict)
+    _records: dict[int, Record] = field(default_factory=dict)
 
     def apply(self, event: Event) -> None:
         if outlined := outline(event):
@@ -194,10 +194,17 @@ class History:
         kept = self.started if self.settled_on_device else None
         return None if kept is None or kept.unavailable or changes(kept.versions, code_versions) else kept
 
+    def _read(self, sequences: Collection[int]) -> None:
+        self._records |= {sequence: event.record for sequence, event in self.fetch(sequences).items()}
+
+    def prefetch(self, outlines: Iterable[Outline | None]) -> None:
+        """Reads their records together, which is far quicker than one by one."""
+        self._read({found.sequence for found in outlines if found and found.sequence not in self._records})
+
     def _record(self, kind: type[R], sequence: int) -> R:
-        if (record := self._records.get(sequence)) is None:
-            record = self._records[sequence] = self.fetch(sequence)
-        if not isinstance(record, kind):
+        if sequence not in self._records:
+            self._read([sequence])
+        if not isinstance(record := self._records.get(sequence), kind):
             raise CotensorError(f"event {sequence} does not match its outline", "Run cotensor audit --rebuild")
         return record
 
@@ -366,6 +373,7 @@ class History:
 
     def staleness(self, hypothesis: Hypothesis, versions: Mapping[str, str]) -> list[str]:
         """Why the observations that it cites no longer support it, now that the tools have `versions`."""
+        self.prefetch(map(self.sightings.get, hypothesis.evidence))
         contexts = [seen.context for key in hypothesis.evidence if (seen := self.observations.get(key))]
         causes = [cause for context in contexts for cause in self.why_outdated(context, versions)]
         causes += ["it cites what was not observed"] * (len(contexts) < max(len(hypothesis.evidence), 1))

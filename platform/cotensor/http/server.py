@@ -21,7 +21,7 @@ from cotensor.service.access import AccessRole
 from cotensor.service.service import Service
 from cotensor_world.errors import InputError, UnavailableError, excerpt
 
-_GRACE_SECONDS, _WARMING_SECONDS = 2, 0.1
+_GRACE_SECONDS, _WARMING_SECONDS = 2, 0.25
 _THREADS = 256
 """Some operations wait for seconds. With more threads than one burst can take, they do not hold up the rest."""
 _log = logging.getLogger(__name__)

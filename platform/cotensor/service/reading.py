@@ -18,6 +18,7 @@ from cotensor_ui.candidates import (
     EvidenceSummary,
     find_proposal,
     summarise_candidate,
+    summarise_candidates,
     summarise_errand,
     summarise_evidence,
 )
@@ -92,8 +93,10 @@ class Reading:
 
     def candidates(self, campaign: str, *, cursor: str | None = None, limit: int = 50) -> Page[CandidateSummary]:
         with self._read(campaign) as (history, versions):
-            made = history.all_proposals
-            return page_of(list(made), cursor, limit, lambda name: summarise_candidate(history, made[name], versions))
+            entries = list(history.all_entries.values())
+            some = page_of(range(len(entries)), cursor, limit, int)
+            items = summarise_candidates(history, [entries[at] for at in some.items], versions)
+        return Page(items=tuple(items), next=some.next)
 
     def candidate(self, campaign: str, candidate: str) -> CandidateSummary:
         with self._read(campaign) as (history, versions):

@@ -148,6 +148,7 @@ def reasoning(view: View, query: Query, links: Links) -> Values:
     author = query.choice("author", [part.author for part in parts])
     entries = [entry for entry in history.all_entries.values() if not author or author in authors_of(entry)]
     leaf = query.leaf(entries[::-1], REPORTED_THREADS if links.offline else THREADS)
+    history.prefetch(leaf.items)
     events = {id(event.record): event.sequence for event in history.journal}
 
     def described(hypothesis: Hypothesis) -> Values:
@@ -181,6 +182,7 @@ def events(view: View, query: Query, links: Links) -> Values:
     elif about:
         found = [thread for thread in found if bool(thread.candidate) == (about == "candidates")]
     leaf = query.leaf(found, REPORTED_THREADS if links.offline else THREADS)
+    view.history.prefetch(item for thread in leaf.items for item in thread.items if isinstance(item, tuple))
     threads = [(view.row(thread.candidate), list(timeline.lines(view, thread))) for thread in leaf.items]
     return {"about": about, "leaf": leaf, "threads": threads}
 

@@ -159,6 +159,7 @@ def _timings(view: View, runs: Sequence[Mapping[str, Measured]], name: Objective
 def details(view: View, row: Row, predictions: Mapping[int, Prediction]) -> dict[str, object]:
     """All but its source."""
     history, proposal, judgement = view.history, view.history.all_proposals[row.id], verdict_on(view, row)
+    evidence = summarise_evidence(history, proposal, view.versions)  # first, as it reads all its records together
     runs = list(_runs(view, row, judgement))
     return {
         "row": row,
@@ -173,7 +174,7 @@ def details(view: View, row: Row, predictions: Mapping[int, Prediction]) -> dict
         "timings": [plot for name in view.contract.measured for plot in _timings(view, runs, name)],
         "hardware": _hardware(view, row, runs),
         "obligations": by_horizon(view.contract, judgement),
-        "evidence": summarise_evidence(history, proposal, view.versions),
+        "evidence": evidence,
         "sources": digests(view, row),
     }
 

@@ -16,7 +16,7 @@
     for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && !own(name)) old.removeAttribute(name);
     for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value && !own(name)) old.setAttribute(name, value);
     const value = fresh.value;
-    // Elements are matched by tag and id, and move only if their order changed. Text is laid in around them.
+    // Elements are matched by tag, and id or name, and move only if their order changed. Text is laid in around them.
     const spare = Map.groupBy(old.children, keyOf);
     const pairs = [...fresh.childNodes].map((node) => [node, node.tagName && spare.get(keyOf(node))?.shift()]);
     for (const element of [...spare.values()].flat()) discard(element);
@@ -98,7 +98,7 @@
     }, RETRY);
   }
 
-  // The server repeats the mark every few seconds, so silence means a connection that died without a word.
+  // The server repeats the mark every second, so silence means a connection that died without a word.
   function listen() {
     close();
     if (!main.dataset.live || document.hidden) return; // a browser has only six connections for all its tabs
