@@ -10,7 +10,8 @@ import pytest
 
 from cotensor.browser.routes import PageRoute
 from cotensor.service import limits
-from cotensor_ui.summary import summarise_design
+from cotensor.service.desk import FrontDesk
+from cotensor_ui.summary import WorkerSummary, summarise_design
 from support.cli import cotensor, cotensor_json
 from support.staged import stage
 
@@ -231,3 +232,12 @@ def test_a_time_that_is_noisy_or_past_the_limit_comes_with_a_caution(server, sta
     assert summarise_design(history, sound, view.versions).cautions == ()
     noisy, impossible = summarise_design(history, sound.model_copy(update={"tasks": (odd,)}), view.versions).cautions
     assert "spread by 200%" in noisy and "200% of the limit" in impossible
+
+
+def test_home_lists_a_fleets_workers_or_says_that_it_has_none(connect, monkeypatch):
+    client, slots = connect("vic", "viewer"), []
+    assert "needs no workers" in said(client.get("/"))
+    monkeypatch.setattr(FrontDesk, "staff", lambda _: slots)
+    assert "No worker is alive" in said(client.get("/"))
+    slots.append(WorkerSummary(name="<host>/1", does=("compile cuda", "measure cuda"), device="H200", busy=True))
+    assert "<host>/1busycompile cuda, measure cudaH200" in said(client.get("/"))
