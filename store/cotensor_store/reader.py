@@ -263,7 +263,7 @@ class Reader:
                 case Reuse(event=sequence) if sequence in reused and isinstance(seen := reused[sequence][0], Sighting):
                     history.reuse(seen, reused[sequence][1])
                 case Verdict(signed=signed) if judgement := verified(self.home, signed, Judgement):
-                    history.judge(judgement, signed.key, event)
+                    history.judge(judgement, signed.key, event.sequence)
 
     def _events(self, sequences: Collection[int]) -> dict[int, Event]:
         wanted, rows = list(sequences), list[Row[*tuple[Any, ...]]]()

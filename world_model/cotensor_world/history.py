@@ -80,7 +80,7 @@ class History:
     """Only those whose signature verified."""
     signers: list[str] = field(default_factory=list)
     """The key of each of those."""
-    judged_at: list[Event] = field(default_factory=list)
+    judged_at: list[int] = field(default_factory=list)
     """And its event."""
     verdicts: int = 0
     """All of them, whoever signed."""
@@ -231,12 +231,12 @@ class History:
     def whole(self, sighting: Sighting | None) -> Observation | None:
         return self._record(Observation, sighting.sequence) if sighting else None
 
-    def judge(self, judgement: Judgement, signer: str, event: Event) -> None:
+    def judge(self, judgement: Judgement, signer: str, sequence: int) -> None:
         proposed = judgement.candidate in self.entries or judgement.candidate in self.earlier_entries
         if proposed and (judgement.campaign, judgement.contract) == (self.campaign, self.contract.content_hash()):
             self.judgements.append(judgement)
             self.signers.append(signer)
-            self.judged_at.append(event)
+            self.judged_at.append(sequence)
 
     def open_errands(self) -> dict[int, Errand]:
         return {at: e for at, e in self.errands.items() if at > self.stopped_at and at not in self.minutes.answers}

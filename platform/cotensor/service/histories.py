@@ -15,7 +15,7 @@ from cotensor_world.space import DesignSpace
 from cotensor_world.targets import Designs, design_space
 
 _KEPT, _KEPT_OBSERVATIONS = 256, 400_000
-"""The second takes about 1 GiB."""
+"""Campaigns, and the outlines of observations in all of them together."""
 
 
 @dataclass

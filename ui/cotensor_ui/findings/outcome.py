@@ -133,6 +133,11 @@ def rivals(view: View) -> list[Rival]:
     ]
 
 
+def against_parent(view: View, row: Row) -> list[tuple[str, Choice | None, Choice]]:
+    parent = view.row(row.entry.parent)
+    return list(differences(parent.entry.config, row.entry.config)) if parent else []
+
+
 def differences(
     before: Mapping[str, Choice], after: Mapping[str, Choice]
 ) -> Iterator[tuple[str, Choice | None, Choice]]:

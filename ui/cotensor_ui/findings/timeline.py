@@ -43,7 +43,7 @@ class Words(NamedTuple):
 
 
 def _verdicts(view: View) -> dict[int, Judgement]:
-    return {event.sequence: j for event, j in zip(view.history.judged_at, view.history.judgements, strict=True)}
+    return dict(zip(view.history.judged_at, view.history.judgements, strict=True))
 
 
 def threads(view: View) -> list[Thread]:

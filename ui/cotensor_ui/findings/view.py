@@ -174,7 +174,7 @@ class View:
         return timed | {judgement.candidate: judgement.metrics.get(self.objective) for judgement in fresh}
 
     def event_of(self, judgement: Judgement) -> int:
-        return self.history.judged_at[self.history.judgements.index(judgement)].sequence
+        return self.history.judged_at[self.history.judgements.index(judgement)]
 
     @cached_property
     def leader(self) -> Point | None:

@@ -7,7 +7,7 @@ from cotensor_ui.findings import timeline
 from cotensor_ui.findings.authors import authors_of, contributions
 from cotensor_ui.findings.funnel import funnel
 from cotensor_ui.findings.importance import FEWEST, NEAR, importance
-from cotensor_ui.findings.outcome import differences, rivals, state
+from cotensor_ui.findings.outcome import against_parent, differences, rivals, state
 from cotensor_ui.findings.progress import progress
 from cotensor_ui.findings.roofline import roofline
 from cotensor_ui.findings.table import NUMBER, Column, columns, front
@@ -139,7 +139,7 @@ def _proposal(view: View, entry: Entry) -> Values:
         view.row(entry.parent),
     )
     assert row
-    changed = list(differences(parent.entry.config, entry.config)) if parent else []
+    changed = against_parent(view, row)
     return {"proposal": proposal, "point": view.point(row), "parent": parent and view.point(parent), "changed": changed}
 
 

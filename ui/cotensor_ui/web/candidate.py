@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cotensor_ui.candidates import find_proposal, summarise_candidate, summarise_evidence
 from cotensor_ui.findings.claims import by_horizon
-from cotensor_ui.findings.outcome import differences
+from cotensor_ui.findings.outcome import against_parent, differences
 from cotensor_ui.findings.view import Point, View
 from cotensor_ui.rows import Row
 from cotensor_ui.summary import VERILOG, source_labels, summarise_design
@@ -51,8 +51,7 @@ def _choices(view: View, row: Row) -> dict[str, list[Setting]]:
 
 def _lineage(view: View, row: Row) -> dict[str, object]:
     def described(one: Row) -> tuple[Point, list[tuple[str, Choice | None, Choice]]]:
-        parent = view.row(one.entry.parent)
-        return view.point(one), list(differences(parent.entry.config, one.entry.config)) if parent else []
+        return view.point(one), against_parent(view, one)
 
     line = [row]
     while len(line) <= _KIN and (parent := view.row(line[-1].entry.parent)) and parent not in line:
@@ -156,8 +155,8 @@ def _timings(view: View, runs: Sequence[Mapping[str, Measured]], name: Objective
             yield task.label, plot
 
 
-def details(view: View, row: Row, predictions: Mapping[int, Prediction]) -> dict[str, object]:
-    """All but its source."""
+def details(view: View, row: Row, known: Mapping[str, str], predictions: Mapping[int, Prediction]) -> dict[str, object]:
+    """All but the text of its sources, whose `digests` are `known`."""
     history, proposal, judgement = view.history, view.history.all_proposals[row.id], verdict_on(view, row)
     evidence = summarise_evidence(history, proposal, view.versions)  # first, as it reads all its records together
     runs = list(_runs(view, row, judgement))
@@ -175,12 +174,13 @@ def details(view: View, row: Row, predictions: Mapping[int, Prediction]) -> dict
         "hardware": _hardware(view, row, runs),
         "obligations": by_horizon(view.contract, judgement),
         "evidence": evidence,
-        "sources": digests(view, row),
+        "sources": known,
     }
 
 
-def _source(view: View, row: Row, query: Query, read: Callable[[str], bytes]) -> dict[str, object]:
-    known = digests(view, row)
+def _source(
+    view: View, row: Row, known: Mapping[str, str], query: Query, read: Callable[[str], bytes]
+) -> dict[str, object]:
     label = query.choice("source", known, next(iter(known), ""))
     shown = listing(view, read, label, known[label]) if known else None
     other = _comparison(view, row, wanted, label, read) if (wanted := query.text("against")) else None
@@ -196,5 +196,7 @@ def show(visit: Visit) -> str:
     with visit.campaign() as (view, mark):
         row = view.row(proposal.candidate.id)
         assert row
-        shown, source = details(view, row, predictions), _source(view, row, visit.query, visit.desk.reader.blob)
+        known = digests(view, row)
+        shown = details(view, row, known, predictions)
+        source = _source(view, row, known, visit.query, visit.desk.reader.blob)
         return page("candidate", visit, view=view, links=Links(view.id), mark=mark, c=shown, source=source)

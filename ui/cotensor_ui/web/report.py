@@ -33,10 +33,11 @@ def report(desk: Desk, identifier: str) -> str:
         verdicts, parts = [candidate.verdict_on(view, row) for row in rows], []
         links = Links(view.id, {*(row.id for row in rows), *(verdict.design for verdict in verdicts if verdict)})
         for row, verdict in zip(rows, verdicts, strict=True):
-            digests = list(candidate.digests(view, row).items())[:_SOURCES]
+            known = candidate.digests(view, row)
+            digests = list(known.items())[:_SOURCES]
             parts.append(
                 {
-                    "c": candidate.details(view, row, {}),
+                    "c": candidate.details(view, row, known, {}),
                     "d": verdict and review.details(view, compile_dossier(history, verdict, view.versions)),
                     "listings": {name: candidate.listing(view, desk.reader.blob, name, at) for name, at in digests},
                 }
