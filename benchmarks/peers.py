@@ -1,6 +1,7 @@
 """The suite's regions, as a PyTorch user would write them.
 
 `plain` spells out the arithmetic, for torch.compile to fuse. `eager` uses PyTorch's fused operator where it has one.
+`vendor` is the call that reaches the fused kernel of cuBLASLt or cuDNN, where there is one.
 """
 
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 EPS = 1e-5
 
@@ -61,11 +63,46 @@ def column_sum(x):
     return x.sum(0, dtype=torch.float32)
 
 
+def gemm(x, weight):
+    return functional.linear(x, weight)
+
+
+def gemm_bias_gelu(x, weight, bias):
+    return functional.gelu(functional.linear(x, weight, bias), approximate="tanh")
+
+
+def cublas_bias_gelu(x, weight, bias):
+    return torch._addmm_activation(bias, x, weight.T, use_gelu=True)
+
+
+def gated_gemm(x, gate, up):
+    return functional.silu(functional.linear(x, gate)) * functional.linear(x, up)
+
+
+def gemm_residual(x, weight, residual):
+    return functional.linear(x, weight) + residual
+
+
+def cublas_residual(x, weight, residual):
+    return torch.addmm(residual, x, weight.T)
+
+
+def attention(q, k, v):
+    heads = (tensor.flatten(1, 2) for tensor in (q, k, v))
+    return functional.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=q.shape[2] > 1).view(q.shape)
+
+
+def cudnn_attention(q, k, v):
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return attention(q, k, v)
+
+
 @dataclass(frozen=True)
 class Peer:
     plain: Callable
     fused: dict = field(default_factory=dict)
     """Keywords that make `plain` use PyTorch's fused operators."""
+    vendor: Callable | None = None
 
     def eager(self, *arguments):
         return self.plain(*arguments, **self.fused)
@@ -85,4 +122,9 @@ PEERS = {
     "swiglu": Peer(swiglu),
     "rope": Peer(rope),
     "column_sum": Peer(column_sum),
+    "gemm": Peer(gemm),
+    "gemm_bias_gelu": Peer(gemm_bias_gelu, vendor=cublas_bias_gelu),
+    "gated_gemm": Peer(gated_gemm),
+    "gemm_residual": Peer(gemm_residual, vendor=cublas_residual),
+    "attention": Peer(attention, vendor=cudnn_attention),
 }

@@ -5,16 +5,16 @@
 
 #include <vector>
 
-#include "cuda_on_host.h"
+#include "matrix_on_host.h"
 
 Coordinate threadIdx, blockIdx, gridDim;
 
 namespace host {
 
 struct Barrier { unsigned waiting = 0, generation = 0; };
-constexpr size_t stack_bytes = 32 << 10;
+constexpr size_t stack_bytes = 64 << 10;
 constexpr unsigned max_fibers = 16 * 1024;
-struct Fiber { jmp_buf place; const Barrier *barrier; unsigned generation; bool finished; };
+struct Fiber { jmp_buf place; const Barrier *barrier; unsigned generation; bool finished, idle; };
 static Fiber fibers[max_fibers];
 static jmp_buf scheduler;
 static std::vector<Barrier> warp_barriers, block_barriers;
@@ -26,6 +26,7 @@ static void *arguments;
 static unsigned current, block_size, cluster_threads, unfinished;
 const long long *spans;
 static int faults;
+unsigned long long progress;
 
 // Not swapcontext, which makes a system call at every switch.
 static void leave(jmp_buf from, jmp_buf to) { if (!_setjmp(from)) _longjmp(to, 1); }
@@ -39,8 +40,8 @@ static void wait(Barrier &barrier, unsigned parties) {
 }
 
 // Each fiber is made once, and runs the kernel again whenever it is resumed after finishing.
+static unsigned made;
 static void make_fibers() {
-    static unsigned made;
     for (; made < cluster_threads; ++made) {
         ucontext_t start;
         getcontext(&start);
@@ -69,16 +70,22 @@ int launch(unsigned blocks, unsigned threads, unsigned cluster, size_t shared_by
     for (unsigned first = 0; first < blocks; first += cluster) {
         shared.assign(cluster, std::vector<uint4>(shared_bytes / 16 + 4, uint4{~0u, ~0u, ~0u, ~0u}));
         for (unfinished = 0; unfinished < count; ++unfinished) fibers[unfinished].finished = false;
-        while (unfinished)
+        clear_matrix_state(count);
+        for (int idle_rounds = 0; unfinished; ++idle_rounds) {
+            if (idle_rounds > 2) return made = 0, faults + 1;  // The stuck fibers are abandoned.
             for (unsigned warp = 0, before; warp < count / 32; warp += warp_barriers[warp].generation == before) {
                 before = warp_barriers[warp].generation;
                 for (current = warp * 32; current < warp * 32 + 32; ++current) {
                     Fiber &fiber = fibers[current];
                     if (fiber.finished || (fiber.barrier && fiber.barrier->generation == fiber.generation)) continue;
                     threadIdx.x = current % threads, blockIdx.x = first + current / threads;
+                    const bool was_idle = fiber.idle;
+                    const unsigned long long known = progress;
                     leave(scheduler, fiber.place);
+                    if (!was_idle || !fiber.idle || progress != known) idle_rounds = 0;
                 }
             }
+        }
         for (auto &memory : shared) faults += memory[shared_bytes / 16].x != ~0u;
     }
     return faults;
@@ -87,6 +94,16 @@ int launch(unsigned blocks, unsigned threads, unsigned cluster, size_t shared_by
 char *shared_of(unsigned rank) { return (char *)shared[rank].data(); }
 char *own_shared() { return shared_of(current / block_size); }
 void wait_for_block() { wait(block_barriers[current / block_size], block_size); }
+void wait_for_warp() { wait(warp_barriers[current / 32], 32); }
+unsigned own_thread() { return current; }
+unsigned own_rank() { return current / block_size; }
+void fault() { ++faults; }
+
+void yield() {
+    Fiber &fiber = fibers[current];
+    fiber.idle = true, leave(fiber.place, scheduler), fiber.idle = false;
+}
+
 void wait_for_cluster() { wait(cluster_barrier, cluster_threads); }
 
 unsigned exchange(unsigned word, int distance) {

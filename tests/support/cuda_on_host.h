@@ -2,6 +2,8 @@
 // It checks what a GPU would let pass or punish only sometimes: every global access must be aligned and inside a
 // tensor, and shared memory starts as NaN. A warp runs until it must wait, so a missing barrier gives a wrong result.
 
+#pragma once
+
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -13,6 +15,7 @@
 #define __global__
 #define __launch_bounds__(...)
 #define __cluster_dims__(...)
+#define __grid_constant__
 
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(8) uint2 { unsigned x, y; };
@@ -26,7 +29,13 @@ bool allowed(const void *address, long long bytes);
 char *shared_of(unsigned rank);
 char *own_shared();
 void wait_for_block();
+void wait_for_warp();
 void wait_for_cluster();
+unsigned own_thread();
+unsigned own_rank();
+void fault();
+// Lets every other thread go on. If none can do more than this, the launch ends with a fault.
+void yield();
 unsigned exchange(unsigned word, int distance);
 int launch(unsigned blocks, unsigned threads, unsigned cluster, size_t shared_bytes, void (*body)(void *), void *with);
 
@@ -49,6 +58,7 @@ template <class T> static T __ldcs(const T *from) { return __ldg(from); }
 template <class T> static void __stwb(T *to, T value) { if (host::allowed(to, sizeof(T))) *to = value; }
 template <class T> static void __stcs(T *to, T value) { __stwb(to, value); }
 static void __syncthreads() { host::wait_for_block(); }
+static void __syncwarp() { host::wait_for_warp(); }
 static unsigned __shfl_xor_sync(unsigned, unsigned word, int distance) { return host::exchange(word, distance); }
 
 namespace ct {

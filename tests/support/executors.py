@@ -10,7 +10,7 @@ import numpy as np
 
 from cotensor_tools.printing.source import header, parameters
 from cotensor_tools.runtime.arrays import HOST, NUMPY
-from cotensor_tools.runtime.backend import Pointer
+from cotensor_tools.runtime.backend import Planes, Pointer
 from cotensor_tools.runtime.host import HostBackend
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.targets import TOOLCHAINS
@@ -54,7 +54,11 @@ _OPTIONS = ["-std=c++17", "-w", "-fPIC", "-fno-strict-aliasing", "-fno-exception
 def _emulator():
     """The options that give a kernel the emulator's header and its scheduler."""
     here = Path(__file__).parent
-    declared, defined = ((here / f"cuda_on_host.{suffix}").read_text() for suffix in ("h", "cpp"))
+    declared, defined = (
+        "".join((here / f"{part}_on_host.{suffix}").read_text() for part in ("cuda", "matrix"))
+        for suffix in ("h", "cpp")
+    )
+    declared = declared.replace('#include "cuda_on_host.h"', "").replace("#pragma once", "")
     # A fortified longjmp refuses to change stacks.
     scheduler = compiled(
         defined, [*_OPTIONS, "-O2", "-U_FORTIFY_SOURCE", "-shared", f"-I{here}", "-x", "c++"], declared
@@ -68,16 +72,15 @@ class Emulated:
 
     def function(self, plan, edit=lambda source: source):
         source = edit(self.toolchain.print(plan))
-        source = source.replace(header("intrinsics.cuh"), "")
-        declared = parameters(plan, "")
-        for kernel in plan.kernels:
-            for launch in kernel.launches(plan.name(kernel)):
-                source += (
-                    f'extern "C" int run_{launch.entry}(long long blocks, const long long *spans, '
-                    f"{', '.join(' '.join(pair) for pair in declared)}) {{ host::spans = spans; return host::launch("
-                    f"blocks, {launch.threads}, {kernel.cluster}, {launch.shared_bytes}, "
-                    f"[=] {{ {launch.entry}({', '.join(name for _, name in declared)}); }}); }}\n"
-                )
+        source = source.replace(header("intrinsics.cuh"), "").replace(header("matrix/intrinsics.cuh"), "")
+        for launch in plan.program.launches:
+            declared = parameters(plan, "") + [("const ct::Map &", f"map{n}") for n in range(len(launch.maps))]
+            source += (
+                f'extern "C" int run_{launch.entry}(long long blocks, const long long *spans, '
+                f"{', '.join(' '.join(pair) for pair in declared)}) {{ host::spans = spans; return host::launch("
+                f"blocks, {launch.threads}, {launch.cluster}, {launch.shared_bytes}, "
+                f"[=] {{ {launch.entry}({', '.join(name for _, name in declared)}); }}); }}\n"
+            )
         with tempfile.TemporaryDirectory() as folder:
             command = ["c++", *_OPTIONS, "-shared", "-pipe", "-x", "c++", "-", *_emulator(), "-o", f"{folder}/k.so"]
             subprocess.run(command, input=source, text=True, check=True)
@@ -109,9 +112,10 @@ class _EmulatedBackend(HostBackend):
         def launch(blocks, arguments, stream):
             ends = [end for array in self.arrays for end in (array.ctypes.data, array.ctypes.data + array.nbytes)]
             kinds = {Pointer: lambda a: ctypes.c_void_p(a.address), float: ctypes.c_float, int: ctypes.c_longlong}
+            kinds[Planes] = lambda a: (ctypes.c_longlong * 10)(*np.hstack(a).tolist())
             spans = (ctypes.c_longlong * (len(ends) + 1))(*ends)
             faults = function(ctypes.c_longlong(blocks), spans, *(kinds[type(a)](a) for a in arguments))
-            assert faults == 0, f"{faults} accesses were unaligned or out of bounds"
+            assert faults == 0, f"{faults} accesses were unaligned or out of bounds, or the kernel was stuck"
 
         return launch
 

@@ -26,7 +26,7 @@ def read(text, **overrides):
     return read_campaign(load(content, "test.yaml"), Overrides(**overrides), around)
 
 
-def campaign(inputs, compute, outputs=None, dims=None, shapes=None, **rest):
+def campaign(inputs, compute, outputs=None, dims=None, shapes=None, tf32=None, **rest):
     """As JSON text. By default the output is `y`, in f32."""
     workload = {
         "dims": dims,
@@ -34,6 +34,7 @@ def campaign(inputs, compute, outputs=None, dims=None, shapes=None, **rest):
         "compute": compute,
         "outputs": outputs or {"y": "f32"},
         "shapes": shapes,
+        "tf32": tf32,
     }
     return json.dumps({"workload": workload, **rest}, indent=1)
 
@@ -72,7 +73,7 @@ def draw(region, shape, distribution=NORMAL, seed=0):
     return arguments
 
 
-def judge(region, shape, arguments, outputs, piece=1 << 15, tolerances=None):
+def judge(region, shape, arguments, outputs, piece=1 << 15, tolerances=None, random=False):
     def readers(tensors, values):
         with np.errstate(invalid="ignore"):
             wide = [
@@ -94,4 +95,5 @@ def judge(region, shape, arguments, outputs, piece=1 << 15, tolerances=None):
         readers(signature.outputs, outputs),
         tolerances or {},
         piece,
+        random=random,
     )

@@ -176,4 +176,4 @@ def test_the_suite_compiles_for_the_gpu_with_its_registers_on_record(path):
     candidate = designs.candidate(designs.space.resolve({}))
     for variant in candidate.variants + candidate.fallbacks:
         build = toolchain.build(toolchain.plan(contract.tasks[0].source, variant, device), device)
-        assert build.binary.resources.registers > 0 and "x_in" in build.source
+        assert build.binary.resources.registers > 0 and "y_out" in build.source

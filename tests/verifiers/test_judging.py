@@ -76,7 +76,9 @@ def verdict(target, shared, monkeypatch):
                 other = read(instead, target=target).tasks[0].region
                 config = {"fusion": "full", **plan.kernels[0].config}
                 return toolchain.print(
-                    Planner(other, toolchain.kernel, plan.kernels[0].device, plan.tuned_for).plan(config, plan.envelope)
+                    Planner(other, toolchain.schedules, plan.kernels[0].device, plan.tuned_for).plan(
+                        config, plan.envelope
+                    )
                 )
             start = re.search(r'^(extern "C"|void stage)', source, re.MULTILINE).start()
             changed = edit(source[start:])

@@ -5,6 +5,7 @@ import pytest
 
 from cotensor_world.errors import InputError
 from cotensor_world.lowering.fusion import fusions
+from cotensor_world.lowering.matrix.rewriting import Units
 from cotensor_world.program import dispatch
 from cotensor_world.quantities import Evidence, Quantity, total
 from cotensor_world.space import Coupling, CouplingKind
@@ -98,4 +99,4 @@ def test_a_variant_serves_only_shapes_that_its_schedule_fits():
 )
 def test_fusion_follows_structure(compute, outputs, kernels):
     region = region_of({"x": "f32[64, 128]", "w": "f32[128]"}, compute, dict.fromkeys(outputs, "f32"))
-    assert len(fusions(region)[0].stages) == kernels
+    assert len(fusions(region, Units.MATRIX)[0].stages) == kernels

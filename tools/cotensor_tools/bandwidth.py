@@ -18,7 +18,7 @@ def measured_bandwidth(target: str, device: Device, runner: Runner) -> Quantity:
     for compute in _PROBES:
         inputs, outputs = (Declaration(name="x", type="f32[512, 16384]"),), (Declaration(name="y", type="f32"),)
         region = RegionSource(dims={}, inputs=inputs, compute=compute, outputs=outputs).region
-        plan = Planner(region, toolchain.kernel, device, {}).plan({"fusion": "full"})
+        plan = Planner(region, toolchain.schedules, device, {}).plan({"fusion": "full"})
         measured = runner.measure(toolchain.build(plan, device).executable, {}, QUICK)
         rates.append(
             summarised([region.signature.bytes({}) / time for time in measured.samples[Objective.LATENCY]], "B/s")

@@ -26,10 +26,8 @@ from cotensor_world.analysis import impossible
 from cotensor_world.contract import Contract, Objective, RegionSource
 from cotensor_world.device import Cpu, Device, Gpu
 from cotensor_world.errors import UnavailableError
-from cotensor_world.lowering.cpu import CpuKernel
-from cotensor_world.lowering.cuda import CudaKernel
-from cotensor_world.lowering.kernel import Kernel
 from cotensor_world.lowering.plan import Plan, lower
+from cotensor_world.lowering.schedules import CPU, CUDA, Schedules
 from cotensor_world.program import Executable
 from cotensor_world.records import Built, Context, Failed, Measured, Observation, Outcome, Tool, Variant
 from cotensor_world.values import digest
@@ -48,7 +46,7 @@ class Build:
 
 @dataclass(frozen=True)
 class KernelToolchain:
-    kernel: type[Kernel]
+    schedules: Schedules
     print: Callable[[Plan], str]
     compile: Callable[[str, Device], Binary]
     compiler_version: Callable[[], str]
@@ -75,7 +73,7 @@ class KernelToolchain:
 
     def plan(self, source: RegionSource, variant: Variant, device: Device) -> Plan:
         assert isinstance(device, Gpu | Cpu)
-        return lower(self.kernel, source.region, variant, device)
+        return lower(self.schedules, source.region, variant, device)
 
     def build(self, plan: Plan, device: Device) -> Build:
         binary = self.compile(text := self.print(plan), device)
@@ -193,7 +191,7 @@ def _harness_version() -> str:
 
 KERNEL_TOOLCHAINS = {
     "cuda": KernelToolchain(
-        kernel=CudaKernel,
+        schedules=CUDA,
         print=print_cuda,
         compile=nvrtc.compile_cuda,
         compiler_version=nvrtc.version,
@@ -205,7 +203,7 @@ KERNEL_TOOLCHAINS = {
         shares_host=False,
     ),
     "cpu": KernelToolchain(
-        kernel=CpuKernel,
+        schedules=CPU,
         print=print_c,
         compile=cc.compile_c,
         compiler_version=cc.version,

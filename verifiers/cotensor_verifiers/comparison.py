@@ -53,14 +53,15 @@ def compare(
     piece: int,
     *,
     strict: bool = True,
+    random: bool = False,
 ) -> Comparison:
     """Reports the first mismatch, if there is one.
 
     A declared tolerance replaces the bound if `strict`. Otherwise either will do: stresses are made to magnify
-    rounding, beyond what a tolerance meant for real data allows.
+    rounding, beyond what a tolerance meant for real data allows. With `random`, the inputs are normal draws.
     """
     mismatch = None
-    bounded, exact = (Reference(xp, shape, inputs, piece, exact=flag) for flag in (False, True))
+    bounded, exact = (Reference(xp, shape, inputs, piece, exact=flag, random=random) for flag in (False, True))
     results = list(zip(region.signature.outputs, region.results, strict=True))
     weights = {tensor.name: Weight() for tensor, _ in results}
     with np.errstate(all="ignore"):

@@ -16,13 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from cotensor_world.dtypes import DType
+from cotensor_world.dtypes import DType, Factor
 from cotensor_world.region import COMPARISONS, VIEWS, Node, Op
 
 Array = Any
 ROUNDOFF, UNDERFLOW = 2.0**-24, 2.0**-126
 _LARGEST, _HUGE, _INF = DType.F32.largest, 1e300, math.inf
 _PRECISION = {DType.F16: (11, -14), DType.BF16: (8, -126), DType.F32: (24, -126)}
+FACTOR_ROUNDOFF = {Factor.BF16: 2.0**-8, Factor.F16: 2.0**-11, Factor.TF32: 2.0**-11}
+_FACTOR_UNDERFLOW = {Factor.F16: 2.0**-25}
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,13 @@ def either(masks: Sequence[Array | None]) -> Array | None:
 
 
 @lru_cache(maxsize=4096)
-def _never_negative(node: Node) -> bool:
+def never_negative(node: Node) -> bool:
     if node.op is Op.CONSTANT or not node.dtype.is_float:
         return (node.value if node.dtype.is_float else node.limits[0]) >= 0
     if node.op in (Op.ABS, Op.EXP, Op.SQRT, Op.SIGMOID) or (node.op is Op.MUL and node.args[0] is node.args[1]):
         return True
     keeps_sign = node.op in VIEWS or node.op in (Op.CAST, Op.ADD, Op.MUL, Op.DIV, Op.SUM, Op.MAX, Op.MIN, Op.MINIMUM)
-    signs = map(_never_negative, node.args)
+    signs = map(never_negative, node.args)
     return any(signs) if node.op is Op.MAXIMUM else keeps_sign and all(signs)
 
 
@@ -141,6 +143,14 @@ class Arithmetic:
                 ends.append(xp.minimum(xp.maximum(end, least), most))
         return Interval(ends[0], ends[-1])
 
+    def as_factor(self, value: Interval, factor: Factor, relative: bool = True) -> Interval:
+        """With room for one rounding to what a matrix unit holds. Without `relative`, only for the ends of its range."""
+        size = self.size(value.low, value.high)
+        slack = size * (FACTOR_ROUNDOFF[factor] * relative) + _FACTOR_UNDERFLOW.get(factor, UNDERFLOW)
+        if not float(size.max()) < factor.dtype.largest / 2:
+            slack = self.xp.where(size * (1 + FACTOR_ROUNDOFF[factor]) > factor.dtype.largest, _INF, slack)
+        return Interval(value.low - slack, value.high + slack)
+
     def apply(self, node: Node, operands: Sequence[Interval]) -> Interval:
         op, first = node.op, operands[0]
         if op is Op.CAST:
@@ -151,7 +161,7 @@ class Arithmetic:
             return self._select(node, *operands)
         if not node.dtype.is_float:
             return Interval(*self._integer(node, operands))
-        if op in (Op.SQRT, Op.RSQRT, Op.LOG) and _never_negative(node.args[0]):  # rounding does not change a sign
+        if op in (Op.SQRT, Op.RSQRT, Op.LOG) and never_negative(node.args[0]):  # rounding does not change a sign
             operands = [Interval(self.xp.maximum(first.low, 0.0), first.high, first.wild)]
         low, high, roundings, doubt = self._real(op, operands)
         return self.settle(low, high, roundings, either([doubt, *(operand.wild for operand in operands)]))

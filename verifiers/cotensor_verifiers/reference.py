@@ -6,7 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from cotensor_verifiers.boxes import Box, flat_span, pieces, replaced, sides, tiling, volume, whole
-from cotensor_verifiers.enclosure import Arithmetic, Array, Interval, either, somewhere
+from cotensor_verifiers.enclosure import Arithmetic, Array, Interval, either
+from cotensor_verifiers.products import Products, unrounded
 from cotensor_world.region import REDUCTIONS, Convolution, Node, Op
 from cotensor_world.sizes import Shape
 
@@ -17,11 +18,22 @@ _NOWHERE = 1 << 62
 
 class Reference:
     def __init__(
-        self, xp: Any, shape: Shape, inputs: Mapping[str, Callable[[Box], Array]], piece: int, *, exact: bool = False
+        self,
+        xp: Any,
+        shape: Shape,
+        inputs: Mapping[str, Callable[[Box], Array]],
+        piece: int,
+        *,
+        exact: bool = False,
+        random: bool = False,
     ) -> None:
-        """Each of `inputs` reads a box of that input, as float64 or int64. No array gets much over `piece` elements."""
+        """Each of `inputs` reads a box of that input, as float64 or int64. No array gets much over `piece` elements.
+
+        `random` says that the inputs are independent normal draws.
+        """
         self._xp, self._shape, self._inputs, self._piece = xp, shape, inputs, piece
         self._arithmetic = Arithmetic(xp, exact=exact)
+        self._products = Products(self._arithmetic, shape, random).summed
         self._reductions: Memo = {}
         self._extents: dict[Node, tuple[int, ...]] = {}
 
@@ -222,7 +234,7 @@ class Reference:
         return Interval(first, xp.maximum(sure, last))
 
     def _matmul(self, node: Node, box: Box, memo: Memo) -> Interval:
-        (left, right), inner = node.args, node.terms.at(self._shape)
+        (left, right), inner = unrounded(node), node.terms.at(self._shape)
         step = max(4 * self._piece // max(volume(box[:-1]), volume(box[:-2]) * len(box[-1])), 1)
 
         def factors() -> Iterator[tuple[Interval, Interval]]:
@@ -286,30 +298,3 @@ class Reference:
 
         read = tuple(range(side[0], side[-1] + 1, side.step) for side in inside)
         return self.filled(image, (*box[:2], *read), {}).map(gathered)
-
-    def _products(self, node: Node, factors: Iterable[tuple[Interval, Interval]]) -> Interval:
-        """The sum of the matrix products of `factors`, which hold all of the node's terms between them."""
-        xp, inner, real = self._xp, node.terms.at(self._shape), node.dtype.is_float
-        in_floats = real or max(map(abs, node.limits)) < 1 << 52  # then the fast product is exact
-        centre: Array = 0
-        radius = sizes = centre
-        for pair in factors:
-            a, b = (v.map(lambda x: xp.ascontiguousarray(x, xp.float64 if in_floats else xp.int64)) for v in pair)
-            spread = a.low is not a.high or b.low is not b.high
-            a_middle, b_middle = (v.low / 2 + v.high / 2 if in_floats and spread else v.low for v in (a, b))
-            centre = centre + a_middle @ b_middle
-            if not (real or spread):
-                continue
-            reach = product = xp.abs(a_middle) @ xp.abs(b_middle)
-            if spread:
-                reach = (xp.abs(a_middle) + (a.high - a_middle)) @ (xp.abs(b_middle) + (b.high - b_middle))
-            radius, sizes = radius + (reach - product), sizes + reach
-        if not real:
-            return Interval(centre - radius, centre + radius).map(
-                lambda end: xp.rint(end).astype(xp.int64) if in_floats else end
-            )
-        unknown = ~xp.isfinite(sizes)
-        radius = radius + sizes * (2 * self._arithmetic.unit) + inner * 2.0**-126 * bool(self._arithmetic.unit)
-        return self._arithmetic.summed(
-            centre - radius, centre + radius, sizes, inner, unknown if somewhere(unknown) else None
-        )

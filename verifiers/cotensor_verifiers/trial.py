@@ -68,7 +68,9 @@ class Examiner:
             arguments.append(place)
         return arguments
 
-    def _compare(self, arena: Arena, region: Region, shape: Shape, arguments: Arguments, strict: bool) -> Comparison:
+    def _compare(
+        self, arena: Arena, region: Region, shape: Shape, arguments: Arguments, distribution: Distribution
+    ) -> Comparison:
         xp, inputs = self._workspace.xp, {}
         for tensor, argument in zip(region.signature.inputs, arguments, strict=True):
             if isinstance(argument, Placement):
@@ -77,7 +79,17 @@ class Examiner:
                 inputs[tensor.name] = {(): xp.asarray(np.array(argument))}.__getitem__  # type: ignore[assignment]
         outputs = {name: arena.reader(place) for name, place in arena.layout.outputs.items()}
         piece = max(self._workspace.piece // -(-len(region.nodes) // 64), 1 << 12)
-        return compare(xp, region, shape, inputs, outputs, self._tolerances, piece, strict=strict)
+        return compare(
+            xp,
+            region,
+            shape,
+            inputs,
+            outputs,
+            self._tolerances,
+            piece,
+            strict=distribution.ordinary,
+            random=distribution is NORMAL,
+        )
 
     def _launch(self, arena: Arena, arguments: Arguments, poison: int) -> str | None:
         arena.poison(poison)
@@ -101,7 +113,7 @@ class Examiner:
                         raise Fault(MEMORY, f"it changed its input {name}")
                 # The same bits need no second comparison.
                 if (result := tuple(map(arena.fingerprint, layout.outputs.values()))) not in checked:
-                    comparison = self._compare(arena, region, shape, arguments, distribution.ordinary)
+                    comparison = self._compare(arena, region, shape, arguments, distribution)
                     if comparison.mismatch:
                         raise Fault(
                             REPEATS if launch else NUMERICS,
@@ -144,6 +156,6 @@ class Examiner:
             arena.poison(0)
             arena.breach()
             for distribution in DISTRIBUTIONS:
-                self._compare(arena, region, shape, self._draw(arena, region, shape, distribution), False)
+                self._compare(arena, region, shape, self._draw(arena, region, shape, distribution), distribution)
             for place in layout.outputs.values():
                 arena.fingerprint(place)

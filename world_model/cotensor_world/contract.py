@@ -40,6 +40,8 @@ class RegionSource(Value):
     inputs: tuple[Declaration, ...]
     compute: str
     outputs: tuple[Declaration, ...]
+    tf32: bool = False
+    """Whether matrix units may round the f32 operands of a product to 11 significant bits."""
 
     @cached_property
     def id(self) -> str:
@@ -50,7 +52,7 @@ class RegionSource(Value):
         return _cached_region(self.model_dump_json())
 
     def parse(self, at: Locator) -> Region:
-        scope, inputs, outputs, results = Scope(self.dims), [], [], []
+        scope, inputs, outputs, results = Scope(self.dims, self.tf32), [], [], []
         for declared in self.inputs:
             with at("inputs", declared.name):
                 dtype, shape = scope.tensor_type(declared.type)

@@ -47,5 +47,20 @@ class DType(StrEnum):
         return DType.F32 if self.is_float else DType.I32 if self is DType.I8 else self
 
 
+class Factor(StrEnum):
+    """A type in which a matrix unit holds the operands of a product. It adds them up in f32, or i8 in i32."""
+
+    BF16 = "bf16"
+    F16 = "f16"
+    TF32 = "tf32"
+    F32 = "f32"
+    I8 = "i8"
+
+    @property
+    def dtype(self) -> DType:
+        """How it lies in memory."""
+        return DType.F32 if self is Factor.TF32 else DType(self.value)
+
+
 _BYTES = {DType.F32: 4, DType.F16: 2, DType.BF16: 2, DType.I64: 8, DType.I32: 4, DType.I8: 1, DType.BOOL: 1}
 _LARGEST = {DType.F32: (2 - 2.0**-23) * 2.0**127, DType.F16: 65504.0, DType.BF16: (2 - 2.0**-7) * 2.0**127}

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.device import Cpu, Device, Gpu, Technology
+from cotensor_world.dtypes import Factor
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.space import Config
 
 GPU_LANES = 128
 """Of a multiprocessor."""
+_MATRIX_MACS = {80: 1024, 86: 512, 90: 2048, 100: 4096, 120: 512}
+"""In 16 bits, by one multiprocessor in a cycle, from each compute capability on."""
 _CPU_CLOCK, _CPU_UNITS = 3e9, 2
 
 
@@ -29,6 +32,12 @@ class Peaks:
 
 def _peak(name: str, value: float, unit: str, origin: str, evidence: Evidence = Evidence.DECLARED) -> Peak:
     return Peak(name, Quantity(value=value, unit=unit, evidence=evidence), origin)
+
+
+def matrix_macs(device: Gpu, factor: Factor) -> int:
+    """By one multiprocessor in a cycle."""
+    known = [macs for capability, macs in _MATRIX_MACS.items() if capability <= device.capability]
+    return known[-1] * 2 // factor.dtype.bytes if known and factor is not Factor.F32 else GPU_LANES
 
 
 def gpu_peaks(device: Device, config: Config) -> Peaks:

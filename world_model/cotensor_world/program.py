@@ -12,12 +12,34 @@ ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
+class TensorMap:
+    """Describes planes of a tensor to a GPU's copy engine, which moves one box of a plane at a time."""
+
+    argument: int
+    """Which of the entry's arguments points to the tensor."""
+    start: Size
+    """Bytes from that pointer."""
+    element_bytes: int
+    extents: tuple[Size, Size, Size]
+    """Elements in a line, lines in a plane, and planes."""
+    strides: tuple[Size, Size]
+    """Bytes between lines, and between planes."""
+    box: tuple[int, int]
+    """Elements and lines. In shared memory, its lines are swizzled over their own length."""
+    rounds_to_tf32: bool = False
+
+
+@dataclass(frozen=True)
 class Launch:
     entry: str
     blocks: Size
     max_blocks: int
     threads: int
     shared_bytes: int
+    maps: tuple[TensorMap, ...] = ()
+    """Its entry takes these too, after the other arguments."""
+    cluster: int = 1
+    """Blocks that run together. The entry itself says so, and the launcher need not."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from enum import StrEnum, auto
 from functools import cached_property
 from typing import TypeVar
 
-from cotensor_world.dtypes import DType
+from cotensor_world.dtypes import DType, Factor
 from cotensor_world.sizes import ZERO, Range, Shape, Size, product
 
 
@@ -63,10 +63,14 @@ class Op(StrEnum):
     MATMUL = auto()
     # [N, C, H, W] by [O, C / groups, KH, KW], giving [N, O, OH, OW]. The filter is not flipped.
     CONV2D = auto()
+    # Only the lowering makes these two.
+    PATCHES = auto()  # what a convolution's taps read of [N, C, H, W], as [N, C, KH, KW, OH, OW]
+    ATTEND = auto()  # softmax(scores, -1) @ values, where the scores come from a product of `size` terms
 
 
 VIEWS = frozenset({Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.SLICE, Op.CONCATENATE})
 REDUCTIONS = frozenset({Op.SUM, Op.MAX, Op.MIN, Op.ARGMAX})
+PRODUCTS = frozenset({Op.MATMUL, Op.ATTEND})
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ})
 TRANSCENDENTALS = frozenset({Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIGMOID, Op.SIN, Op.COS, Op.POW})
 
@@ -104,10 +108,11 @@ class Node:
     dtype: DType
     name: str = ""  # INPUT
     value: float = 0  # CONSTANT; an int where the type is not floating
-    size: Size = ZERO  # SIZE
+    size: Size = ZERO  # SIZE, ATTEND
     axes: tuple[int, ...] = ()  # reductions, TRANSPOSE, CONCATENATE
     windows: tuple[Window, ...] = ()  # SLICE
-    convolution: Convolution | None = None  # CONV2D
+    convolution: Convolution | None = None  # CONV2D, PATCHES
+    factor: Factor | None = None  # MATMUL, CONV2D: what their operands may be rounded to, if a matrix unit takes them
     limits: tuple[int, int] = (0, 0)  # every value of a type that is not floating lies within
 
     @cached_property
@@ -116,10 +121,10 @@ class Node:
 
     @cached_property
     def terms(self) -> Size:
-        """The products that are summed into each element of a MATMUL or a CONV2D; 0 for any other node."""
+        """The products that are summed into each element of a contraction; 0 for any other node."""
         if self.op is Op.CONV2D:
             return product(self.args[1].shape[1:])
-        return self.args[0].shape[-1] if self.op is Op.MATMUL else ZERO
+        return self.args[0].shape[-1] if self.op in PRODUCTS else ZERO
 
     @cached_property
     def depth(self) -> int:
@@ -127,6 +132,28 @@ class Node:
 
     def extents(self, shape: Shape) -> tuple[int, ...]:
         return tuple(size.at(shape) for size in self.shape)
+
+
+def unviewed(node: Node) -> Node:
+    """The tensor whose elements `node` only rearranges."""
+    while node.op in VIEWS and len(node.args) == 1:
+        node = node.args[0]
+    return node
+
+
+def is_exact_in(node: Node, factor: Factor) -> bool:
+    """Whether no element of `node` can change on being held as `factor`."""
+
+    def sources(part: Node) -> tuple[Node, ...]:
+        return part.args if part.dtype is DType.F32 and (part.op in VIEWS or part.op is Op.CAST) else ()
+
+    def fits(part: Node) -> bool:
+        if part.dtype.is_float:
+            return part.dtype.bytes == 2 and factor in (Factor(part.dtype.value), Factor.TF32)
+        most = {Factor.I8: 127, Factor.BF16: 256}.get(factor, 2048)
+        return -most - (factor is Factor.I8) <= part.limits[0] and part.limits[1] <= most
+
+    return factor is Factor.F32 or all(fits(part) for part in ordered([node], sources) if not sources(part))
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from cotensor_world.analysis import multiply_accumulates
 from cotensor_world.contract import Budget, Contract, Layer, Objective
 from cotensor_world.device import Cpu, Device, Gpu, Technology
 from cotensor_world.errors import InputError
-from cotensor_world.lowering.cpu import CpuKernel
-from cotensor_world.lowering.cuda import CudaKernel
-from cotensor_world.lowering.search_space import KernelSpace, kernel_refusal
+from cotensor_world.lowering.schedules import CPU, CUDA
+from cotensor_world.lowering.search_space import KernelSpace
 from cotensor_world.obligations import Obligation, accelerator_obligations, kernel_obligations
 from cotensor_world.peaks import Peaks, accelerator_peaks, cpu_peaks, gpu_peaks
 from cotensor_world.records import Candidate
@@ -42,9 +41,9 @@ class Target:
     obligations: Callable[[Contract], tuple[Obligation, ...]]
     assumed_device: Device
     """Stands in where there is no real one: for checking a file, and for compiling without running."""
-    refusal: Callable[[Layer], str | None]
-    """Why a layer cannot run on this target."""
     peaks: Callable[[Device, Config], Peaks]
+    refusal: Callable[[Layer], str | None] = lambda _: None
+    """Why a layer cannot run on this target."""
     default_objectives: tuple[Objective, ...] = (Objective.LATENCY,)
     default_budget: Budget = _KERNEL_BUDGET
     takes_technology: bool = False
@@ -75,19 +74,17 @@ TARGETS: dict[str, Target] = {
     "cuda": Target(
         (Objective.LATENCY, Objective.ENERGY),
         ("scratch", "latency", "energy"),
-        partial(KernelSpace, CudaKernel),
+        partial(KernelSpace, CUDA),
         kernel_obligations,
         _HOPPER,
-        kernel_refusal,
         gpu_peaks,
     ),
     "cpu": Target(
         (Objective.LATENCY,),
         ("scratch", "latency"),
-        partial(KernelSpace, CpuKernel),
+        partial(KernelSpace, CPU),
         kernel_obligations,
         _PROCESSOR,
-        kernel_refusal,
         cpu_peaks,
     ),
     "accelerator": Target(
@@ -96,8 +93,8 @@ TARGETS: dict[str, Target] = {
         AcceleratorSpace,
         accelerator_obligations,
         Technology(),
-        refusal,
         accelerator_peaks,
+        refusal,
         default_objectives=(Objective.LATENCY, Objective.AREA, Objective.ENERGY),
         default_budget=Budget(evaluations=8, seconds=900),
         takes_technology=True,

@@ -32,10 +32,11 @@ def compile_cuda(source: str, device: Device) -> Binary:
     assert isinstance(device, Gpu)
     nvrtc = _library()
     options = [
-        f"--gpu-architecture=sm_{device.capability}",
+        f"--gpu-architecture=sm_{device.capability}{'a' * (device.capability == 90)}",  # for wgmma
         "--std=c++17",
         "--ptxas-options=-v",
         "--diag-suppress=177,550",
+        "--device-as-default-execution-space",
     ]
     # A compilation served from the driver's cache would report no registers.
     options += ["--minimal", "--no-cache"]

@@ -113,7 +113,7 @@ class Driver(HostBackend):
         output, _, *sizes = values[len(inputs) :]
         shape = {name: size for name, size in zip(signature.dims, sizes, strict=True) if isinstance(size, int)}
         try:
-            program = package.instructions(shape, {n: v for n, v in inputs.items() if not isinstance(v, Pointer)})
+            program = package.instructions(shape, {n: v for n, v in inputs.items() if isinstance(v, int | float)})
         except CannotRunError as error:
             raise GuardError(f"the hardware cannot run this call: {error}", "Narrow the campaign's ranges") from None
         memory, units = MemoryMap.of(signature, shape), streams(program)

@@ -5,7 +5,7 @@
 #define CT_INF __int_as_float(0x7f800000)
 #define CT_NAN __int_as_float(0x7fffffff)
 
-extern __shared__ __align__(16) char ct_shared[];
+extern __shared__ __align__(1024) char ct_shared[];
 
 namespace ct {
 

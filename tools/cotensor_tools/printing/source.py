@@ -3,15 +3,18 @@
 import math
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
+from typing import ClassVar
 
 from cotensor_world.dtypes import DType
 from cotensor_world.lowering.kernel import Kernel
 from cotensor_world.lowering.plan import Plan
-from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Home, Scalar
+from cotensor_world.lowering.scalars import BATCH, COL, DEPTH, INNER, ROW, Access, Buffer, Home, Scalar
+from cotensor_world.lowering.stage import Stage
 from cotensor_world.region import Op, Tensor
 from cotensor_world.sizes import Quotient, Size
 
@@ -29,6 +32,8 @@ _INFIX = {
     Op.LE: "<=",
     Op.EQ: "==",
 }
+_LOOP_NAMES = {BATCH: "batch", ROW: "row", COL: "col", DEPTH: "term"}
+_EXTENT_NAMES = {BATCH: "batches", ROW: "rows", COL: "cols", DEPTH: "depth", INNER: "head"}
 NARROW = 1 << 30
 """Indices below this fit an int, with room for a loop to step past the end."""
 
@@ -129,12 +134,12 @@ class Lines:
         self._lines += ["    " * self._depth + line if line else "" for line in lines]
 
     @contextmanager
-    def block(self, opening: str = "") -> Iterator[None]:
+    def block(self, opening: str = "", closing: str = "") -> Iterator[None]:
         self.add(f"{opening} {{" if opening else "{")
         self._depth += 1
         yield
         self._depth -= 1
-        self.add("}")
+        self.add("}" + closing)
 
     @contextmanager
     def when(self, *conditions: str) -> Iterator[None]:
@@ -149,16 +154,22 @@ class Lines:
         return "\n".join(self._lines) + "\n"
 
 
-class StagePrinter:
+class StagePrinter(ABC):
     """Names one kernel's values, and spells its expressions. `l` is always the lane."""
+
+    HEADERS: ClassVar[tuple[str, ...]]
+    """Those that it needs beyond its language's own."""
 
     def __init__(self, plan: Plan, kernel: Kernel, out: Lines, narrow: int) -> None:
         self.plan, self.out, self.narrow = plan, out, narrow
-        self.stage, self.body, self.sized = kernel.stage, kernel.body, kernel.sized
-        self.across = self.stage.across
+        self.stage, self.sized, self.extent_names = kernel.stage, kernel.sized, _EXTENT_NAMES
+        self.across = isinstance(self.stage, Stage) and self.stage.across
         self._names = {s: f"{identifier(s.label)}_{number}" for number, s in enumerate(self.stage.scalars)}
-        self.first_lane = {ROW: "row", COL: "col"}
+        self.first_lane = _LOOP_NAMES
         self.each_lane = self.first_lane | {self.sized.variable: f"({self.first_lane[self.sized.variable]} + l)"}
+
+    @abstractmethod
+    def print(self) -> None: ...
 
     def name(self, scalar: Scalar) -> str:
         return self._names[scalar]
@@ -213,15 +224,24 @@ class StagePrinter:
                 )
                 self.out.add(f"{target} = {self.expression(scalar, load)};")
 
-    def opening(self) -> None:
+    @contextmanager
+    def definition(self, head: str, declared: Sequence[tuple[str, str]]) -> Iterator[None]:
+        """An entry's body."""
+        *leading, last = (f"    {kind} {name}" for kind, name in declared)
+        self.out.add(f"{head}(", *(line + "," for line in leading))
+        with self.out.block(last + ")"):
+            self._opening()
+            yield
+        self.out.add("")
+
+    def _opening(self) -> None:
         """The dimensions, the extents of the stage, and its buffers in scratch."""
         out = self.out
         for name in self.plan.region.signature.dims:
             out.add(f"const {self.index_type(Size.symbol(name))} {name}_n = {name}_dim;")
-        for name, extent in (("rows", self.stage.rows), ("cols", self.stage.cols)):
-            out.add(f"const {self.index_type(extent)} {name} = {self.index(extent)};")
-        used = {access.buffer for access in self.stage.accesses} | {tally.buffer for tally in self.stage.tallies}
-        for buffer in filter(used.__contains__, self.plan.fusion.scratch):
+        for loop, extent in self.stage.extents.items():
+            out.add(f"const {self.index_type(extent)} {self.extent_names[loop]} = {self.index(extent)};")
+        for buffer in filter(self.stage.buffers.__contains__, self.plan.fusion.scratch):
             pointer = f"{stored(buffer.dtype)} *"
             out.add(
                 f"{pointer}const {buffer_name(buffer)} = "

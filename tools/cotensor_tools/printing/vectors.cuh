@@ -77,7 +77,7 @@ template <class T, int Lanes> CT_FN void stash(Vector<T, Lanes> &slot, const T *
 }
 
 // Rounds floating values to T. Integer values must already fit it.
-template <int Lanes, bool Once = false, class T, class Value> CT_FN void store(T *to, const Value *values) {
+template <class T, int Lanes, class Value> CT_FN Vector<T, Lanes> pack(const Value *values) {
     Vector<T, Lanes> vector = {};
 #pragma unroll
     for (int l = 0; l < Lanes; ++l) {
@@ -92,6 +92,11 @@ template <int Lanes, bool Once = false, class T, class Value> CT_FN void store(T
             vector.words[l * vector.size / 4] |= ((unsigned)values[l] & vector.mask) << 8 * (l * vector.size % 4);
         }
     }
+    return vector;
+}
+
+template <int Lanes, bool Once = false, class T, class Value> CT_FN void store(T *to, const Value *values) {
+    const Vector<T, Lanes> vector = pack<T, Lanes>(values);
     using U = typename Unit<sizeof(T) * Lanes>::type;
 #pragma unroll
     for (int i = 0; i < vector.bytes / (int)sizeof(U); ++i) {

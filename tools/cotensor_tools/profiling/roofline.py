@@ -6,7 +6,6 @@ from functools import cached_property
 from cotensor_world.analysis import compulsory_bytes
 from cotensor_world.device import Cpu, Gpu
 from cotensor_world.lowering.cuda import WARP, CudaKernel
-from cotensor_world.lowering.kernel import operations
 from cotensor_world.lowering.plan import Plan
 from cotensor_world.peaks import GPU_LANES
 from cotensor_world.program import Launch
@@ -39,17 +38,12 @@ class TimedKernel:
 
     @cached_property
     def operations(self) -> int:
-        return sum(
-            self.plan.fixed(kernel.stage.rows * kernel.stage.cols).at(self.shape) * operations(sweep)
-            for kernel in self.plan.kernels
-            for sweep in kernel.body.passes
-        )
+        return sum(kernel.operations(self.plan.sizes(self.shape)) for kernel in self.plan.kernels)
 
     @property
     def main_launch(self) -> Launch:
-        """The first of the stage that moves the most bytes."""
-        kernel = max(self.plan.kernels, key=lambda kernel: kernel.sized.traffic)
-        return kernel.launches(self.plan.name(kernel))[0]
+        """The first of the stage with the most work."""
+        return self.plan.launches(max(self.plan.kernels, key=lambda kernel: kernel.sized.weight))[0]
 
     @property
     def seconds_a_launch(self) -> float:

@@ -12,7 +12,18 @@ class Pointer(NamedTuple):
     address: int
 
 
-Argument = Pointer | float | int
+class Planes(NamedTuple):
+    """A `TensorMap` for one call."""
+
+    address: int
+    element_bytes: int
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, int]
+    rounds_to_tf32: bool
+
+
+Argument = Pointer | Planes | float | int
 Entry = Callable[[int, Sequence[Argument], int], None]
 """Takes the number of blocks, the arguments and a stream."""
 

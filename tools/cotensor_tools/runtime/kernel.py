@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cotensor_tools.runtime.arrays import NUMPY, Array, View
-from cotensor_tools.runtime.backend import Argument, Backend, Entry, Pointer
+from cotensor_tools.runtime.backend import Argument, Backend, Entry, Planes, Pointer
 from cotensor_tools.runtime.guard import Call, check_buffers, check_call
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import GuardError
-from cotensor_world.program import Executable, dispatch
-from cotensor_world.sizes import describe_shape
+from cotensor_world.program import Executable, TensorMap, dispatch
+from cotensor_world.sizes import Shape, describe_shape
 
 
 class Kernel:
@@ -92,11 +92,21 @@ class Kernel:
         values: list[Argument] = [Pointer(v.pointer) if isinstance(v, View) else v for v in (*call.arguments, *buffers)]
         values += [call.shape[name] for name in self._signature.dims]
         entries = self._entries[chosen, call.device]
-        grids = [min(launch.blocks.at(call.shape), launch.max_blocks) for launch in self._programs[chosen].launches]
+        launches = self._programs[chosen].launches
+        grids = [min(launch.blocks.at(call.shape), launch.max_blocks) for launch in launches]
+        taken = [values + [_planes(mapped, values, call.shape) for mapped in launch.maps] for launch in launches]
 
         def launch() -> None:
             stream = call.library.stream(call.device)
-            for entry, blocks in zip(entries, grids, strict=True):
-                entry(blocks, values, stream)
+            for entry, blocks, own in zip(entries, grids, taken, strict=True):
+                entry(blocks, own, stream)
 
         return launch
+
+
+def _planes(mapped: TensorMap, values: Sequence[Argument], shape: Shape) -> Planes:
+    pointer = values[mapped.argument]
+    assert isinstance(pointer, Pointer)
+    extents, strides = (tuple(size.at(shape) for size in sizes) for sizes in (mapped.extents, mapped.strides))
+    address = pointer.address + mapped.start.at(shape)
+    return Planes(address, mapped.element_bytes, extents, strides, mapped.box, mapped.rounds_to_tf32)

@@ -10,7 +10,7 @@ from cotensor_world.contract import Declaration, Layer, RegionSource
 from cotensor_world.errors import InputError, excerpt, suggest
 from cotensor_world.sizes import Range, Shape
 
-KEYS = ("name", "dims", "inputs", "compute", "outputs", "shapes")
+KEYS = ("name", "dims", "inputs", "compute", "outputs", "shapes", "tf32")
 MAX_EXTENT, MAX_DIMS, MAX_TENSORS, MAX_SHAPES = 1 << 40, 16, 32, 64
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 
@@ -48,6 +48,7 @@ def read_workload(entry: Entry, name: str, tuning: Shape) -> Layer:
         inputs=tuple(_declaration(key, value, ("type", "min", "max")) for key, value in inputs.items()),
         compute=fields["compute"].text(),
         outputs=tuple(_declaration(key, value, ("type",)) for key, value in outputs.items()),
+        tf32=fields["tf32"].flag() if "tf32" in fields else False,
     )
     source.parse(lambda *path: entry.find(*path).blamed())
     distinct = {tuple(shape.items()): shape for shape in complete}

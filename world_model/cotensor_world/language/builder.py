@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import InputError
+from cotensor_world.language.factors import factor_of
 from cotensor_world.language.integers import limits_of, narrowest
 from cotensor_world.region import COMPARISONS, TRANSCENDENTALS, Convolution, Node, Op, Tensor, Window
 from cotensor_world.sizes import ONE, ZERO, Ranges, Size, describe, product
@@ -20,8 +21,8 @@ _FIELDS = [field.name for field in fields(Node)]
 
 
 class Builder:
-    def __init__(self, dims: Ranges) -> None:
-        self.dims = dims
+    def __init__(self, dims: Ranges, tf32: bool) -> None:
+        self.dims, self._tf32 = dims, tf32
         self._nodes: dict[tuple[object, ...], Node] = {}
         self._steps = 0
 
@@ -204,7 +205,8 @@ class Builder:
         if not left.dtype.is_float:
             limits = self._summed(limits_of(Op.MUL, [left.limits, right.limits]), inner)
             dtype = narrowest(limits)
-        node = Node(Op.MATMUL, (left, right), (*batch, product(rows), product(columns)), dtype, limits=limits)
+        shape, factor = (*batch, product(rows), product(columns)), factor_of(left, right, dtype, self._tf32)
+        node = Node(Op.MATMUL, (left, right), shape, dtype, factor=factor, limits=limits)
         return self.reshape(self._add(node), batch + rows + columns)
 
     def conv2d(self, first: Node, second: Node, convolution: Convolution) -> Node:
@@ -234,5 +236,5 @@ class Builder:
             read = (min(low, 0), max(high, 0)) if any(map(any, convolution.padding)) else (low, high)
             limits = self._summed(limits_of(Op.MUL, [read, filters.limits]), product(filters.shape[1:]))
             dtype = narrowest(limits)
-        shape = (batch, count, *outputs)
-        return self._add(Node(Op.CONV2D, (image, filters), shape, dtype, convolution=convolution, limits=limits))
+        node = Node(Op.CONV2D, (image, filters), (batch, count, *outputs), dtype, limits=limits)
+        return self._add(replace(node, convolution=convolution, factor=factor_of(image, filters, dtype, self._tf32)))

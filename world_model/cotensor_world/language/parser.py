@@ -73,8 +73,8 @@ def _syntax(text: str) -> ast.Module:
 class Scope:
     """The names of one region, and the evaluation of its text into nodes."""
 
-    def __init__(self, dims: Mapping[str, Range]) -> None:
-        self.builder = Builder(dims)
+    def __init__(self, dims: Mapping[str, Range], tf32: bool = False) -> None:
+        self.builder = Builder(dims, tf32)
         self.labels: dict[Node, str] = {}
         self.names: dict[str, object] = {
             name: known.min if known.min == known.max else Size.symbol(name, known.multiple_of)

@@ -11,17 +11,9 @@ from collections.abc import Hashable, Iterator
 from functools import cached_property
 
 from cotensor_world.device import Cpu, Gpu
-from cotensor_world.lowering.kernel import (
-    Estimate,
-    Keep,
-    Kernel,
-    choice,
-    operations,
-    powers_of_two,
-    shared_variables,
-    slowest,
-)
-from cotensor_world.lowering.lanes import SizedStage
+from cotensor_world.lowering.kernel import Estimate, Locate, choice, powers_of_two, slowest
+from cotensor_world.lowering.lanes import Sized, SizedStage
+from cotensor_world.lowering.rows import Keep, RowKernel, operations, shared_variables
 from cotensor_world.lowering.scalars import COL, Access, Scalar
 from cotensor_world.program import Launch
 from cotensor_world.region import TRANSCENDENTALS
@@ -31,10 +23,15 @@ from cotensor_world.space import Config, Coupling, CouplingKind, DesignLayer, Va
 TILE = 16384
 """Columns in one task of an elementwise stage."""
 MAX_STACK_BYTES = 1 << 20
-_FORK, _CLOCK, _CORE_BANDWIDTH, _MEMORY_BANDWIDTH = 2e-6, 3e9, 20e9, 150e9
+FORK, CLOCK, CORE_BANDWIDTH, MEMORY_BANDWIDTH = 2e-6, 3e9, 20e9, 150e9
 
 
-class CpuKernel(Kernel):
+def threads_of(device: Cpu) -> Variable:
+    counts = sorted({*powers_of_two(1, device.cores), device.cores})
+    return choice("threads", DesignLayer.KERNEL, tuple(counts), "threads")
+
+
+class CpuKernel(RowKernel):
     RULES = {  # noqa: RUF012
         "stack": "what is kept between passes fits the stack",
         "splitting": "a split needs keep=reread",
@@ -63,14 +60,14 @@ class CpuKernel(Kernel):
         self.row_lanes, self.col_lanes = (self.vector, 1) if self.stage.across else (1, self.vector)
 
     @classmethod
-    def on(cls, device: Gpu | Cpu, sized: SizedStage, config: Config) -> CpuKernel:
-        assert isinstance(device, Cpu)
+    def on(cls, device: Gpu | Cpu, sized: Sized, config: Config) -> CpuKernel:
+        assert isinstance(device, Cpu) and isinstance(sized, SizedStage)
         return cls(device, sized, config)
 
     def variables(self) -> list[Variable]:
-        stage, layer, cores = self.stage, DesignLayer.KERNEL, self.device.cores
+        stage, layer = self.stage, DesignLayer.KERNEL
         found = [
-            choice("threads", layer, tuple(sorted({*powers_of_two(1, cores), cores})), "threads"),
+            threads_of(self.device),
             choice("vector", layer, powers_of_two(4, 4096 if stage.across else 64), "elements in one step of a loop"),
             *shared_variables(self, splits=64),
         ]
@@ -106,7 +103,7 @@ class CpuKernel(Kernel):
         pattern = self.sized.pattern(access, self.vector)
         return pattern.stride if pattern else None
 
-    def launches(self, name: str) -> list[Launch]:
+    def launches(self, name: str, locate: Locate) -> list[Launch]:
         return [Launch(name, ONE, 1, self.threads, 0)]
 
     def violations(self) -> Iterator[tuple[str, str]]:
@@ -148,7 +145,7 @@ class CpuKernel(Kernel):
         cycles = (work / 2 / width + 2 * scattered + 2 * len(passes) / self.vector) * sized.rows * sized.cols
         cycles += groups * parts * (20 + self.vector * len(self.body.reductions))
         times = {
-            "memory": overlap * moved / min(busy * _CORE_BANDWIDTH, _MEMORY_BANDWIDTH),
-            "instructions": cycles / _CLOCK / busy,
+            "memory": overlap * moved / min(busy * CORE_BANDWIDTH, MEMORY_BANDWIDTH),
+            "instructions": cycles / CLOCK / busy,
         }
-        return slowest(times, _FORK * len(self.phases) * (1 if self.threads > 1 else 0.1))
+        return slowest(times, FORK * len(self.phases) * (1 if self.threads > 1 else 0.1))

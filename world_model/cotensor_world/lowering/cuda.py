@@ -13,16 +13,9 @@ from functools import cached_property
 
 from cotensor_world.device import Cpu, Gpu
 from cotensor_world.lowering.cuda_cost import estimate
-from cotensor_world.lowering.kernel import (
-    SAFE_CHAIN,
-    Estimate,
-    Keep,
-    Kernel,
-    choice,
-    powers_of_two,
-    shared_variables,
-)
-from cotensor_world.lowering.lanes import Pieces, SizedStage
+from cotensor_world.lowering.kernel import Estimate, Locate, choice, powers_of_two
+from cotensor_world.lowering.lanes import Pieces, Sized, SizedStage
+from cotensor_world.lowering.rows import SAFE_CHAIN, Keep, RowKernel, shared_variables
 from cotensor_world.lowering.scalars import COL, Access, Scalar
 from cotensor_world.lowering.stage import Reduction
 from cotensor_world.program import ALIGNMENT, Launch
@@ -33,7 +26,7 @@ WARP, MAX_BLOCKS, MAX_REGISTERS, MAX_HELD_VECTORS = 32, 2**31 - 1, 255, 32
 _COLUMN = Size.symbol(COL)
 
 
-class CudaKernel(Kernel):
+class CudaKernel(RowKernel):
     REGISTER_FILE = 65536
     RULES = {  # noqa: RUF012
         "geometry": "rows is at most threads, and the resident blocks fit a multiprocessor",
@@ -88,8 +81,8 @@ class CudaKernel(Kernel):
         self.steps = -(-self.chunks // (sharing * self.batch)) if self.stage.reduces else 1
 
     @classmethod
-    def on(cls, device: Gpu | Cpu, sized: SizedStage, config: Config) -> CudaKernel:
-        assert isinstance(device, Gpu)
+    def on(cls, device: Gpu | Cpu, sized: Sized, config: Config) -> CudaKernel:
+        assert isinstance(device, Gpu) and isinstance(sized, SizedStage)
         return cls(device, sized, config)
 
     def variables(self) -> list[Variable]:
@@ -211,7 +204,7 @@ class CudaKernel(Kernel):
     def phase_parts(self, phase: int) -> Size:
         return ONE if phase == len(self.body.passes) else self.parts
 
-    def launches(self, name: str) -> list[Launch]:
+    def launches(self, name: str, locate: Locate) -> list[Launch]:
         found = []
         for phase in self.phases:
             blocks = (
@@ -220,7 +213,8 @@ class CudaKernel(Kernel):
                 else self.row_groups * self.phase_parts(phase)
             )
             entry = f"{name}_phase{phase}" if self.split > 1 else name
-            found.append(Launch(entry, blocks, MAX_BLOCKS // 8 * 8, self.threads, sum(self.shared.values())))
+            shared = sum(self.shared.values())
+            found.append(Launch(entry, blocks, MAX_BLOCKS // 8 * 8, self.threads, shared, cluster=self.cluster))
         return found
 
     def violations(self) -> Iterator[tuple[str, str]]:

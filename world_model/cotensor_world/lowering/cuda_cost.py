@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from cotensor_world.lowering.kernel import Estimate, Keep, operations, slowest
+from cotensor_world.lowering.kernel import Estimate, slowest
 from cotensor_world.lowering.lanes import SECTOR_BYTES
+from cotensor_world.lowering.rows import Keep, operations
 from cotensor_world.lowering.scalars import COL
 
 if TYPE_CHECKING:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
-from enum import StrEnum, auto
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 from cotensor_world.contract import Choice
 from cotensor_world.device import Cpu, Gpu
-from cotensor_world.lowering.lanes import SizedStage
-from cotensor_world.lowering.stage import Pass, Reducer, Reduction
+from cotensor_world.lowering.lanes import Sized
+from cotensor_world.lowering.scalars import Buffer, Scalar
+from cotensor_world.lowering.stage import AnyStage
 from cotensor_world.program import Launch
 from cotensor_world.region import Op
-from cotensor_world.sizes import ZERO, Size
-from cotensor_world.space import Condition, Config, Coupling, DesignLayer, Variable
+from cotensor_world.sizes import Shape, Size
+from cotensor_world.space import Config, Coupling, DesignLayer, Variable
 
-SAFE_CHAIN = 256
-"""Up to this many additions in a row always stay within the tolerance's 16 * sqrt(n)."""
+Domains = Mapping[str, tuple[Choice, ...]]
+Locate = Callable[[Buffer], tuple[int, Size]]
+"""Which of an entry's arguments points to a buffer, and how many bytes past that it starts."""
 _OPERATIONS = {
     Op.EXP: 3,
     Op.SIGMOID: 9,
@@ -31,16 +32,6 @@ _OPERATIONS = {
     Op.POW: 60,
     Op.DIV: 2,
 }
-_REDUCER_OPERATIONS = {Reducer.SUMEXP: 7, Reducer.SQUARES: 6, Reducer.ARGMAX: 5}
-
-
-class Keep(StrEnum):
-    """Where a row waits between passes."""
-
-    REREAD = auto()
-    REGISTERS = auto()
-    SHARED = auto()
-    CACHE = auto()
 
 
 @dataclass(frozen=True)
@@ -53,10 +44,9 @@ def powers_of_two(first: int, last: int) -> tuple[int, ...]:
     return tuple(1 << bit for bit in range(first.bit_length() - 1, last.bit_length()))
 
 
-def operations(sweep: Pass) -> int:
-    """Roughly, the instructions for one element."""
-    work = sum(_OPERATIONS.get(value.op, 1) for value in sweep.values) + len(sweep.stores) + len(sweep.tallies)
-    return work + sum(_REDUCER_OPERATIONS.get(reduction.reducer, 1) for reduction in sweep.reductions)
+def instructions(values: Iterable[Scalar]) -> int:
+    """Roughly, for one element."""
+    return sum(_OPERATIONS.get(value.op, 1) for value in values)
 
 
 def slowest(parts: dict[str, float], fixed: float) -> Estimate:
@@ -79,19 +69,19 @@ class Kernel(ABC):
     """A value for every variable. Together they are legal for almost any stage."""
     PORTABLE: ClassVar[Config]
     """What a fallback pins, so that it needs no optional capability."""
+    COSTS_SCRATCH: ClassVar[tuple[str, ...]] = ()
+    """The variables that take scratch memory unless they are plain."""
+    ANCHORS: ClassVar[tuple[str, ...]] = ()
+    """The variables whose values each have an optimum of their own, far from the others."""
+    threads: int
 
-    def __init__(self, sized: SizedStage, config: Config) -> None:
-        self.sized, self.stage = sized, sized.stage
+    def __init__(self, stage: AnyStage, sized: Sized, config: Config) -> None:
+        self.stage, self.sized = stage, sized
         self.config = {**self.PLAIN, **config}
-        self.vector, self.split = int(self.config["vector"]), int(self.config["split"])
-        self.threads, self.keep = int(self.config["threads"]), Keep(str(self.config["keep"]))
-        self.prefetch, self.streaming = bool(self.config["prefetch"]), bool(self.config["streaming"])
-        self.body = self.stage.body(bool(self.config["one_pass"]))
-        self.ragged = sized.ragged(self.vector)
 
     @classmethod
     @abstractmethod
-    def on(cls, device: Gpu | Cpu, sized: SizedStage, config: Config) -> Kernel: ...
+    def on(cls, device: Gpu | Cpu, sized: Sized, config: Config) -> Kernel: ...
 
     @abstractmethod
     def variables(self) -> list[Variable]:
@@ -110,47 +100,31 @@ class Kernel(ABC):
         """What makes it fast. An envelope is widened only as far as this stays the same."""
 
     @abstractmethod
-    def launches(self, name: str) -> list[Launch]: ...
-
-    @property
-    @abstractmethod
-    def partials(self) -> int:
-        """How many rows of partial results its tallies leave."""
+    def launches(self, name: str, locate: Locate) -> list[Launch]: ...
 
     @cached_property
     def legal(self) -> bool:
         return next(self.violations(), None) is None
 
     @property
-    def reread_bytes(self) -> int:
-        """What the passes after the first load again, if nothing is kept."""
-        streamed = ((n - 1) * v.dtype.bytes for v, n in self.body.uses.items() if v.load and self.sized.streams(v.load))
-        return sum(streamed) * self.sized.rows * self.sized.cols
+    def scratch(self) -> Mapping[Hashable, Size]:
+        """The bytes that it needs for itself, under names that no other kernel has."""
+        return {}
 
-    def state_bytes(self, reduction: Reduction) -> Size:
-        """The scratch in which the parts of a split reduction meet."""
-        return self.stage.rows * self.split * reduction.state_bytes if self.split > 1 else ZERO
-
-    def tally_violations(self) -> Iterator[tuple[str, str]]:
-        if self.stage.tallies and self.sized.rows > SAFE_CHAIN * self.partials**2:
-            yield "accuracy", f"{self.sized.rows} rows in {self.partials} running sums would round too often"
+    @property
+    def tallied(self) -> int:
+        """How many rows of partial results it leaves for a later stage, if any."""
+        return 0
 
     @property
     def phases(self) -> range:
-        """A split reduction takes one phase for each reducing pass, and one to finish."""
-        return range(self.body.levels + 1 if self.split > 1 else 1)
+        """Each must end before the next begins."""
+        return range(1)
 
+    @abstractmethod
+    def operations(self, shape: Shape) -> int:
+        """Roughly, the arithmetic outside any matrix unit."""
 
-def shared_variables(kernel: Kernel, splits: int) -> list[Variable]:
-    """The choices that every target has."""
-    stage, compiler = kernel.stage, DesignLayer.COMPILER
-    found = []
-    if stage.has_one_pass_form:
-        found.append(choice("one_pass", compiler, (False, True), "softmax or variance without a pass of its own"))
-    if stage.reduces and not stage.tallies:
-        split = choice("split", compiler, powers_of_two(1, splits), "parts of a reduction, joined through scratch")
-        alone = Condition("keep", (None, Keep.REREAD.value)), Condition("cluster", (None, 1))
-        found.append(replace(split, under=alone))
-    if stage.stores:
-        found.append(choice("streaming", DesignLayer.KERNEL, (False, True), "keep data used once out of the cache"))
-    return found
+    def starts(self, domains: Domains) -> list[dict[str, Choice]]:
+        """Where the search for the cost model's best schedule begins. Only `domains` may differ from this one's."""
+        return [{}]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cotensor_world.lowering.scalars import COL, PARTIALS, ROW, Access
-from cotensor_world.lowering.stage import Stage
+from cotensor_world.lowering.stage import AnyStage, Stage
 from cotensor_world.lowering.tracing import loop_ranges
 from cotensor_world.sizes import ONE, Atom, Quotient, Range, Ranges, Size, largest_shape
 
@@ -56,20 +56,51 @@ class Pattern:
         return min(options, key=lambda option: option.count)
 
 
-class SizedStage:
+def _pattern(access: Access, variable: str, lanes: int, dims: Ranges, loops: Ranges) -> Pattern | None:
+    offset, ranges = access.offset, dict(loops)
+    for name in offset.symbols & dims.keys():
+        known = dims[name]
+        multiple = math.lcm(known.multiple_of, math.gcd(known.min, 64) if known.min == known.max else 1)
+        offset = offset.substitute(name, Size.symbol(name, multiple))
+        ranges[name] = Range(min=0, max=known.max, multiple_of=multiple)
+    ranges[variable] = Range(min=0, max=lanes, multiple_of=lanes)
+
+    def lane(number: int, of: Size = offset) -> Size:
+        return of.substitute(variable, Size.symbol(variable, lanes) + number)
+
+    def level(atom: Atom) -> bool:
+        """A quotient of something linear that is equal in the first lane and the last is equal in all."""
+        if not isinstance(atom, Quotient) or any(isinstance(a, Quotient) for m, _ in atom.numerator.terms for a in m):
+            return False
+        alone = Size((((atom,), 1),))
+        return lane(0, alone) == lane(lanes - 1, alone)
+
+    first = lane(0)
+    moving = Size(tuple((m, c) for m, c in offset.terms if not all(variable not in a.symbols or level(a) for a in m)))
+    stride = (moving.substitute(variable, Size.symbol(variable) + 1) - moving).constant
+    steps: tuple[int, ...] | range
+    if stride is not None:
+        steps = range(0, stride * lanes, stride) if stride else (0,) * lanes
+    else:
+        listed = [(lane(number) - first).constant for number in range(min(lanes, MAX_LISTED_LANES))]
+        steps = tuple(step for step in listed if step is not None)
+        if len(steps) < lanes:
+            return None
+    # A whole aligned piece is read for any element of it, so the tensor too must end on a piece.
+    alignment = math.gcd((first - first.offset).multiple(ranges), access.buffer.elements.multiple(dims), lanes)
+    return Pattern(steps, alignment, first.offset % alignment)
+
+
+class Sized:
     """A stage, with ranges for the dimensions: one shape while it is tuned, an envelope when it is printed."""
 
-    def __init__(self, stage: Stage, dims: Ranges) -> None:
-        self.stage, self.dims = stage, dims
+    def __init__(self, stage: AnyStage, dims: Ranges) -> None:
+        self._stage, self.dims = stage, dims
         self.rows, self.cols = stage.rows.bounds(dims)[1], stage.cols.bounds(dims)[1]
-        self.ranges = loop_ranges(dims, stage.rows, stage.cols)
-        if stage.tallies:  # ROW also numbers the partial results
-            self.ranges[ROW] = Range(min=0, max=max(self.rows, dims[PARTIALS].max) - 1)
-        self.variable = ROW if stage.across else COL
+        self.ranges = loop_ranges(dims, stage.extents)
+        self.variable = COL
         """The loop variable that vectors run along."""
-        self.extent = stage.rows if stage.across else stage.cols
-        self._patterns: dict[tuple[Access, int], Pattern | None] = {}
-        self._alignments: dict[tuple[Size, Size], int | None] = {}
+        self._patterns: dict[tuple[Access, int, str], Pattern | None] = {}
 
     @cached_property
     def largest(self) -> dict[str, int]:
@@ -77,7 +108,29 @@ class SizedStage:
 
     @cached_property
     def traffic(self) -> int:
-        return self.stage.traffic(self.largest)
+        return self._stage.traffic(self.largest)
+
+    @property
+    def weight(self) -> float:
+        """Its work, in bytes moved or their like, to compare it with the other stages of a plan."""
+        return self.traffic
+
+    def pattern(self, access: Access, lanes: int, along: str = "") -> Pattern | None:
+        """For vectors that start at multiples of `lanes`. None if the steps differ from one vector to the next."""
+        if (key := (access, lanes, along or self.variable)) not in self._patterns:
+            self._patterns[key] = _pattern(access, key[2], lanes, self.dims, self.ranges)
+        return self._patterns[key]
+
+
+class SizedStage(Sized):
+    def __init__(self, stage: Stage, dims: Ranges) -> None:
+        super().__init__(stage, dims)
+        self.stage = stage
+        if stage.tallies:  # ROW also numbers the partial results
+            self.ranges[ROW] = Range(min=0, max=max(self.rows, dims[PARTIALS].max) - 1)
+        self.variable = ROW if stage.across else COL
+        self.extent = stage.rows if stage.across else stage.cols
+        self._alignments: dict[tuple[Size, Size], int | None] = {}
 
     @cached_property
     def _extent_multiple(self) -> int:
@@ -115,47 +168,3 @@ class SizedStage:
             gap = offset - origin
             self._alignments[offset, origin] = None if self.variable in gap.symbols else gap.multiple(self.ranges)
         return self._alignments[offset, origin]
-
-    def pattern(self, access: Access, lanes: int) -> Pattern | None:
-        """For vectors that start at multiples of `lanes`. None if the steps differ from one vector to the next."""
-        if (access, lanes) not in self._patterns:
-            self._patterns[access, lanes] = self._pattern(access, lanes)
-        return self._patterns[access, lanes]
-
-    def _pattern(self, access: Access, lanes: int) -> Pattern | None:
-        offset, ranges = access.offset, dict(self.ranges)
-        for name in offset.symbols & self.dims.keys():
-            known = self.dims[name]
-            multiple = math.lcm(known.multiple_of, math.gcd(known.min, 64) if known.min == known.max else 1)
-            offset = offset.substitute(name, Size.symbol(name, multiple))
-            ranges[name] = Range(min=0, max=known.max, multiple_of=multiple)
-        ranges[self.variable] = Range(min=0, max=lanes, multiple_of=lanes)
-
-        def lane(number: int, of: Size = offset) -> Size:
-            return of.substitute(self.variable, Size.symbol(self.variable, lanes) + number)
-
-        def level(atom: Atom) -> bool:
-            """A quotient of something linear that is equal in the first lane and the last is equal in all."""
-            if not isinstance(atom, Quotient) or any(
-                isinstance(a, Quotient) for m, _ in atom.numerator.terms for a in m
-            ):
-                return False
-            alone = Size((((atom,), 1),))
-            return lane(0, alone) == lane(lanes - 1, alone)
-
-        first = lane(0)
-        moving = Size(
-            tuple((m, c) for m, c in offset.terms if not all(self.variable not in a.symbols or level(a) for a in m))
-        )
-        stride = (moving.substitute(self.variable, Size.symbol(self.variable) + 1) - moving).constant
-        steps: tuple[int, ...] | range
-        if stride is not None:
-            steps = range(0, stride * lanes, stride) if stride else (0,) * lanes
-        else:
-            listed = [(lane(number) - first).constant for number in range(min(lanes, MAX_LISTED_LANES))]
-            steps = tuple(step for step in listed if step is not None)
-            if len(steps) < lanes:
-                return None
-        # A whole aligned piece is read for any element of it, so the tensor too must end on a piece.
-        alignment = math.gcd((first - first.offset).multiple(ranges), access.buffer.elements.multiple(self.dims), lanes)
-        return Pattern(steps, alignment, first.offset % alignment)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from itertools import combinations, product
@@ -12,10 +12,11 @@ from cotensor_world.contract import Choice
 from cotensor_world.device import Cpu, Gpu
 from cotensor_world.lowering.fusion import Fusion, fusions
 from cotensor_world.lowering.kernel import Kernel
-from cotensor_world.lowering.lanes import SizedStage
-from cotensor_world.lowering.scalars import PARTIALS, Buffer
-from cotensor_world.lowering.stage import Reduction, Stage
-from cotensor_world.program import Program
+from cotensor_world.lowering.lanes import Sized
+from cotensor_world.lowering.scalars import PARTIALS, Buffer, Home
+from cotensor_world.lowering.schedules import Schedules, sized_over
+from cotensor_world.lowering.stage import AnyStage
+from cotensor_world.program import Launch, Program
 from cotensor_world.records import Variant
 from cotensor_world.region import Region
 from cotensor_world.sizes import ZERO, Range, Ranges, Shape, Size
@@ -23,7 +24,9 @@ from cotensor_world.space import Config
 
 SCRATCH_ALIGNMENT = 256
 MINOR_SHARE = 0.05
-"""A stage with less of the traffic than this is scheduled by the cost model, not by search."""
+"""A stage with less of the work than this is scheduled by the cost model, not by search."""
+HOPELESS = 4
+"""A way to run the products that is predicted to take this many times as long as another is not offered."""
 _TYPICAL_PARTIALS = 64
 Choices = tuple[tuple[str, Choice], ...]
 """A configuration as a key."""
@@ -41,18 +44,22 @@ class Plan:
 
     @cached_property
     def partials(self) -> int:
-        return next((kernel.partials for kernel in self.kernels if kernel.stage.tallies), 1)
+        return next((kernel.tallied for kernel in self.kernels if kernel.tallied), 1)
 
     def fixed(self, size: Size) -> Size:
         """`size`, in the region's dimensions alone."""
         return size.substitute(PARTIALS, Size.of(self.partials))
 
+    def sizes(self, shape: Shape) -> Shape:
+        """`shape`, with the one size that the schedule fixes."""
+        return {**shape, PARTIALS: self.partials}
+
     @cached_property
-    def scratch(self) -> dict[Buffer | Reduction | None, Size]:
-        """Where each buffer and each split reduction's states start, in bytes. Under None is the end."""
-        sizes: list[tuple[Buffer | Reduction, Size]] = [(b, b.elements * b.dtype.bytes) for b in self.fusion.scratch]
-        sizes += [(r, k.state_bytes(r)) for k in self.kernels if k.split > 1 for r in k.body.reductions]
-        offsets: dict[Buffer | Reduction | None, Size] = {}
+    def scratch(self) -> dict[Hashable, Size]:
+        """Where each buffer starts, and each part of a kernel's own scratch, in bytes. Under None is the end."""
+        sizes: list[tuple[Hashable, Size]] = [(b, b.elements * b.dtype.bytes) for b in self.fusion.scratch]
+        sizes += [item for kernel in self.kernels for item in kernel.scratch.items()]
+        offsets: dict[Hashable, Size] = {}
         end = ZERO
         for key, size in sizes:
             offsets[key], end = end, end + self.fixed(size).ceil_div(SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
@@ -65,9 +72,19 @@ class Plan:
     def name(self, kernel: Kernel) -> str:
         return f"stage{self.kernels.index(kernel)}"
 
+    def _locate(self, buffer: Buffer) -> tuple[int, Size]:
+        signature = self.region.signature
+        names = [(Home.INPUT, t.name) for t in signature.inputs] + [(Home.OUTPUT, t.name) for t in signature.outputs]
+        if buffer.home is Home.SCRATCH:
+            return len(names), self.scratch[buffer]
+        return names.index((buffer.home, buffer.name)), ZERO
+
+    def launches(self, kernel: Kernel) -> list[Launch]:
+        return kernel.launches(self.name(kernel), self._locate)
+
     @cached_property
     def program(self) -> Program:
-        launches = tuple(launch for kernel in self.kernels for launch in kernel.launches(self.name(kernel)))
+        launches = tuple(launch for kernel in self.kernels for launch in self.launches(kernel))
         return Program(self.region.signature, self.envelope, self.tuned_for, self.scratch[None], launches)
 
     def violations(self) -> Iterator[tuple[str, str]]:
@@ -76,12 +93,12 @@ class Plan:
 
 
 @lru_cache(maxsize=2048)
-def _sized(stage: Stage, dims: tuple[tuple[str, Range], ...], partials: int) -> SizedStage:
-    return SizedStage(stage, {**dict(dims), PARTIALS: Range(min=partials, max=partials)})
+def _sized(stage: AnyStage, dims: tuple[tuple[str, Range], ...], partials: int) -> Sized:
+    return sized_over(stage, {**dict(dims), PARTIALS: Range(min=partials, max=partials)})
 
 
 @lru_cache(maxsize=64)
-def _scheduled(kind: type[Kernel], device: Gpu | Cpu, sized: SizedStage, choices: Choices) -> Kernel:
+def _scheduled(kind: type[Kernel], device: Gpu | Cpu, sized: Sized, choices: Choices) -> Kernel:
     """Neighbouring plans differ in one stage, and share the others with all that is known of them."""
     return kind.on(device, sized, dict(choices))
 
@@ -91,15 +108,26 @@ class Planner:
     """Plans one region for one device, tuned for one shape or, as a fallback, for none."""
 
     region: Region
-    kind: type[Kernel]
+    schedules: Schedules
     device: Gpu | Cpu
     tuned_for: Shape | None
     scratch_limit: float = math.inf
-    _modelled: dict[SizedStage, Config] = field(default_factory=dict)
+    _modelled: dict[Sized, Config] = field(default_factory=dict)
 
     @cached_property
     def fusions(self) -> dict[str, Fusion]:
-        return {fusion.name: fusion for fusion in fusions(self.region)}
+        return {fusion.name: fusion for fusion in fusions(self.region, self.schedules.units(self.device))}
+
+    @cached_property
+    def offered(self) -> list[Fusion]:
+        """The fusions worth searching, from the most promising way to run the products."""
+        ways = [fusion for fusion in self.fusions.values() if fusion.way == fusion.name]
+        if len(ways) <= 1:
+            return list(self.fusions.values())
+        plans = {fusion.name: self.plan({"fusion": fusion.name}) for fusion in ways}
+        times = {name: sum(k.estimate.seconds if k.legal else math.inf for k in p.kernels) for name, p in plans.items()}
+        hopeful = (fusion for fusion in self.fusions.values() if times[fusion.way] <= HOPELESS * min(times.values()))
+        return sorted(hopeful, key=lambda fusion: times[fusion.way])
 
     @cached_property
     def home(self) -> Ranges:
@@ -111,45 +139,51 @@ class Planner:
             else {n: r.model_copy(update={"min": tuned[n], "max": tuned[n]}) for n, r in dims.items()}
         )
 
-    def sized(self, stage: Stage, partials: int = _TYPICAL_PARTIALS) -> SizedStage:
+    def sized(self, stage: AnyStage, partials: int = _TYPICAL_PARTIALS) -> Sized:
         return _sized(stage, tuple(self.home.items()), partials)
 
+    def plain(self, stage: AnyStage) -> Kernel:
+        return self.schedules.kind(stage).on(self.device, self.sized(stage), {})
+
     @cached_property
-    def prefixes(self) -> dict[Stage, str]:
+    def prefixes(self) -> dict[AnyStage, str]:
         """What each stage's variables start with: nothing for a fusion's heaviest stage, then `k2.`, `k3.`."""
-        ranked = (sorted(fusion.stages, key=lambda s: -self.sized(s).traffic) for fusion in self.fusions.values())
+        ranked = (sorted(fusion.stages, key=lambda s: -self.sized(s).weight) for fusion in self.fusions.values())
         return {stage: f"k{rank}." * (rank > 1) for stages in ranked for rank, stage in enumerate(stages, 1)}
 
     @cached_property
-    def searched(self) -> set[Stage]:
+    def searched(self) -> set[AnyStage]:
         found = set()
         for fusion in self.fusions.values():
-            traffic = {stage: self.sized(stage).traffic for stage in fusion.stages}
-            least = min(MINOR_SHARE * sum(traffic.values()), max(traffic.values()))
-            found |= {s for s in fusion.stages if traffic[s] >= least and PARTIALS not in s.cols.symbols}
+            work = {stage: self.sized(stage).weight for stage in fusion.stages}
+            least = min(MINOR_SHARE * sum(work.values()), max(work.values()))
+            found |= {s for s in fusion.stages if work[s] >= least and PARTIALS not in s.cols.symbols}
         return found
 
     @cached_property
-    def _names(self) -> dict[Stage, list[tuple[str, str]]]:
+    def _names(self) -> dict[AnyStage, list[tuple[str, str]]]:
         return {
-            stage: [(v.name, prefix + v.name) for v in self.kind.on(self.device, self.sized(stage), {}).variables()]
+            stage: [(v.name, prefix + v.name) for v in self.plain(stage).variables()]
             for stage, prefix in self.prefixes.items()
         }
 
-    def modelled(self, sized: SizedStage) -> Config:
+    def modelled(self, stage: AnyStage, partials: int = _TYPICAL_PARTIALS) -> Config:
         """The cost model's best schedule, found by changing one variable, or two coupled ones, at a time."""
+        kind, sized = self.schedules.kind(stage), self.sized(stage, partials)
         if sized not in self._modelled:
-            variables = self.kind.on(self.device, sized, {}).variables()
-            pinned = dict(self.kind.PORTABLE) if self.tuned_for is None else {}
-            pinned |= {"split": 1} if self.scratch_limit < math.inf else {}
+            first = kind.on(self.device, sized, {})
+            variables = first.variables()
+            pinned = [*kind.PORTABLE] * (self.tuned_for is None) + [*kind.COSTS_SCRATCH] * (
+                self.scratch_limit < math.inf
+            )
             domains = {variable.name: variable.domain for variable in variables if variable.name not in pinned}
             coupled = [
-                pair for c in self.kind.COUPLINGS for pair in combinations([n for n in c.variables if n in domains], 2)
+                pair for c in kind.COUPLINGS for pair in combinations([n for n in c.variables if n in domains], 2)
             ]
 
             @cache
             def cost(choices: Choices) -> tuple[int, float]:
-                kernel = self.kind.on(self.device, sized, dict(choices))
+                kernel = kind.on(self.device, sized, dict(choices))
                 return (0, kernel.estimate.seconds) if kernel.legal else (1, kernel.threads)
 
             def best_of(configs: Iterable[dict[str, Choice]]) -> dict[str, Choice]:
@@ -159,7 +193,7 @@ class Planner:
                 previous = None
                 while best != previous:
                     previous = best
-                    for name in filter("keep".__ne__, domains):
+                    for name in (name for name in domains if name not in kind.ANCHORS):
                         best = best_of([best, *(best | {name: value} for value in domains[name])])
                     for pair in coupled:
                         places = [(domains[name], domains[name].index(best[name])) for name in pair]
@@ -167,10 +201,8 @@ class Planner:
                         best = best_of([best, *(best | dict(zip(pair, v, strict=True)) for v in product(*nearby))])
                 return best
 
-            # Each place to keep a row has an optimum of its own, far from the others.
-            plain = {variable.name: self.kind.PLAIN[variable.name] for variable in variables}
-            starts = [plain | {"keep": place} for place in domains.get("keep", ())] or [plain]
-            self._modelled[sized] = best_of(map(descend, starts))
+            plain = {variable.name: kind.PLAIN[variable.name] for variable in variables}
+            self._modelled[sized] = best_of(descend(plain | start) for start in first.starts(domains))
         return self._modelled[sized]
 
     def plan(self, config: Config, envelope: Ranges | None = None) -> Plan:
@@ -181,12 +213,12 @@ class Planner:
         for stage in fusion.stages:
             own: Config = {local: config[name] for local, name in self._names[stage] if name in config}
             # Counts of partial results within a factor of four want much the same schedule.
-            own = own or self.modelled(self.sized(stage, 16 ** round(math.log(partials, 16))))
-            choices = tuple(own.items())
-            kernels.append(_scheduled(self.kind, self.device, _sized(stage, dims, partials), choices))
-            if stage.tallies:
-                partials = kernels[-1].partials
-                kernels[-1] = _scheduled(self.kind, self.device, _sized(stage, dims, partials), choices)
+            own = own or self.modelled(stage, 16 ** round(math.log(partials, 16)))
+            kind, choices = self.schedules.kind(stage), tuple(own.items())
+            kernels.append(_scheduled(kind, self.device, _sized(stage, dims, partials), choices))
+            if kernels[-1].tallied:
+                partials = kernels[-1].tallied
+                kernels[-1] = _scheduled(kind, self.device, _sized(stage, dims, partials), choices)
         return Plan(self.region, fusion, tuple(kernels), envelope, self.tuned_for)
 
     def completed(self, config: Config) -> dict[str, Choice]:
@@ -230,11 +262,11 @@ def _widenings(declared: Range, tuned: int) -> Iterator[Range]:
 
 @lru_cache(maxsize=64)
 def _planner(
-    region: Region, kind: type[Kernel], device: Gpu | Cpu, tuned: tuple[tuple[str, int], ...] | None
+    region: Region, schedules: Schedules, device: Gpu | Cpu, tuned: tuple[tuple[str, int], ...] | None
 ) -> Planner:
-    return Planner(region, kind, device, None if tuned is None else dict(tuned))
+    return Planner(region, schedules, device, None if tuned is None else dict(tuned))
 
 
-def lower(kind: type[Kernel], region: Region, variant: Variant, device: Gpu | Cpu) -> Plan:
+def lower(schedules: Schedules, region: Region, variant: Variant, device: Gpu | Cpu) -> Plan:
     tuned = None if variant.tuned_for is None else tuple(variant.tuned_for.items())
-    return _planner(region, kind, device, tuned).plan(variant.config, variant.envelope)
+    return _planner(region, schedules, device, tuned).plan(variant.config, variant.envelope)

@@ -1,4 +1,4 @@
-"""Scalar expressions over the two loop variables of a stage, `ROW` and `COL`."""
+"""Scalar expressions over the loop variables of a stage: `ROW` and `COL`, and three more where it has a product."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from cotensor_world.sizes import ZERO, Size, product
 
 # No name of the user's starts with a percent sign.
 ROW, COL = "%row", "%col"
+BATCH, DEPTH, INNER = "%batch", "%depth", "%inner"
+"""A product sums over `DEPTH`. In attention that runs over the keys, and the scores are sums over `INNER`."""
+LOOPS = frozenset({BATCH, ROW, COL, DEPTH, INNER})
 PARTIALS = "%partials"
 """How many rows of partial results a stage's tallies leave. The schedule fixes it."""
 Index = tuple[Size, ...]
@@ -58,7 +61,7 @@ class Access:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scalar:
-    """One value. Its op is elementwise, a reduction over `COL`, or one of three leaves.
+    """One value. Its op is elementwise, a reduction over `COL`, a product of its two operands, or one of three leaves.
 
     INPUT loads `access` (or is a scalar argument), CONSTANT is `value`, and SIZE is the integer `size`.
     """
@@ -74,6 +77,11 @@ class Scalar:
 
     def _uses(self, variable: str) -> bool:
         return variable in (self.access.offset if self.access else self.size).symbols
+
+    @cached_property
+    def loops(self) -> frozenset[str]:
+        """The loop variables anywhere beneath it."""
+        return frozenset(filter(self._uses, LOOPS)).union(*(arg.loops for arg in self.args))
 
     @cached_property
     def on_col(self) -> bool:

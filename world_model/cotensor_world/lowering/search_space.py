@@ -4,13 +4,12 @@ import math
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 
-from cotensor_world.contract import Choice, Contract, Layer, Objective
+from cotensor_world.contract import Choice, Contract, Objective
 from cotensor_world.device import Cpu, Device, Gpu
-from cotensor_world.lowering.kernel import Kernel
 from cotensor_world.lowering.plan import Choices, Plan, Planner
+from cotensor_world.lowering.schedules import Schedules
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import Candidate, Variant
-from cotensor_world.region import Op
 from cotensor_world.space import (
     Condition,
     Config,
@@ -23,11 +22,6 @@ from cotensor_world.space import (
 )
 
 _MODEL_UNCERTAINTY = 0.3
-
-
-def kernel_refusal(layer: Layer) -> str | None:
-    convolves = any(node.op is Op.CONV2D for node in layer.source.region.nodes)
-    return "conv2d runs only on the accelerator target" if convolves else None
 
 
 class _TaskSpace:
@@ -45,22 +39,21 @@ class _TaskSpace:
         """The variables of all fusions, joined by name, and a starting value for each."""
         planner = self.planner
         offered: dict[str, list[tuple[str, Variable]]] = {}
-        start: dict[str, Choice] = {"fusion": next(iter(planner.fusions))}
-        for fusion in planner.fusions.values():
+        start: dict[str, Choice] = {"fusion": planner.offered[0].name}
+        for fusion in planner.offered:
             for stage in filter(planner.searched.__contains__, fusion.stages):
-                prefix, sized = planner.prefixes[stage], planner.sized(stage)
-                values = planner.modelled(sized) if fusion.name == start["fusion"] else planner.kind.PLAIN
-                for variable in planner.kind.on(planner.device, sized, {}).variables():
+                prefix, plain = planner.prefixes[stage], planner.plain(stage)
+                values = planner.modelled(stage) if fusion.name in (start["fusion"], fusion.way) else plain.config
+                for variable in plain.variables():
                     under = tuple(replace(c, variable=prefix + c.variable) for c in variable.under)
                     offered.setdefault(prefix + variable.name, []).append((fusion.name, replace(variable, under=under)))
                     start.setdefault(prefix + variable.name, values[variable.name])
-        variables = [
-            Variable("fusion", DesignLayer.COMPILER, tuple(planner.fusions), "where the region is cut into kernels")
-        ]
+        names = tuple(fusion.name for fusion in planner.offered)
+        variables = [Variable("fusion", DesignLayer.COMPILER, names, "where the region is cut into kernels")]
         for name, forms in offered.items():
             domain = tuple(dict.fromkeys(value for _, form in forms for value in form.domain))
             under = max((form.under for _, form in forms), key=len)
-            if len(forms) < len(planner.fusions):
+            if len(forms) < len(names):
                 under += (Condition("fusion", tuple(fusion for fusion, _ in forms)),)
             variables.append(replace(forms[0][1], name=name, domain=domain, under=under))
         variables = [replace(v, under=tuple(c for c in v.under if c.variable in start)) for v in variables]
@@ -101,7 +94,8 @@ class _TaskSpace:
 
     def space(self) -> DesignSpace:
         local, start = self._local
-        prefix, kind = self.prefix, self.planner.kind
+        prefix, planner = self.prefix, self.planner
+        kinds = dict.fromkeys(planner.schedules.kind(stage) for fusion in planner.offered for stage in fusion.stages)
         variables = tuple(
             replace(
                 v,
@@ -112,9 +106,11 @@ class _TaskSpace:
             for v in local
         )
         names = tuple(variable.name for variable in variables)
-        rules, couplings = kind.RULES | {"scratch": "memory between kernels is within any declared limit"}, []
-        for stage_prefix in sorted(set(self.planner.prefixes.values())):
-            for coupling in kind.COUPLINGS:
+        rules = {name: rule for kind in kinds for name, rule in kind.RULES.items()}
+        rules["scratch"] = "memory between kernels is within any declared limit"
+        couplings = []
+        for stage_prefix in sorted(set(planner.prefixes.values())):
+            for coupling in dict.fromkeys(coupling for kind in kinds for coupling in kind.COUPLINGS):
                 joined = (prefix + stage_prefix * (name != "fusion") + name for name in coupling.variables)
                 if len(present := tuple(name for name in joined if name in names)) > 1:
                     couplings.append(replace(coupling, variables=present))
@@ -122,7 +118,7 @@ class _TaskSpace:
             variables,
             tuple(Constraint(name, names, partial(self._violation, name), rule) for name, rule in rules.items()),
             tuple(couplings),
-            (CostRelation(Objective.LATENCY, names, self._predict, "cold caches, no matrix units, this shape"),),
+            (CostRelation(Objective.LATENCY, names, self._predict, "cold caches, this shape"),),
             {prefix + name: value for name, value in start.items()},
         )
 
@@ -130,15 +126,17 @@ class _TaskSpace:
 class KernelSpace:
     """Every task of a contract has its own variant, so the space falls into one group for each."""
 
-    def __init__(self, kind: type[Kernel], contract: Contract, device: Device) -> None:
+    def __init__(self, schedules: Schedules, contract: Contract, device: Device) -> None:
         assert isinstance(device, Gpu | Cpu)
         self.contract = contract
         limit = contract.limits["scratch"].value if "scratch" in contract.limits else math.inf
         self._tasks = [
-            _TaskSpace(contract, number, Planner(task.region, kind, device, task.shape, limit))
+            _TaskSpace(contract, number, Planner(task.region, schedules, device, task.shape, limit))
             for number, task in enumerate(contract.tasks)
         ]
-        self._fallbacks = {name: Planner(s.region, kind, device, None, limit) for name, s in contract.sources.items()}
+        self._fallbacks = {
+            name: Planner(s.region, schedules, device, None, limit) for name, s in contract.sources.items()
+        }
 
     @cached_property
     def space(self) -> DesignSpace:

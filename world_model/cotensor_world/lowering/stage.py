@@ -1,7 +1,9 @@
-"""A stage is what one kernel does: for each row, a few passes over its columns."""
+"""A stage is what one kernel does. Most make a few passes over each row; `matrix` has those built around a product."""
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ from enum import StrEnum, auto
 from functools import cached_property
 
 from cotensor_world.dtypes import DType
-from cotensor_world.lowering.scalars import COL, ROW, Access, Scalar, Store, Tally
+from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Scalar, Store, Tally
 from cotensor_world.region import REDUCTIONS, Op, ordered
 from cotensor_world.sizes import ONE, Shape, Size
 
@@ -83,10 +85,52 @@ class Body:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class AnyStage(ABC):
+    """What one kernel does."""
+
     rows: Size
     cols: Size
     stores: tuple[Store, ...]
+
+    @property
+    def extents(self) -> dict[str, Size]:
+        """Of its loop variables."""
+        return {ROW: self.rows, COL: self.cols}
+
+    @property
+    def elements(self) -> Size:
+        return self.rows * self.cols
+
+    @property
+    @abstractmethod
+    def scalars(self) -> tuple[Scalar, ...]:
+        """Each after its operands."""
+
+    @cached_property
+    def loads(self) -> tuple[Access, ...]:
+        return tuple(scalar.load for scalar in self.scalars if scalar.load)
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        return self.loads + tuple(store.access for store in self.stores)
+
+    @property
+    def buffers(self) -> set[Buffer]:
+        return {access.buffer for access in self.accesses}
+
+    def traffic(self, shape: Shape) -> int:
+        """The bytes that it must move."""
+        touched: Counter[Buffer] = Counter()
+        extents = {name: extent.at(shape) for name, extent in self.extents.items()}
+        for access in self.accesses:
+            touched[access.buffer] += math.prod(n for name, n in extents.items() if name in access.offset.symbols)
+        return sum(min(count, buffer.elements.at(shape)) * buffer.dtype.bytes for buffer, count in touched.items())
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(AnyStage):
+    """For each row, a few passes over its columns."""
+
     row_stores: tuple[Store, ...]
     tallies: tuple[Tally, ...]
 
@@ -96,12 +140,12 @@ class Stage:
         return ordered([sink.value for sink in sinks], lambda scalar: scalar.args)
 
     @cached_property
-    def loads(self) -> tuple[Access, ...]:
-        return tuple(scalar.load for scalar in self.scalars if scalar.load)
-
-    @cached_property
     def accesses(self) -> tuple[Access, ...]:
         return self.loads + tuple(store.access for store in self.stores + self.row_stores)
+
+    @property
+    def buffers(self) -> set[Buffer]:
+        return super().buffers | {tally.buffer for tally in self.tallies}
 
     @cached_property
     def reduces(self) -> bool:
@@ -123,15 +167,8 @@ class Stage:
         return {access: abs(access.offset.at(start | {variable: 1}) - access.offset.at(start)) for access in moving}
 
     def traffic(self, shape: Shape) -> int:
-        """The bytes that it must move."""
-        touched: Counter[object] = Counter()
-        for access in self.accesses:
-            extents = ((ROW, self.rows), (COL, self.cols))
-            reach = [extent.at(shape) if name in access.offset.symbols else 1 for name, extent in extents]
-            touched[access.buffer] += reach[0] * reach[1]
-        buffers = {access.buffer for access in self.accesses}
-        moved = sum(min(touched[buffer], buffer.elements.at(shape)) * buffer.dtype.bytes for buffer in buffers)
-        return moved + sum(tally.buffer.elements.at(shape) * tally.buffer.dtype.bytes for tally in self.tallies)
+        tallied = sum(tally.buffer.elements.at(shape) * tally.buffer.dtype.bytes for tally in self.tallies)
+        return super().traffic(shape) + tallied
 
     @cached_property
     def _bodies(self) -> dict[bool, Body]:

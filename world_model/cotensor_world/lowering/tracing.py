@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 from cotensor_world.dtypes import DType
 from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Home, Index, Scalar, flatten
-from cotensor_world.region import REDUCTIONS, Node, Op
+from cotensor_world.region import PRODUCTS, REDUCTIONS, Node, Op
 from cotensor_world.sizes import ONE, ZERO, Quotient, Range, Ranges, Size, product
 
 MAX_COPIES = 8
@@ -31,25 +31,28 @@ class Frame:
         return product(self.shape[axis] for axis in self.axes)
 
 
-def loop_ranges(dims: Ranges, rows: Size, cols: Size) -> dict[str, Range]:
-    return {**dims, **{name: Range(min=0, max=size.bounds(dims)[1] - 1) for name, size in ((ROW, rows), (COL, cols))}}
+def loop_ranges(dims: Ranges, extents: Mapping[str, Size]) -> dict[str, Range]:
+    return {**dims, **{name: Range(min=0, max=size.bounds(dims)[1] - 1) for name, size in extents.items()}}
 
 
 class Indexer:
     """Index arithmetic that knows the extents of the loop variables."""
 
-    def __init__(self, frame: Frame, dims: Ranges) -> None:
-        self.frame = frame
-        self.ranges = loop_ranges(dims, frame.rows, frame.cols)
+    def __init__(self, extents: Mapping[str, Size], dims: Ranges) -> None:
+        self.extents, self.ranges = extents, loop_ranges(dims, extents)
 
     def below(self, index: Size, limit: Size) -> bool:
         """Whether `index < limit` is sure to hold."""
         gap = limit - index
-        for name, extent in ((ROW, self.frame.rows), (COL, self.frame.cols)):
+        for name, extent in self.extents.items():
             terms = [(m, c) for m, c in gap.terms if any(name in atom.symbols for atom in m)]
             if all(c < 0 and not any(isinstance(atom, Quotient) for atom in m) for m, c in terms):
                 gap = gap.substitute(name, extent - 1)
         return gap.bounds(self.ranges)[0] > 0
+
+    def loop(self, name: str) -> Index:
+        """The index of an axis that a loop variable runs over."""
+        return self.unflatten(Size.symbol(name), [self.extents[name]])
 
     def quotient(self, index: Size, divisor: Size) -> Size:
         whole, rest = index.divide(divisor)
@@ -71,20 +74,27 @@ class Indexer:
                     return self.reshape(index[:i], old[:i], new[:j]) + self.reshape(index[i:], old[i:], new[j:])
         return self.unflatten(flatten(index, old), new)
 
-    def spread(self, index: Index, shape: Sequence[Size], axes: Sequence[int]) -> Index:
-        """`index`, with `COL` running over `axes`."""
-        columns = dict(zip(axes, self.unflatten(Size.symbol(COL), [shape[axis] for axis in axes]), strict=True))
-        return tuple(columns.get(axis, position) for axis, position in enumerate(index))
+    def beneath(self, view: Node, index: Index) -> Index:
+        """Where an element of a view lies in its operand."""
+        shape = view.args[0].shape
+        match view.op:
+            case Op.BROADCAST:
+                return tuple(ZERO if size == ONE else position for position, size in zip(index, shape, strict=True))
+            case Op.TRANSPOSE:
+                return tuple(index[view.axes.index(axis)] for axis in range(len(shape)))
+            case Op.SLICE:
+                return tuple(w.start + position * w.step for position, w in zip(index, view.windows, strict=True))
+        return self.reshape(index, view.shape, shape)
 
-    def per_row(self, shape: Sequence[Size]) -> Index:
-        """The index into a tensor that has one element for each row."""
-        return self.unflatten(Size.symbol(ROW), shape)
-
-    def per_element(self, shape: Sequence[Size]) -> Index:
-        """The index into a tensor that has one element for each row and column."""
-        frame = self.frame
-        row = self.per_row([ONE if axis in frame.axes else size for axis, size in enumerate(frame.shape)])
-        return self.reshape(self.spread(row, frame.shape, frame.axes), frame.shape, shape)
+    def above(self, view: Node, part: int, index: Index) -> Index:
+        """Where an element of a view's operand number `part` lies in the view."""
+        if view.op is Op.TRANSPOSE:
+            return tuple(index[axis] for axis in view.axes)
+        if view.op is Op.RESHAPE:
+            return self.reshape(index, view.args[0].shape, view.shape)
+        (axis,) = view.axes
+        start = sum((arg.shape[axis] for arg in view.args[:part]), ZERO)
+        return (*index[:axis], index[axis] + start, *index[axis + 1 :])
 
 
 @dataclass(frozen=True)
@@ -101,11 +111,11 @@ class Sources:
 
 
 class Tracer(Indexer):
-    def __init__(self, frame: Frame, sources: Sources) -> None:
-        super().__init__(frame, sources.dims)
+    def __init__(self, extents: Mapping[str, Size], sources: Sources) -> None:
+        super().__init__(extents, sources.dims)
         self.sources = sources
         self.inlined: set[Node] = set()
-        """Reductions that are computed in this stage."""
+        """Reductions and products that are computed in this stage."""
         self.loaded: dict[Node, None] = {}
         """Tensors that are read from memory."""
         self._values: dict[tuple[Node, Index], Scalar] = {}
@@ -122,6 +132,9 @@ class Tracer(Indexer):
     def _integer(self, size: Size) -> Scalar:
         wide = max(map(abs, size.bounds(self.ranges))) > DType.I32.limits[1]
         return self._intern(Scalar(Op.SIZE, (), DType.I64 if wide else DType.I32, size=size))
+
+    def _less(self, first: Size, second: Size) -> Scalar:
+        return self._intern(Scalar(Op.LT, (self._integer(first), self._integer(second)), DType.BOOL))
 
     def _load(self, node: Node, index: Index) -> Scalar:
         self.loaded[node] = None
@@ -151,33 +164,15 @@ class Tracer(Indexer):
             case Op.CONCATENATE:
                 return self._part(node, index)
             case Op.BROADCAST | Op.RESHAPE | Op.TRANSPOSE | Op.SLICE:
-                return self.value(node.args[0], self._beneath(node, index))
+                return self.value(node.args[0], self.beneath(node, index))
+            case Op.PATCHES:
+                return self._patch(node, index)
+        if node.op in PRODUCTS:
+            return self._sum(node, index)
         if node.op in REDUCTIONS:
             return self._reduction(node, index)
         args = [self.value(arg, index) for arg in node.args]
         return self._intern(Scalar(node.op, tuple(args), node.dtype, label=self.sources.labels.get(node, "")))
-
-    def _beneath(self, view: Node, index: Index) -> Index:
-        """Where an element of a view lies in its operand."""
-        shape = view.args[0].shape
-        match view.op:
-            case Op.BROADCAST:
-                return tuple(ZERO if size == ONE else position for position, size in zip(index, shape, strict=True))
-            case Op.TRANSPOSE:
-                return tuple(index[view.axes.index(axis)] for axis in range(len(shape)))
-            case Op.SLICE:
-                return tuple(w.start + position * w.step for position, w in zip(index, view.windows, strict=True))
-        return self.reshape(index, view.shape, shape)
-
-    def above(self, view: Node, part: int, index: Index) -> Index:
-        """Where an element of a view's operand number `part` lies in the view."""
-        if view.op is Op.TRANSPOSE:
-            return tuple(index[axis] for axis in view.axes)
-        if view.op is Op.RESHAPE:
-            return self.reshape(index, view.args[0].shape, view.shape)
-        (axis,) = view.axes
-        start = sum((arg.shape[axis] for arg in view.args[:part]), ZERO)
-        return (*index[:axis], index[axis] + start, *index[axis + 1 :])
 
     def _part(self, node: Node, index: Index) -> Scalar:
         """Selects among the parts. Each is read at a wrapped index, so the ones not chosen stay in bounds too."""
@@ -190,19 +185,68 @@ class Tracer(Indexer):
                 wrapped = position - start - self.quotient(position - start, length) * length
                 value = self.value(part, (*index[:axis], wrapped, *index[axis + 1 :]))
                 if result is not None:
-                    inside = self._intern(Scalar(Op.LT, (self._integer(position), self._integer(stop)), DType.BOOL))
-                    value = self._intern(Scalar(Op.WHERE, (inside, value, result), node.dtype))
+                    value = self._intern(Scalar(Op.WHERE, (self._less(position, stop), value, result), node.dtype))
                 result = value
             stop = start
         assert result is not None
         return result
 
+    def _patch(self, node: Node, index: Index) -> Scalar:
+        """Padding is read at a wrapped index, which stays in bounds, and then replaced by zero."""
+        assert node.convolution is not None
+        convolution, (image,) = node.convolution, node.args
+        place, inside = list(index[:2]), []
+        for axis, length in enumerate(image.shape[2:]):
+            position = index[4 + axis] * convolution.stride[axis] + index[2 + axis] * convolution.dilation[axis]
+            before, after = convolution.padding[axis]
+            inside += [self._less(Size.of(before - 1), position)] if before else []
+            inside += [self._less(position, length + before)] if after else []
+            if before or after:
+                position += length * before - before
+                position -= self.quotient(position, length) * length
+            place.append(position)
+        value = self.value(image, tuple(place))
+        if not inside:
+            return value
+        within = reduce(lambda a, b: self._intern(Scalar(Op.AND, (a, b), DType.BOOL)), inside)
+        zero = self._intern(Scalar(Op.CONSTANT, (), node.dtype))
+        return self._intern(Scalar(Op.WHERE, (within, value, zero), node.dtype))
+
     def _reduction(self, node: Node, index: Index) -> Scalar:
         (operand,) = node.args
-        count = product(operand.shape[axis] for axis in node.axes)
-        if count == ONE:
+        if product(operand.shape[axis] for axis in node.axes) == ONE:
             return self._integer(ZERO) if node.op is Op.ARGMAX else self.cast(self.value(operand, index), node.dtype)
-        fits = self.frame.reducing and (node.elements, count) == (self.frame.rows, self.frame.cols)
+        return self._sum(node, index)
+
+    def _sum(self, node: Node, index: Index) -> Scalar:
+        """A reduction or a product. It is read from memory, unless the stage is of a kind that computes it."""
+        return self._load(node, index)
+
+
+class RowTracer(Tracer):
+    def __init__(self, frame: Frame, sources: Sources) -> None:
+        super().__init__({ROW: frame.rows, COL: frame.cols}, sources)
+        self.frame = frame
+
+    def spread(self, index: Index, shape: Sequence[Size], axes: Sequence[int]) -> Index:
+        """`index`, with `COL` running over `axes`."""
+        columns = dict(zip(axes, self.unflatten(Size.symbol(COL), [shape[axis] for axis in axes]), strict=True))
+        return tuple(columns.get(axis, position) for axis, position in enumerate(index))
+
+    def per_row(self, shape: Sequence[Size]) -> Index:
+        """The index into a tensor that has one element for each row."""
+        return self.unflatten(Size.symbol(ROW), shape)
+
+    def per_element(self, shape: Sequence[Size]) -> Index:
+        """The index into a tensor that has one element for each row and column."""
+        frame = self.frame
+        row = self.per_row([ONE if axis in frame.axes else size for axis, size in enumerate(frame.shape)])
+        return self.reshape(self.spread(row, frame.shape, frame.axes), frame.shape, shape)
+
+    def _sum(self, node: Node, index: Index) -> Scalar:
+        operand, frame = node.args[0], self.frame
+        count = product(operand.shape[axis] for axis in node.axes)
+        fits = node.op in REDUCTIONS and frame.reducing and (node.elements, count) == (frame.rows, frame.cols)
         if not fits or any(COL in position.symbols for position in index):
             return self._load(node, index)
         self.inlined.add(node)

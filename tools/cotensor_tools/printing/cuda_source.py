@@ -1,0 +1,35 @@
+"""What every kind of stage needs when it is printed as CUDA C++."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cotensor_tools.printing.source import NARROW, Lines, StagePrinter, parameters
+from cotensor_world.lowering.kernel import Kernel
+from cotensor_world.lowering.plan import Plan
+from cotensor_world.program import Launch
+
+
+class CudaPrinter(StagePrinter):
+    def __init__(self, plan: Plan, kernel: Kernel, out: Lines) -> None:
+        super().__init__(plan, kernel, out, NARROW)
+
+    @property
+    def instructions(self) -> list[str]:
+        """Definitions that only a GPU's compiler can take."""
+        return []
+
+    @contextmanager
+    def unrolled(self, variable: str, count: int) -> Iterator[None]:
+        self.out.add("#pragma unroll")
+        with self.out.block(f"for (int {variable} = 0; {variable} < {count}; ++{variable})"):
+            yield
+
+    @contextmanager
+    def entry(self, launch: Launch, resident: int = 0) -> Iterator[None]:
+        """`resident` blocks must fit a multiprocessor's registers."""
+        bounds = f"{launch.threads}, {resident}" if resident else launch.threads
+        cluster = f" __cluster_dims__({launch.cluster}, 1, 1)" * (launch.cluster > 1)
+        maps = [("const __grid_constant__ ct::Map", f"map{number}") for number in range(len(launch.maps))]
+        head = f'extern "C" __global__ void __launch_bounds__({bounds}){cluster} {launch.entry}'
+        with self.definition(head, parameters(self.plan, "__restrict__") + maps):
+            yield

@@ -1,0 +1,161 @@
+"""The time of a product, or of attention, on a GPU: its busiest block's steps, or its traffic with memory."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from cotensor_world.dtypes import Factor
+from cotensor_world.lowering.cuda_cost import ATTAINABLE, LAUNCH
+from cotensor_world.lowering.kernel import Estimate, instructions
+from cotensor_world.lowering.matrix.cuda_tiles import GROUP, LINE, STRIP
+from cotensor_world.lowering.matrix.planes import SizedProduct
+from cotensor_world.lowering.matrix.stage import AttentionStage
+from cotensor_world.lowering.scalars import BATCH, ROW
+from cotensor_world.peaks import GPU_LANES, matrix_macs
+from cotensor_world.region import ordered
+
+if TYPE_CHECKING:
+    from cotensor_world.lowering.matrix.cuda_attention import CudaAttention
+    from cotensor_world.lowering.matrix.cuda_product import CudaProduct
+
+# In cycles, unless they are shares. They only rank what is then measured.
+SUSTAINED = 0.85
+PORTABLE_SHARE = 0.6
+CACHE_BYTES_PER_CYCLE = 48.0
+LOAD_LATENCY = 1400.0
+STEP = 120.0
+TILE = 700.0
+START = 2500.0
+TRAFFIC_ENERGY = 0.12
+ISSUE = 0.7
+GATHER = 6.0
+_SOFTNESS = 6
+_MOST_LISTED = 1 << 15
+
+
+def _blend(parts: dict[str, float]) -> tuple[float, str]:
+    return sum(part**_SOFTNESS for part in parts.values()) ** (1 / _SOFTNESS), max(parts, key=lambda name: parts[name])
+
+
+def _product_step(kernel: CudaProduct, together: int) -> dict[str, float]:
+    """One step of each of the blocks that share a multiprocessor."""
+    stage, device = kernel.stage, kernel.device
+    rows = len(stage.lefts) * (max(kernel.rows, GROUP) if kernel.hopper else kernel.rows)
+    cols = len(stage.rights) * kernel.cols
+    rate = matrix_macs(device, stage.factor) * (1 if kernel.hopper else PORTABLE_SHARE)
+    sides = (kernel.left, kernel.right)
+    fetched = sum(len(side.operands) * side.lines * LINE / side.sharers for side in sides) / CACHE_BYTES_PER_CYCLE
+    made = sum(
+        side.lines * kernel.deep * (GATHER + 3 * instructions(ordered(side.operands, lambda value: value.args)))
+        for side in sides
+        if not side.planes
+    )
+    if kernel.hopper:
+        read = rows / GROUP * (GROUP + cols)
+    else:
+        each = len(stage.lefts) * kernel.strips * STRIP + len(stage.rights) * kernel.strip_cols
+        read = kernel.threads / 32 * each * (2 if stage.factor is Factor.F32 else 1)
+    busy = min(1.0, together * kernel.threads / 256) ** 0.5
+    multiplying = rows * cols * kernel.deep / rate / busy + TRAFFIC_ENERGY * (fetched + read / 2)
+    return {
+        "instructions": together * (multiplying + made / GPU_LANES / ISSUE),
+        "memory": together * max(fetched, read + kernel.stage_bytes / LINE),
+        "latency": max(LOAD_LATENCY / (1 if made else kernel.stages - 1), STEP),
+    }
+
+
+def _product_traffic(kernel: CudaProduct, blocks: int) -> float:
+    """An operand that the cache cannot keep is read again for each band, or for each wave within a band."""
+    sized, stage, size = kernel.sized, kernel.stage, kernel.stage.factor.dtype.bytes
+    height: float = min(kernel.band * kernel.cluster_rows * kernel.rows, sized.rows)
+    width = min(max(blocks * kernel.rows * kernel.cols / height, kernel.cols), sized.cols)
+    height = max(height, min(blocks * kernel.rows * kernel.cols / width, sized.rows))
+    left, right = (len(side) * sized.depth * size for side in (stage.lefts, stage.rights))
+
+    def missed(held: float) -> float:
+        return min(max(3 * held / kernel.device.cache_bytes - 0.6, 0.02), 1)
+
+    again = (sized.rows / height - 1) * sized.cols * right * missed(sized.cols * right + height * left)
+    again += (sized.cols / width - 1) * sized.rows * left * missed(height * left + width * right)
+    return sized.traffic + sized.batches * again
+
+
+def product_estimate(kernel: CudaProduct) -> Estimate:
+    device, sized = kernel.device, kernel.sized
+    tiles, clock = kernel.tiles.at(sized.largest), device.clock_hz * SUSTAINED
+    each = math.ceil(tiles / device.multiprocessors)
+    together = min(kernel.resident, each)
+    step, limit = _blend(_product_step(kernel, together))
+    area = min(kernel.rows, max(sized.rows, STRIP)) * kernel.cols
+    finish = TILE + area * (4 if kernel.split > 1 else kernel.finishing) / GPU_LANES / ISSUE
+    sweep = kernel.steps * step
+    if kernel.overlap:
+        cycles = max(sweep, (sweep + finish) / 2, 0.9 * finish) * each + finish
+    else:
+        cycles = each / together * (sweep + finish + (0 if kernel.hopper else LOAD_LATENCY))
+    blocks = min(tiles, device.multiprocessors * together)
+    moving = _product_traffic(kernel, blocks) / (ATTAINABLE * device.peak_bandwidth)
+    seconds, bound = _blend({limit: cycles / clock, "traffic": moving})
+    fixed = LAUNCH + START * (1 + 0.3 * (kernel.cluster > 1)) / clock + 0.03 * moving
+    if kernel.split > 1:
+        parts = sum(size.at(sized.largest) for size in kernel.scratch.values())
+        fixed += LAUNCH + START / clock + 1.5 * parts / device.peak_bandwidth
+    return Estimate(fixed + seconds, "launch" if fixed > seconds else "memory" if bound == "traffic" else bound)
+
+
+@lru_cache(maxsize=256)
+def _steps(sized: SizedProduct, rows: int, keys: int) -> tuple[int, ...]:
+    """For the tiles of one batch, the last first; or for a sample of very many."""
+    assert isinstance(sized.stage, AttentionStage)
+    scores, found = sized.stage.scores, []
+    for top in range(0, sized.rows, rows * -(-sized.rows // (rows * 512))):
+        ends = [sized.largest | {BATCH: 0, ROW: row} for row in (top, min(top + rows, sized.rows) - 1)]
+        first = max([0, *(min(map(low.at, ends)) for low in scores.lows)])
+        last = min([sized.depth, *(max(map(high.at, ends)) for high in scores.highs)])
+        found.append(max(-(-last // keys) - first // keys, 1))
+    return tuple(reversed(found))
+
+
+@lru_cache(maxsize=1024)
+def _busiest(steps: tuple[int, ...], batches: int, band: int, blocks: int) -> float:
+    """The most steps that any block takes, as a multiple of the mean."""
+    if batches * len(steps) > _MOST_LISTED:
+        return 1.0
+    order = [n + 1 for first in range(0, batches, band) for n in steps for _ in range(min(band, batches - first))]
+    shares = (sum(order[b :: 2 * blocks]) + sum(order[2 * blocks - 1 - b :: 2 * blocks]) for b in range(blocks))
+    return max(shares) * blocks / sum(order)
+
+
+def attention_estimate(kernel: CudaAttention) -> Estimate:
+    device, sized = kernel.device, kernel.sized
+    steps, tiles = _steps(sized, kernel.rows, kernel.keys), kernel.tiles.at(sized.largest)
+    together = min(kernel.resident, math.ceil(tiles / device.multiprocessors))
+    scores, width = kernel.rows * kernel.keys, kernel.head + kernel.strip_cols
+    rate = matrix_macs(device, kernel.stage.factor) * (1 if kernel.hopper else PORTABLE_SHARE)
+    multiplying = scores * width / rate
+    weighing = (scores * kernel.weighing + kernel.rows * (kernel.strip_cols + 160)) / GPU_LANES / ISSUE
+    exposed = 0.7 if kernel.rows * together <= GROUP else 0.15 if kernel.overlap else 0.25 if kernel.hopper else 0.5
+    loaded = sum(kernel.operand_bytes[1:])
+    step, limit = _blend(
+        {
+            "instructions": together * (max(multiplying, weighing) + exposed * min(multiplying, weighing)) + STEP,
+            "memory": together
+            * loaded
+            / min(CACHE_BYTES_PER_CYCLE, LINE if kernel.hopper else LINE * STRIP / kernel.rows),
+            "latency": LOAD_LATENCY / (kernel.stages - 1),
+        }
+    )
+    each = sum(steps) / len(steps) * step + 3 * TILE + kernel.rows * kernel.strip_cols * kernel.finishing / GPU_LANES
+    uneven = _busiest(steps, sized.batches, kernel.band, device.multiprocessors)
+    clock = device.clock_hz * SUSTAINED
+    held = max(kernel.band, device.multiprocessors * together / len(steps)) * sized.depth * width * 2
+    missed = min(max(3 * held / device.cache_bytes - 1, 0), 1) * min(kernel.band / device.multiprocessors, 1)
+    moved = sized.traffic + missed * tiles * sum(steps) / len(steps) * loaded
+    moving = moved / (ATTAINABLE * device.peak_bandwidth)
+    seconds, bound = _blend(
+        {limit: tiles / device.multiprocessors / together * each * uneven / clock, "traffic": moving}
+    )
+    fixed = LAUNCH + START / clock + 0.03 * moving
+    return Estimate(fixed + seconds, "launch" if fixed > seconds else "memory" if bound == "traffic" else bound)

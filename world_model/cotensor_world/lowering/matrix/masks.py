@@ -1,0 +1,109 @@
+"""Takes a scale and a mask off attention's scores. The scale then costs nothing, and masked keys are never read."""
+
+import math
+import operator
+from collections.abc import Callable
+
+from cotensor_world.lowering.matrix.planes import stride
+from cotensor_world.lowering.matrix.stage import Scores
+from cotensor_world.lowering.scalars import DEPTH, ROW, Scalar
+from cotensor_world.region import Op, ordered
+from cotensor_world.sizes import ONE, ZERO, Ranges, Size
+
+_ARITHMETIC: dict[Op, Callable[..., Size]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.NEG: operator.neg,
+}
+_KEEP_POSITIVE = frozenset({Op.CAST, Op.SQRT, Op.RSQRT, Op.MUL, Op.DIV})
+_MODEST = 2.0**16
+_MOST_PARTS = 32
+"""Of a condition or a scale that is looked into."""
+
+
+def scores_of(value: Scalar, ranges: Ranges) -> Scores:
+    factors: list[Scalar] = []
+    divisors: list[Scalar] = []
+    gaps: list[Size] = []
+    while True:
+        if masked := _masked(value):
+            condition, keeps, inner = masked
+            found = _gaps(condition, keeps) if _is_small(condition) else [None]
+            gaps += [gap for gap in found if gap is not None]
+            if None in found:
+                break
+            value = inner
+        elif value.op in (Op.MUL, Op.DIV) and _is_scale(value.args[1], ranges):
+            (factors if value.op is Op.MUL else divisors).append(value.args[1])
+            value = value.args[0]
+        elif value.op is Op.MUL and _is_scale(value.args[0], ranges):
+            factors.append(value.args[0])
+            value = value.args[1]
+        else:
+            break
+    lows = tuple(-gap.substitute(DEPTH, ZERO) for gap in gaps if stride(gap, DEPTH) == ONE)
+    highs = tuple(gap.substitute(DEPTH, ZERO) + 1 for gap in gaps if stride(gap, DEPTH) == -ONE)
+    return Scores(value, tuple(factors), tuple(divisors), lows, highs)
+
+
+def _is_small(scalar: Scalar) -> bool:
+    sizes: dict[Scalar, int] = {}
+    for part in ordered([scalar], lambda part: part.args):
+        sizes[part] = 1 + sum(sizes[arg] for arg in part.args)
+    return sizes[scalar] <= _MOST_PARTS
+
+
+def _is(scalar: Scalar, value: float) -> bool:
+    while scalar.op is Op.CAST and scalar.dtype.is_float:
+        (scalar,) = scalar.args
+    return scalar.op is Op.CONSTANT and scalar.value == value
+
+
+def _masked(value: Scalar) -> tuple[Scalar, bool, Scalar] | None:
+    """The condition, the truth of it that keeps a score, and the score."""
+    if value.op is Op.WHERE:
+        condition, first, second = value.args
+        for keeps, kept, dropped in ((True, first, second), (False, second, first)):
+            if _is(dropped, -math.inf):
+                return condition, keeps, kept
+    if value.op is Op.ADD:
+        for score, bias in (value.args, value.args[::-1]):
+            if bias.op is Op.WHERE and (found := _masked(bias)) and _is(found[2], 0):
+                return found[0], found[1], score
+    return None
+
+
+def _is_scale(scalar: Scalar, ranges: Ranges) -> bool:
+    def positive(part: Scalar) -> bool:
+        if part.op in (Op.CONSTANT, Op.SIZE):
+            least, most = part.size.bounds(ranges) if part.op is Op.SIZE else (part.value, part.value)
+            return least >= 1 / _MODEST and most <= _MODEST
+        return part.op in _KEEP_POSITIVE and part.dtype.is_float and all(map(positive, part.args))
+
+    return not scalar.loops and _is_small(scalar) and positive(scalar)
+
+
+def _gaps(condition: Scalar, holds: bool) -> list[Size | None]:
+    """Sizes that are all at least 0 exactly where `condition` is `holds`; None for each part that bounds no keys."""
+    if condition.op is Op.NOT:
+        return _gaps(condition.args[0], not holds)
+    if condition.op is (Op.AND if holds else Op.OR):
+        return [gap for part in condition.args for gap in _gaps(part, holds)]
+    if condition.op not in (Op.LT, Op.LE):
+        return [None]
+    first, second = map(_size, condition.args)
+    if first is None or second is None:
+        return [None]
+    gap = second - first - int(condition.op is Op.LT)
+    gap = gap if holds else -gap - 1
+    return [gap if stride(gap, DEPTH) in (ONE, -ONE) and stride(gap, ROW) is not None else None]
+
+
+def _size(scalar: Scalar) -> Size | None:
+    if scalar.dtype.is_float:
+        return None
+    if scalar.op in (Op.CONSTANT, Op.SIZE):
+        return scalar.size + int(scalar.value)
+    parts = [_size(arg) for arg in scalar.args] if scalar.op in _ARITHMETIC else [None]
+    return None if None in parts else _ARITHMETIC[scalar.op](*parts)

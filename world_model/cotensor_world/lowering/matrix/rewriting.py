@@ -1,0 +1,225 @@
+"""Rewrites a region's contractions into the forms that kernels take. Each `Way` gives another graph."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, StrEnum, auto
+from functools import cached_property, reduce
+
+from cotensor_world.dtypes import DType, Factor
+from cotensor_world.lowering.matrix.planes import MAX_EXTENT, plane, stride
+from cotensor_world.lowering.matrix.softmax import Attention, attention_at
+from cotensor_world.lowering.scalars import BATCH, COL, ROW, Access, Buffer, Home
+from cotensor_world.lowering.tracing import Indexer
+from cotensor_world.program import ALIGNMENT
+from cotensor_world.region import PRODUCTS, REDUCTIONS, Convolution, Node, Op, Region, ordered, unviewed
+from cotensor_world.sizes import ONE, Ranges, Size, product
+
+_LINE_BYTES, _WIDE_IMAGE = 128, 256
+
+
+class Units(Enum):
+    """What a device multiplies matrices with."""
+
+    NONE = auto()
+    VECTOR = auto()
+    MATRIX = auto()
+
+
+class Way(StrEnum):
+    FULL = auto()  # an operand is made as it is loaded, unless it takes a reduction or another product
+    PACKED = auto()  # an operand that cannot be copied as it lies is written to scratch first
+    APART = auto()  # the same, and attention's scores go through memory
+    SUMS = auto()  # a product is a row-wise sum, which suits the smallest
+
+
+WAYS = {Units.NONE: (Way.SUMS,), Units.VECTOR: (Way.FULL, Way.SUMS), Units.MATRIX: tuple(Way)}
+
+
+@dataclass(frozen=True)
+class Graph:
+    results: tuple[Node, ...]
+    labels: dict[Node, str]
+    copies: dict[Node, tuple[Size, ...]]
+    """Operands that are always stored, each with the padded shape of its buffer."""
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return ordered(self.results, lambda node: node.args)
+
+
+def _view(op: Op, node: Node, shape: Sequence[Size]) -> Node:
+    source = node.args[0] if op is node.op else node
+    return source if source.shape == tuple(shape) else Node(op, (source,), tuple(shape), node.dtype)
+
+
+def _transposed(node: Node, axes: tuple[int, ...]) -> Node:
+    return Node(Op.TRANSPOSE, (node,), tuple(node.shape[axis] for axis in axes), node.dtype, axes=axes)
+
+
+def _turned(node: Node) -> Node:
+    *batch, rows, cols = range(len(node.shape))
+    return _transposed(node, (*batch, cols, rows))
+
+
+def _viewed(node: Node, views: Sequence[Node]) -> Node:
+    return reduce(lambda inner, view: replace(view, args=(inner,), dtype=inner.dtype), views, node)
+
+
+def _as_sum(node: Node) -> Node:
+    left, right = node.args
+    *batch, rows, inner = left.shape
+    cols = right.shape[-1]
+    cube = (*batch, rows, inner, cols)
+    factors = []
+    for operand, shape in ((left, (*batch, rows, inner, ONE)), (right, (*batch, ONE, inner, cols))):
+        factors.append(Node(Op.BROADCAST, (Node(Op.RESHAPE, (operand,), shape, operand.dtype),), cube, operand.dtype))
+    terms = Node(Op.MUL, tuple(factors), cube, node.dtype)
+    total = Node(Op.SUM, (terms,), (*batch, rows, ONE, cols), node.dtype, axes=(len(cube) - 2,))
+    return Node(Op.RESHAPE, (total,), node.shape, node.dtype)
+
+
+class _Rewriter:
+    def __init__(self, dims: Ranges, units: Units, way: Way) -> None:
+        self._dims, self._units, self._way = dims, units, way
+        self.copies: dict[Node, tuple[Size, ...]] = {}
+        self._made: dict[tuple[Node, DType], Node] = {}
+
+    def _countable(self, node: Node) -> bool:
+        extents = (product(node.shape[:-2]), *node.shape[-2:], node.terms)
+        return all(extent.bounds(self._dims)[1] < MAX_EXTENT for extent in extents)
+
+    def attention(self, node: Node) -> Attention | None:
+        found = attention_at(node) if self._way in (Way.FULL, Way.PACKED) and self._units is Units.MATRIX else None
+        return found if found and self._countable(found.weighing) and self._countable(found.similarity) else None
+
+    def attend(self, found: Attention, scores: Node, values: Node) -> Node:
+        weighing = found.weighing
+        node = replace(weighing, op=Op.ATTEND, args=(_viewed(scores, found.views), values), size=found.similarity.terms)
+        # With one query each, the heads that share their keys fill a tile's rows together.
+        node = self._folded(node) if node.shape[-2] == ONE else node
+        values = self._stored(node.args[1], weighing, turns=False)
+        return _view(Op.RESHAPE, replace(node, args=(node.args[0], values)), weighing.shape)
+
+    def similarity(self, node: Node) -> Node:
+        queries, keys = (self._stored(side, node, turns=False) for side in (node.args[0], _turned(node.args[1])))
+        return replace(node, args=(queries, _turned(keys)))
+
+    def convolution(self, node: Node) -> Node:
+        """The filters times the patches. The images lie side by side, unless each is a plane as it stands."""
+        assert node.convolution is not None
+        (image, filters), groups = node.args, Size.of(node.convolution.groups)
+        (images, channels, *sides), depth = node.shape, node.terms
+        rows, pixels = channels // groups, product(sides)
+        left = _view(Op.RESHAPE, filters, (groups, rows, depth))
+        pointwise = product(filters.shape[2:]) == ONE and node.convolution == Convolution(groups=groups.offset)
+        if pointwise and pixels.offset >= _WIDE_IMAGE and pixels.multiple(self._dims) % ALIGNMENT == 0:
+            left = _view(Op.BROADCAST, _view(Op.RESHAPE, left, (ONE, *left.shape)), (images, *left.shape))
+            right = _view(Op.RESHAPE, image, (images, groups, depth, pixels))
+            result = replace(node, op=Op.MATMUL, args=(left, right), shape=(images, groups, rows, pixels))
+            return _view(Op.RESHAPE, self.product(result), node.shape)
+        taps = (*image.shape[:2], *filters.shape[2:], *sides)
+        patches = Node(Op.PATCHES, (image,), taps, image.dtype, convolution=node.convolution)
+        right = _view(Op.RESHAPE, _transposed(patches, (1, 2, 3, 0, 4, 5)), (groups, depth, images * pixels))
+        result = self.product(replace(node, op=Op.MATMUL, args=(left, right), shape=(groups, rows, images * pixels)))
+        return _transposed(_view(Op.RESHAPE, result, (channels, images, *sides)), (1, 0, 2, 3))
+
+    def product(self, node: Node) -> Node:
+        if self._way is Way.SUMS or node.factor is None or not self._countable(node):
+            return _as_sum(node)
+        folded = self._folded(node)
+        left, right = folded.args[0], _turned(folded.args[1])
+        left, right = (self._operand(side, node) for side in (left, right))
+        return _view(Op.RESHAPE, replace(folded, args=(left, _turned(right))), node.shape)
+
+    def _folded(self, node: Node) -> Node:
+        """Batches that share their right operand become more rows, if the left's rows stay evenly spaced."""
+        left, right = node.args
+        *batch, rows, cols = node.shape
+        shared = right.args[0].shape if right.op is Op.BROADCAST else right.shape
+        for first in range(len(batch)):
+            if product(shared[first:-2]) == ONE and product(batch[first:]) != ONE:
+                kept = (*batch[:first], *(ONE for _ in batch[first:]))
+                tall = _view(Op.RESHAPE, left, (*kept, product(batch[first:]) * rows, node.terms))
+                args = (tall, _view(Op.BROADCAST, right, (*kept, *right.shape[-2:])))
+                folded = replace(node, args=args, shape=(*tall.shape[:-1], cols))
+                if stride(self._access(tall)[0].offset, ROW) is not None and self._countable(folded):
+                    return folded
+        return node
+
+    def _operand(self, operand: Node, node: Node) -> Node:
+        """`operand` has the depth last."""
+        costly = any(part.op in REDUCTIONS | PRODUCTS for part in ordered([operand], lambda part: part.args))
+        if self._units is Units.VECTOR:
+            views = list(self._views(operand))
+            return _viewed(self._copy(core := unviewed(operand), core.dtype), views) if costly else operand
+        assert node.factor is not None
+        turns = node.factor in (Factor.BF16, Factor.F16)
+        return self._stored(operand, node, turns) if costly or self._way is not Way.FULL else operand
+
+    def _views(self, node: Node) -> Iterator[Node]:
+        """Innermost first."""
+        if node is not unviewed(node):
+            yield from self._views(node.args[0])
+            yield node
+
+    def _stored(self, operand: Node, node: Node, turns: bool) -> Node:
+        """`operand`, as planes in memory. With `turns`, their lines may run along either of its last two axes."""
+        assert node.factor is not None
+        dtype, core, views = node.factor.dtype, unviewed(operand), list(self._views(operand))
+        if core.op is Op.INPUT and core.dtype is dtype and self._is_plane(operand, turns):
+            return operand
+        # The deepest copy serves the most products, but a copy of an input should hold only what is used.
+        slices = [number + 1 for number, view in enumerate(views) if view.op is Op.SLICE and core.op is Op.INPUT]
+        for number in range(max(slices, default=0), len(views) + 1):
+            copied = _viewed(self._copy([core, *views][number], dtype), views[number:])
+            if self._is_plane(copied, turns):
+                break
+        return copied
+
+    def _copy(self, node: Node, dtype: DType) -> Node:
+        if (node, dtype) not in self._made:
+            copy = self._made[node, dtype] = Node(Op.CAST, (node,), node.shape, dtype)
+            *outer, last = node.shape or (ONE,)
+            if self._units is Units.MATRIX and last.multiple(self._dims) * dtype.bytes % ALIGNMENT:
+                last = last.ceil_div(_LINE_BYTES // dtype.bytes) * (_LINE_BYTES // dtype.bytes)
+            self.copies[copy] = (*outer, last)[: len(node.shape)]
+        return self._made[node, dtype]
+
+    def _access(self, operand: Node) -> tuple[Access, Indexer]:
+        """Where `operand` lies in the tensor that it is a view of, with `ROW` and `COL` on its last two axes."""
+        *batch, rows, cols = operand.shape
+        indexer = Indexer({BATCH: product(batch), ROW: rows, COL: cols}, self._dims)
+        index = indexer.unflatten(Size.symbol(BATCH), batch) + indexer.loop(ROW) + indexer.loop(COL)
+        for view in reversed(list(self._views(operand))):
+            index = indexer.beneath(view, index)
+        core = unviewed(operand)
+        return Access(Buffer("", Home.SCRATCH, core.dtype, self.copies.get(core, core.shape)), index), indexer
+
+    def _is_plane(self, operand: Node, turns: bool) -> bool:
+        access, indexer = self._access(operand)
+        orders = ((COL, ROW), (ROW, COL))[: 1 + turns]
+        return any(plane(access, *order, indexer.extents, indexer.ranges) for order in orders)
+
+
+def rewritten(region: Region, units: Units, way: Way) -> Graph:
+    rewriter = _Rewriter(region.signature.dims, units, way)
+    attentions = {node: found for node in region.nodes if (found := rewriter.attention(node))}
+    similarities = {found.similarity for found in attentions.values()}
+    new: dict[Node, Node] = {}
+    for old in region.nodes:
+        args = tuple(new[arg] for arg in old.args)
+        node = old if args == old.args else replace(old, args=args)
+        if found := attentions.get(old):
+            node = rewriter.attend(found, new[found.scores], new[found.weighing.args[1]])
+        elif old in similarities:
+            node = rewriter.similarity(node)
+        elif old.op is Op.MATMUL:
+            node = rewriter.product(node)
+        elif old.op is Op.CONV2D:
+            node = rewriter.convolution(node)
+        new[old] = node
+    labels = {new[node]: label for node, label in region.labels.items() if node in new}
+    labels |= {
+        copy: labels.get(unviewed(copy.args[0]), unviewed(copy.args[0]).name or "operand") for copy in rewriter.copies
+    }
+    return Graph(tuple(new[node] for node in region.results), labels, rewriter.copies)
