@@ -1,10 +1,12 @@
-"""The memory-bound suite: Cotensor's admitted kernels beside eager PyTorch and torch.compile.
+"""The kernel suite: Cotensor's admitted kernels beside eager PyTorch, the vendor's fused kernels and torch.compile.
 
-    python benchmarks/kernels.py tune    [--target cuda|cpu] [REGION ...]
-    python benchmarks/kernels.py compare [--target cuda|cpu] [REGION ...]
+    python benchmarks/kernels.py tune    [--target cuda|cpu] [REGION or GROUP ...]
+    python benchmarks/kernels.py compare [--target cuda|cpu] [--energy] [REGION or GROUP ...]
+    python benchmarks/kernels.py spread  [--target cuda|cpu] [REGION or GROUP ...]
 
 `tune` runs `cotensor run` on each region, as a user would, and times the whole command. `compare` loads those designs
 and times them and the peers in one process, on the same tensors, by the product's own timing method, in turns.
+`spread` has `cotensor run` time legal candidates drawn at random, to show how much the choice among them matters.
 """
 
 import argparse
@@ -14,72 +16,82 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
+from cases import CASES, GROUPS
 from cotensor.campaigns import Campaigns
-from cotensor.files import default_target
 from cotensor_store.home import Home
+from cotensor_tools.targets import local_target
 from cotensor_tools.timing.rig import MAX_SETS
 from cotensor_world.analysis import compulsory_bytes
+from cotensor_world.lowering.matrix.work import needed_macs
+from cotensor_world.records import Measured, Tool
+from cotensor_world.targets import TARGETS
 
-SUITE = Path(__file__).parent / "suite"
-TURNS, SAMPLES_A_TURN = 5, 5
+TURNS, SAMPLES_A_TURN, DRAWN = 5, 5, 40
 MODES = ("max-autotune-no-cudagraphs", "default")
 """Autotuning sometimes chooses worse than the default does, so both are peers."""
-
-
-@dataclass(frozen=True)
-class Case:
-    region: str
-    tokens: dict[str, int]
-    large: bool = True
-
-
-CASES = {
-    "rmsnorm": Case("rmsnorm", {"cuda": 16384, "cpu": 1024}),
-    "add_rmsnorm": Case("add_rmsnorm", {"cuda": 16384, "cpu": 1024}),
-    "add_rmsnorm_decode": Case("add_rmsnorm", {"cuda": 64, "cpu": 64}, large=False),
-    "layernorm": Case("layernorm", {"cuda": 65536, "cpu": 4096}),
-    "rmsnorm_quant": Case("rmsnorm_quant", {"cuda": 16384, "cpu": 1024}),
-    "rmsnorm_backward": Case("rmsnorm_backward", {"cuda": 16384, "cpu": 1024}),
-    "softmax_vocab": Case("softmax_vocab", {"cuda": 2048, "cpu": 48}),
-    "softmax_vocab_decode": Case("softmax_vocab", {"cuda": 16, "cpu": 4}, large=False),
-    "swiglu": Case("swiglu", {"cuda": 8192, "cpu": 256}),
-    "rope": Case("rope", {"cuda": 16384, "cpu": 1024}),
-    "column_sum": Case("column_sum", {"cuda": 16384, "cpu": 2048}),
-}
 
 
 def record_of(folder, target, name):
     return folder / f"{target}-{name}.json"
 
 
+def tuned(folder, target, name):
+    if not (path := record_of(folder, target, name)).exists():
+        sys.exit(f"{name} has not been tuned for {target}: run the tune step first")
+    return json.loads(path.read_text())
+
+
+def run(name, target, folder, *options):
+    """What `cotensor run` prints, or None if it admitted nothing."""
+    (file := folder / f"{name}.yaml").write_text(CASES[name].campaign(target))
+    dims = [f"--dim={dim}={size}" for dim, size in CASES[name].dims(target).items()]
+    command = [sys.executable, "-m", "cotensor", "run", str(file), "--target", target, *dims, *options, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        print(f"{name:22} exit {done.returncode}: {done.stderr.strip()[-500:]} {done.stdout.strip()[-500:]}")
+    return None if done.returncode else json.loads(done.stdout)
+
+
 def tune(names, target, folder):
     failed = False
     for name in names:
-        case = CASES[name]
-        text = (SUITE / f"{case.region}.yaml").read_text()
-        (file := folder / f"{name}.yaml").write_text(text.replace("bf16", "f32") if target == "cpu" else text)
-        command = ["run", str(file), "--target", target, "--dim", f"tokens={case.tokens[target]}", "--json"]
         began = time.perf_counter()
-        done = subprocess.run([sys.executable, "-m", "cotensor", *command], capture_output=True, text=True)
-        seconds = time.perf_counter() - began
-        if done.returncode:
-            print(f"{name:22} exit {done.returncode}: {done.stderr.strip()[-500:]}")
+        if not (result := run(name, target, folder)):
             failed = True
             continue
-        result = json.loads(done.stdout)
+        seconds = time.perf_counter() - began
         record_of(folder, target, name).write_text(json.dumps({"campaign": result["campaign"], "seconds": seconds}))
         design = result["designs"][0]
         schedule = " ".join(f"{key}={value}" for key, value in design["config"].items())
         print(
             f"{name:22} {seconds:5.1f} s  {design['metrics']['latency']['value'] * 1e6:8.1f} µs  "
-            f"{result['reused']} reused  {schedule}",
+            f"{design['metrics'].get('speedup', {'value': math.nan})['value']:.2f}× eager  {result['reused']} reused  {schedule}",
             flush=True,
         )
     return failed
+
+
+def spread(names, target, folder):
+    print("| Region | Timed | Fastest | Median | Slowest | Spread |\n|---|--:|--:|--:|--:|--:|")
+    for name in names:
+        campaigns = [tuned(folder, target, name)["campaign"]]
+        if not (result := run(name, target, folder, "--search", "random", "--evaluations", str(DRAWN))):
+            return True
+        with Campaigns() as opened:
+            searched, drawn = (
+                [
+                    seen.outcome.metrics["latency"].value * 1e6
+                    for seen in opened.reader.history(campaign).observations.values()
+                    if seen.tool is Tool.MEASURE and isinstance(seen.outcome, Measured)
+                ]
+                for campaign in (*campaigns, result["campaign"])
+            )
+        fastest, slowest = min(searched + drawn), max(searched + drawn)
+        cells = " | ".join(f"{value:.1f}" for value in (fastest, statistics.median(drawn), slowest))
+        print(f"| {name} | {len(searched)} + {len(drawn)} | {cells} | {slowest / fastest:.0f}× |", flush=True)
+    return False
 
 
 def in_turns(rig, contenders):
@@ -109,86 +121,105 @@ def disagreement(torch, ours, theirs):
     return max(float((a.float() - b.float()).norm() / b.float().norm()) for a, b in pairs)
 
 
-def compare(names, target, folder):
-    import torch
-
+def contenders_for(torch, rig, name, kernel, task, target):
+    """Calls of the kernel and of each peer, on the same sets of inputs."""
     from peers import PEERS
+
+    peer, signature = PEERS[CASES[name].region], task.region.signature
+    count = min(MAX_SETS, math.ceil(rig.rotation_bytes() / signature.bytes(task.shape)))
+    sets = [
+        [
+            torch.randn(t.extents(task.shape), dtype=getattr(torch, t.dtype.array_name), device=target)
+            for t in signature.inputs
+        ]
+        for _ in range(count)
+    ]
+    torch.compiler.reset()
+    functions = {"eager": peer.eager, "vendor": peer.vendor if target == "cuda" else None, "ours": kernel}
+    for mode in MODES:
+        functions[mode] = torch.compile(peer.plain, mode=mode, dynamic=False, fullgraph=True)
+        if not (distance := disagreement(torch, kernel(*sets[0]), functions[mode](*sets[0]))) < 0.01:
+            sys.exit(f"{name}: the kernel and its peer differ by {distance:.3g}")
+    return {key: [partial(function, *inputs) for inputs in sets] for key, function in functions.items() if function}
+
+
+def sustained(rig, calls):
+    """Microseconds and millijoules a call, when it runs without a pause."""
+    watts, seconds = rig.watts(calls)
+    return f"{seconds * 1e6:.1f} | {statistics.median(watts) * seconds * 1e3:.1f}"
+
+
+def compare(names, target, folder, energy=False):
+    import torch
 
     if target == "cpu":
         from cotensor_tools.timing.cpu import CpuRig as Rig
     else:
         from cotensor_tools.timing.gpu import GpuRig as Rig
-    rig, rows = Rig(), {}
+    rig, speedups, energies = Rig(), {}, []
     with Campaigns() as campaigns, rig.shared_with_torch(), torch.no_grad():
-        bandwidth = copy_bandwidth(torch, rig, target)
+        bandwidth, device = copy_bandwidth(torch, rig, target), rig.describe()
         print(
-            f"{rig.describe().name}, PyTorch {torch.__version__}; "
-            f"a copy moves {bandwidth / 1e9:.0f} GB/s. Times in µs.\n"
-        )
-        print(
-            "| Region | Floor | Eager | Max-autotune | Compiled | Cotensor | Speed-up | Over floor | To admitted |\n"
-            "|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+            f"{device.name}, PyTorch {torch.__version__}; a copy moves {bandwidth / 1e9:.0f} GB/s. Times in µs.\n\n"
+            "| Region | Floor | Eager | Vendor | Max-autotune | Compiled | Cotensor | Speed-up | Over floor | To admitted |\n"
+            "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
         )
         for name in names:
-            if not (path := record_of(folder, target, name)).exists():
-                sys.exit(f"{name} has not been tuned for {target}: run the tune step first")
-            record, peer = json.loads(path.read_text()), PEERS[CASES[name].region]
-            kernel, (task,) = (
-                campaigns.kernel(record["campaign"]),
-                campaigns.reader.history(record["campaign"]).contract.tasks,
+            record = tuned(folder, target, name)
+            (task,) = campaigns.reader.history(record["campaign"]).contract.tasks
+            contenders = contenders_for(torch, rig, name, campaigns.kernel(record["campaign"]), task, target)
+            times = in_turns(rig, contenders)
+            ours, best = times.pop("ours"), min(times, key=times.get)
+            arithmetic = TARGETS[target].peaks(device, {}, [task.region]).arithmetic.rate.value
+            floor = max(
+                compulsory_bytes(task.region, task.shape) / bandwidth,
+                2 * needed_macs(task.region, task.shape) / arithmetic,
             )
-            signature = task.region.signature
-            count = min(MAX_SETS, math.ceil(rig.rotation_bytes() / signature.bytes(task.shape)))
-            sets = [
-                [
-                    torch.randn(t.extents(task.shape), dtype=getattr(torch, t.dtype.array_name), device=target)
-                    for t in signature.inputs
-                ]
-                for _ in range(count)
-            ]
-            torch.compiler.reset()
-            functions = {"eager": peer.eager, "ours": kernel}
-            for mode in MODES:
-                functions[mode] = torch.compile(peer.plain, mode=mode, dynamic=False, fullgraph=True)
-                if not (distance := disagreement(torch, kernel(*sets[0]), functions[mode](*sets[0]))) < 0.01:
-                    sys.exit(f"{name}: the kernel and its peer differ by {distance:.3g}")
-            times = in_turns(
-                rig, {key: [partial(function, *inputs) for inputs in sets] for key, function in functions.items()}
-            )
-            ours = times.pop("ours")
-            floor = compulsory_bytes(task.region, task.shape) / bandwidth
-            rows[name] = min(times.values()) / ours
+            speedups[name] = times[best] / ours
             cells = " | ".join(
-                f"{seconds * 1e6:.{1 if seconds > 2e-5 else 2}f}" for seconds in (floor, *times.values(), ours)
+                f"{seconds * 1e6:.{1 if seconds > 2e-5 else 2}f}" if seconds else ""
+                for seconds in (floor, *map(times.get, ("eager", "vendor", *MODES)), ours)
             )
             print(
-                f"| {name} | {cells} | {rows[name]:.2f}× | {ours / floor:.2f}× | {record['seconds']:.0f} s |",
+                f"| {name} | {cells} | {speedups[name]:.2f}× | {ours / floor:.2f}× | {record['seconds']:.0f} s |",
                 flush=True,
             )
+            if energy:
+                energies.append(
+                    f"| {name} | {sustained(rig, contenders[best])} | {sustained(rig, contenders['ours'])} |"
+                )
     print()
-    for label, chosen in (
-        ("large regions", [rows[name] for name in rows if CASES[name].large]),
-        ("regions", list(rows.values())),
-    ):
-        if chosen:
-            print(
-                f"Geometric mean speed-up over the best peer, {len(chosen)} {label}: "
-                f"{statistics.geometric_mean(chosen):.2f}×"
-            )
+    for label, groups in GROUPS.items():
+        members = [name for name, case in CASES.items() if case.group in groups and target in case.tokens]
+        if len(members) > 1 and speedups.keys() >= set(members):
+            mean = statistics.geometric_mean(speedups[name] for name in members)
+            print(f"Geometric mean speed-up over the best peer, {label} ({len(members)} regions): {mean:.2f}×")
+    if energy:
+        print("\n| Region | Best peer, µs | mJ | Cotensor, µs | mJ |\n|---|--:|--:|--:|--:|", *energies, sep="\n")
     return False
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["tune", "compare"])
-    parser.add_argument("regions", nargs="*", metavar="REGION", help=f"default: all of {', '.join(CASES)}")
+    parser.add_argument("step", choices=["tune", "compare", "spread"])
+    parser.add_argument(
+        "regions", nargs="*", metavar="REGION", help=f"any of {', '.join([*GROUPS, *CASES])}; default: all"
+    )
     parser.add_argument("--target", choices=["cuda", "cpu"])
+    parser.add_argument("--energy", action="store_true", help="compare: also the joules of sustained running, on a GPU")
     arguments = parser.parse_intermixed_args()
-    if unknown := set(arguments.regions) - set(CASES):
+    if unknown := set(arguments.regions) - {*CASES, *GROUPS}:
         parser.error(f"unknown region {', '.join(sorted(unknown))}")
+    target, wanted = arguments.target or local_target(), arguments.regions or list(CASES)
+    if arguments.energy and target != "cuda":
+        parser.error("--energy needs a GPU")
+    groups = {group for name in wanted for group in GROUPS.get(name, ())}
+    names = [name for name, case in CASES.items() if (name in wanted or case.group in groups) and target in case.tokens]
+    if not names:
+        parser.error(f"none of these regions is measured on {target}")
     (folder := Home.default().root / "benchmarks").mkdir(parents=True, exist_ok=True)
-    step = tune if arguments.step == "tune" else compare
-    sys.exit(step(arguments.regions or list(CASES), arguments.target or default_target(), folder))
+    step = {"tune": tune, "compare": partial(compare, energy=arguments.energy), "spread": spread}[arguments.step]
+    sys.exit(step(names, target, folder))
 
 
 if __name__ == "__main__":

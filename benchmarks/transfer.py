@@ -21,16 +21,18 @@ from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command line does
 
-from cotensor.embedded import EmbeddedWorkshop
-
-from cotensor.files import CampaignFile, default_target
+from cotensor.execution.run import Reins, Run
+from cotensor.execution.station import Station
+from cotensor.execution.workshop import LedgerWorkshop
+from cotensor.files import CampaignFile
 from cotensor_agents.loop import run_campaign
 from cotensor_store.database import Database
 from cotensor_store.home import Home
-from cotensor_store.reader import Reader
+from cotensor_store.locks import Hold
 from cotensor_store.writer import Writer
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS, KernelBench
 from cotensor_tools.runner.client import Runner
+from cotensor_tools.targets import local_target
 from cotensor_tools.timing.rig import QUICK
 from cotensor_world.analysis import structure
 from cotensor_world.campaign_file.campaign import Overrides
@@ -56,21 +58,36 @@ SHAPES = {
 NAMES = (f"{number:012x}" for number in count())
 
 
-class SearchOnly(EmbeddedWorkshop):
+class OneBench:
+    """A crew that keeps its runner from one campaign to the next."""
+
+    def __init__(self, database, bench):
+        self._station = Station(database, bench)
+
+    def baseline_due(self):
+        return False
+
+    def perform(self, run, orders):
+        self._station.perform(run.campaign, orders, run.cancelled, run.wanted)
+
+
+class SearchOnly(LedgerWorkshop):
     def verify(self, candidates):
         pass
 
 
 def search(bench, folder, region, dims, seed, evaluations=BUDGET):
     """Its task, and each variant with its time, in order."""
-    target, campaign = default_target(), next(NAMES)
+    target, campaign = local_target(), next(NAMES)
     contract = CampaignFile(SUITE / f"{region}.yaml", Overrides(target, "guided", evaluations, seed, dims)).contract
     contract = contract.model_copy(update={"budget": contract.budget.model_copy(update={"seconds": 3600})})
     (task,), versions = contract.tasks, bench.toolchain.versions()
     started = Started(device=bench.describe(), versions=versions, structures=(structure(task.region),))
     with closing(Database(Home(folder))) as database:
         Writer(database, Role.OWNER).append(campaign, [Opened(contract=contract), started])
-        workshop = SearchOnly(database, Reader(database).history(campaign), versions, bench, None, lambda _: None)
+        workshop = SearchOnly(
+            Run(database, campaign, Hold(), Reins(), lambda _: None), OneBench(database, bench), versions
+        )
         designs = TARGETS[target].designs(contract, started.device)
         run_campaign(workshop, designs, designs.space)
         history = workshop.history()
@@ -95,7 +112,7 @@ def settled_times(bench, task, runs):
 def study(root, seeds, region):
     """For each new shape and each seed, the evaluations that were needed without the known shape, and with it."""
     known, *new = SHAPES[region]
-    toolchain, homes, rows = KERNEL_TOOLCHAINS[default_target()], (root / f"{region}-{n}" for n in count()), []
+    toolchain, homes, rows = KERNEL_TOOLCHAINS[local_target()], (root / f"{region}-{n}" for n in count()), []
     with closing(KernelBench(toolchain, Runner(toolchain.rig))) as bench:
         earlier = [next(homes) for _ in range(seeds)]
         for seed, home in enumerate(earlier):

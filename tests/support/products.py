@@ -1,10 +1,13 @@
 """Regions with products: each form that the matrix kernels take, at sizes that fit no tile."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 from cotensor_agents import moves
+from cotensor_tools.runtime.gpu import import_cupy
 from cotensor_world.targets import TARGETS
-from support.regions import campaign, plans, read
+from support.executors import EXECUTORS
+from support.regions import campaign, draw, plans, read
 
 M = {"m": {"max": 300}}
 CAUSAL = "where(arange(m)[None, :] <= arange(m)[:, None], {}, -inf)"
@@ -72,23 +75,64 @@ ATTENTION = {
 CASES = PRODUCTS | ATTENTION
 
 
+def hopper(case, **pins):
+    return case, {"family": "hopper", **pins}
+
+
+def portable(case, **pins):
+    return case, {"family": "portable", **pins}
+
+
+PINNED = [
+    hopper("bias_gelu", tile_rows=128, overlap=True, cluster_shape="2x1", tile_cols=48),
+    hopper("gated", tile_rows=192, overlap=False, cluster_shape="1x2"),
+    hopper("halves", cluster_shape="2x1"),
+    hopper("two_lefts", tile_rows=32),
+    hopper("few_rows", tile_rows=16, split_k=3),
+    hopper("turned", cluster_shape="1x2", tile_rows=64),
+    hopper("odd", fusion="packed"),
+    hopper("int8", fusion="full", tile_rows=64, overlap=True),
+    hopper("tf32"),
+    hopper("norm_product_softmax", fusion="full"),
+    hopper("conv", fusion="packed"),
+    hopper("pointwise_conv"),
+    hopper("causal_grouped", fusion="full", tile_rows=128, overlap=True),
+    hopper("capped_bias", fusion="full", tile_rows=64),
+    hopper("window", fusion="full", tile_rows=192, overlap=True),
+    hopper("one_query", fusion="full"),
+    *(portable(case, fusion="full") for case in CASES if case not in ("few_rows", "f32")),
+    portable("few_rows", split_k=4),
+    portable("f32", split_k=2),
+]
+"""Between them, every case and every choice of each family."""
+
+
 def contract_of(name, target):
     inputs, compute, outputs, m, rest = CASES[name]
-    return read(campaign(inputs, compute, outputs, M, [{"m": m}], tf32=rest.get("tf32")), target=target)
+    return read(campaign(inputs, compute, outputs, M, [{"m": m}], **rest), target=target)
 
 
 def schedules(contract, executor, count, seed=0, **pins):
-    """Random legal plans that have `pins` wherever those variables exist. None, if no plan can have them."""
+    """Up to `count` random legal plans with `pins`, in whichever stage has those variables. Row-wise stages are modest."""
     space, generator = TARGETS[executor.target].designs(contract, executor.device).space, random.Random(seed)
+    pinned = {variable.name: pins[key] for variable in space.variables if (key := variable.name.split(".")[-1]) in pins}
+    modest = {name: 1 for name in space.start if name.endswith(("split", "cluster"))}
     found = []
-    for _ in range(2000):
-        drawn = moves.anywhere(space, generator)
-        config = space.resolve(
-            drawn | {v.name: pins[key] for v in space.variables if (key := v.name.split(".")[-1]) in pins}
-        )
-        names = {name.split(".")[-1] for name in config}
-        if names.issuperset(pins) and space.violation(config) is None and max(config.get("split", 1), 1) <= 16:
+    for _ in range(5000):
+        config = space.resolve(moves.anywhere(space, generator) | modest | pinned)
+        if {name.split(".")[-1] for name in config}.issuperset(pins) and space.violation(config) is None:
             found.append(config)
         if len(found) == count:
             break
     return plans(contract, executor, pins=found)
+
+
+if __name__ == "__main__":  # for compute-sanitizer
+    gpu = EXECUTORS["gpu"]
+    chosen = [schedules(contract_of(case, "cuda"), gpu, 1, **pins)[0] for case, pins in PINNED]
+    with ThreadPoolExecutor() as pool:
+        functions = list(pool.map(gpu.function, (plan for _, plan in chosen)))
+    import_cupy().cuda.set_allocator(None)  # so that each array is an allocation of its own
+    for (variant, plan), function in zip(chosen, functions, strict=True):
+        function(*draw(plan.region, variant.tuned_for))
+    print(f"ran {len(functions)} plans")

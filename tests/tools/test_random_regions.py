@@ -5,7 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from cotensor_tools.baseline import Eager, Interpreter, TorchEager
+from cotensor_tools.baseline.interpreter import Interpreter
+from cotensor_tools.baseline.libraries import Eager, TorchEager
 from cotensor_tools.runtime.arrays import numpy_type
 from cotensor_verifiers.distributions import DISTRIBUTIONS
 from support.executors import EXECUTORS

@@ -80,6 +80,8 @@ FUNCTIONS += [f"{name}(x)" for name in ("f16", "bf16", "i8", "i32", "i64", "bool
     "x[::-1] / x",
     "abs(x) ** 1.7",
     "x // 3",
+    "gelu(x, approximate='tanh')",
+    "gelu(x / 64, approximate='tanh')",
 ]
 
 
@@ -176,4 +178,4 @@ def test_the_suite_compiles_for_the_gpu_with_its_registers_on_record(path):
     candidate = designs.candidate(designs.space.resolve({}))
     for variant in candidate.variants + candidate.fallbacks:
         build = toolchain.build(toolchain.plan(contract.tasks[0].source, variant, device), device)
-        assert build.binary.resources.registers > 0 and "y_out" in build.source
+        assert build.binary.resources.registers > 0 and "__global__" in build.source

@@ -87,7 +87,8 @@ def _design(console: Console, summary: CampaignSummary, design: DesignSummary) -
         table(console, headings, map(_shape_row, design.shapes))
         origin = "the device's peak" if design.bandwidth.evidence is Evidence.DECLARED else "the measured bandwidth"
         console.print(
-            f"  Times are the verifier's own. The limit is the compulsory bytes at {origin}, {design.bandwidth}."
+            f"  Times are the verifier's own. The limit is the compulsory bytes at {origin}, {design.bandwidth}, "
+            "or the products at the peak rate of arithmetic if they take longer."
         )
         if "speedup" in design.metrics:
             console.print(f"  The baseline is {summary.baseline}, one operation at a time.")

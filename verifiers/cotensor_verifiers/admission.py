@@ -16,7 +16,7 @@ from cotensor_verifiers.claims import illegality, limit_claims, not_checked, pas
 from cotensor_verifiers.shapes import tests_for, work
 from cotensor_verifiers.trial import Examiner
 from cotensor_verifiers.workspaces import WORKSPACES, Workspace
-from cotensor_world.analysis import compulsory_bytes, impossible
+from cotensor_world.analysis import impossible
 from cotensor_world.contract import Contract, Objective
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
@@ -128,11 +128,7 @@ class KernelJudge:
         if reason := impossible(measured.metrics[Objective.LATENCY], task.region, task.shape, self._device):
             self._timings[variant.id] = Claim(obligation=TIMING, result=Result.FAIL, detail=reason, variant=variant.id)
             return
-        floor = Quantity(
-            value=compulsory_bytes(task.region, task.shape) / self._bandwidth.value,
-            unit="s",
-            evidence=Evidence.PREDICTED,
-        )
+        floor = self._target.least_time(task, self._bandwidth, self._target.peaks(self._device, {}, [task.region]))
         self._timings[variant.id] = TaskResult(measured=measured, floor=floor, bandwidth=self._bandwidth)
 
     def _results(self, candidate: Candidate) -> tuple[TaskResult, ...]:

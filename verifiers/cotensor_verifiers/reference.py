@@ -1,7 +1,7 @@
 """Evaluates a region on demand, a box at a time. It reads the region's graph and nothing of the lowering."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 

@@ -1,11 +1,13 @@
 """The most that a device can move and compute in a second, each with where the figure comes from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.device import Cpu, Device, Gpu, Technology
 from cotensor_world.dtypes import Factor
 from cotensor_world.quantities import Evidence, Quantity, format_amount
+from cotensor_world.region import Region
 from cotensor_world.space import Config
 
 GPU_LANES = 128
@@ -40,17 +42,22 @@ def matrix_macs(device: Gpu, factor: Factor) -> int:
     return known[-1] * 2 // factor.dtype.bytes if known and factor is not Factor.F32 else GPU_LANES
 
 
-def gpu_peaks(device: Device, config: Config) -> Peaks:
+def gpu_peaks(device: Device, config: Config, regions: Iterable[Region]) -> Peaks:
+    """The arithmetic is that of the fastest type that any of `regions` multiplies matrices in."""
     assert isinstance(device, Gpu)
-    rate, clock = 2 * device.multiprocessors * GPU_LANES * device.clock_hz, format_amount(device.clock_hz, "Hz")
-    lanes = f"{device.multiprocessors} multiprocessors × {GPU_LANES} lanes × 2 at {clock}, without matrix units"
+    factors = [Factor.F32, *(node.factor for region in regions for node in region.nodes if node.factor)]
+    factor = max(factors, key=lambda factor: matrix_macs(device, factor))
+    macs, clock = matrix_macs(device, factor), format_amount(device.clock_hz, "Hz")
+    units = "lanes" if factor is Factor.F32 else "multipliers in matrix units"
+    origin = f"{device.multiprocessors} multiprocessors × {macs} {units} × 2 at {clock}"
+    rate = 2 * device.multiprocessors * macs * device.clock_hz
     return Peaks(
         _peak("Device memory", device.peak_bandwidth, "B/s", "the memory's clock and bus width"),
-        _peak("f32 multiply-add", rate, "op/s", lanes, Evidence.PREDICTED),
+        _peak(f"{factor} multiply-add", rate, "op/s", origin, Evidence.PREDICTED),
     )
 
 
-def cpu_peaks(device: Device, config: Config) -> Peaks:
+def cpu_peaks(device: Device, config: Config, regions: Iterable[Region]) -> Peaks:
     assert isinstance(device, Cpu)
     lanes, clock = device.simd_bytes // 4, format_amount(_CPU_CLOCK, "Hz")
     origin = f"{device.cores} cores × {lanes} lanes × 2, assuming {_CPU_UNITS} vector units a core at {clock}"
@@ -58,7 +65,7 @@ def cpu_peaks(device: Device, config: Config) -> Peaks:
     return Peaks(None, _peak("f32 multiply-add", rate, "op/s", origin, Evidence.PREDICTED))
 
 
-def accelerator_peaks(device: Device, config: Config) -> Peaks:
+def accelerator_peaks(device: Device, config: Config, regions: Iterable[Region]) -> Peaks:
     assert isinstance(device, Technology)
     hardware, clock = Architecture.of(config, device), format_amount(device.clock_hz, "Hz")
     bytes_a_cycle = 2 * hardware.bus_bytes / hardware.beat_cycles(device)

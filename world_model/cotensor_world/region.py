@@ -63,7 +63,8 @@ class Op(StrEnum):
     MATMUL = auto()
     # [N, C, H, W] by [O, C / groups, KH, KW], giving [N, O, OH, OW]. The filter is not flipped.
     CONV2D = auto()
-    # Only the lowering makes these two.
+    # Only the lowering makes these.
+    GATE = auto()  # (1 + tanh(x)) / 2
     PATCHES = auto()  # what a convolution's taps read of [N, C, H, W], as [N, C, KH, KW, OH, OW]
     ATTEND = auto()  # softmax(scores, -1) @ values, where the scores come from a product of `size` terms
 
@@ -72,7 +73,7 @@ VIEWS = frozenset({Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.SLICE, Op.CONCATEN
 REDUCTIONS = frozenset({Op.SUM, Op.MAX, Op.MIN, Op.ARGMAX})
 PRODUCTS = frozenset({Op.MATMUL, Op.ATTEND})
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ})
-TRANSCENDENTALS = frozenset({Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIGMOID, Op.SIN, Op.COS, Op.POW})
+TRANSCENDENTALS = frozenset({Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIGMOID, Op.GATE, Op.SIN, Op.COS, Op.POW})
 
 
 @dataclass(frozen=True)

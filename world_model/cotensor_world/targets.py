@@ -1,7 +1,7 @@
 """The targets, as the world model knows them. Tools and verifiers keep tables with the same keys."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -9,15 +9,19 @@ from typing import Protocol
 
 from cotensor_world.accelerator.recognition import refusal
 from cotensor_world.accelerator.search_space import AcceleratorSpace
-from cotensor_world.analysis import multiply_accumulates
-from cotensor_world.contract import Budget, Contract, Layer, Objective
+from cotensor_world.analysis import compulsory_bytes, multiply_accumulates
+from cotensor_world.contract import Budget, Contract, Layer, Objective, Task
 from cotensor_world.device import Cpu, Device, Gpu, Technology
 from cotensor_world.errors import InputError
+from cotensor_world.lowering.matrix.work import needed_macs
 from cotensor_world.lowering.schedules import CPU, CUDA
 from cotensor_world.lowering.search_space import KernelSpace
 from cotensor_world.obligations import Obligation, accelerator_obligations, kernel_obligations
 from cotensor_world.peaks import Peaks, accelerator_peaks, cpu_peaks, gpu_peaks
+from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.records import Candidate
+from cotensor_world.region import Region
+from cotensor_world.sizes import Shape
 from cotensor_world.space import Config, DesignSpace
 
 _KERNEL_BUDGET = Budget(evaluations=40, seconds=120)
@@ -41,7 +45,8 @@ class Target:
     obligations: Callable[[Contract], tuple[Obligation, ...]]
     assumed_device: Device
     """Stands in where there is no real one: for checking a file, and for compiling without running."""
-    peaks: Callable[[Device, Config], Peaks]
+    peaks: Callable[[Device, Config, Iterable[Region]], Peaks]
+    needed_macs: Callable[[Region, Shape], int] = needed_macs
     refusal: Callable[[Layer], str | None] = lambda _: None
     """Why a layer cannot run on this target."""
     default_objectives: tuple[Objective, ...] = (Objective.LATENCY,)
@@ -53,6 +58,12 @@ class Target:
     """The most points of a Pareto front that go to the verifier."""
     most_macs: float = math.inf
     """That one evaluation may take."""
+
+    def least_time(self, task: Task, bandwidth: Quantity, peaks: Peaks) -> Quantity:
+        """That its compulsory bytes take, or its products if they take longer."""
+        moving = compulsory_bytes(task.region, task.shape) / bandwidth.value
+        working = 2 * self.needed_macs(task.region, task.shape) / peaks.arithmetic.rate.value
+        return Quantity(value=max(moving, working), unit="s", evidence=Evidence.PREDICTED)
 
 
 _HOPPER = Gpu(
@@ -94,6 +105,7 @@ TARGETS: dict[str, Target] = {
         accelerator_obligations,
         Technology(),
         accelerator_peaks,
+        multiply_accumulates,
         refusal,
         default_objectives=(Objective.LATENCY, Objective.AREA, Objective.ENERGY),
         default_budget=Budget(evaluations=8, seconds=900),

@@ -30,6 +30,8 @@ CT_FN float ct_sigmoid(float x) {
     return ct::reciprocal(1.0f + fmaf(power, lost * 0.693147182f, power));
 }
 
+CT_FN float ct_gate(float x) { return ct::reciprocal(1.0f + ct::exp2(x * -2.88539004f)); }
+
 CT_FN float ct_round_bf16(float x) { return __uint_as_float(ct::pack_bf16(0.0f, x)); }
 CT_FN float ct_round_f16(float x) { return ct::unpack_f16((unsigned short)ct::pack_f16(x, 0.0f)); }
 CT_FN int ct_saturate_i8(float x) { return ct::saturate_i8(x); }

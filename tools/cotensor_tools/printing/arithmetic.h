@@ -36,6 +36,7 @@ CT_FN float ct_exp(float x) {
 }
 
 CT_FN float ct_sigmoid(float x) { return 1.0f / (1.0f + ct_exp(-x)); }
+CT_FN float ct_gate(float x) { return ct_sigmoid(2.0f * x); }
 
 // log(x) = n ln(2) + 2 atanh(s), with s = (m - 1) / (m + 1) and m within sqrt(2) of 1.
 CT_FN float ct_log(float x) {

@@ -6,8 +6,9 @@ from functools import cached_property
 from cotensor_world.analysis import compulsory_bytes
 from cotensor_world.device import Cpu, Gpu
 from cotensor_world.lowering.cuda import WARP, CudaKernel
+from cotensor_world.lowering.matrix.work import needed_macs
 from cotensor_world.lowering.plan import Plan
-from cotensor_world.peaks import GPU_LANES
+from cotensor_world.peaks import GPU_LANES, matrix_macs
 from cotensor_world.program import Launch
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import KernelResources, Profiled
@@ -39,6 +40,11 @@ class TimedKernel:
     @cached_property
     def operations(self) -> int:
         return sum(kernel.operations(self.plan.sizes(self.shape)) for kernel in self.plan.kernels)
+
+    def matrix_cycles(self, device: Gpu) -> float:
+        """Of one multiprocessor, at the fastest rate of any of the region's products."""
+        rates = [matrix_macs(device, node.factor) for node in self.plan.region.nodes if node.factor]
+        return needed_macs(self.plan.region, self.shape) / max(rates, default=1)
 
     @property
     def main_launch(self) -> Launch:
@@ -127,8 +133,10 @@ def gpu_roofline(timed: TimedKernel, device: Gpu, why: str) -> Profiled:
     resident = _resident_blocks(launch, timed.resources, device)
     slots = device.multiprocessors * GPU_LANES * device.clock_hz
     issue = timed.rate(timed.operations / slots, "", Evidence.PREDICTED)
+    matrix = timed.rate(timed.matrix_cycles(device) / device.multiprocessors / device.clock_hz, "", Evidence.PREDICTED)
     counters = {
         **_roofline(timed, device.peak_bandwidth),
+        **({"matrix_share_of_peak": matrix} if matrix.value else {}),
         "arithmetic_share_of_peak": issue,
         "blocks": _declared(blocks),
         "threads_per_block": _declared(launch.threads),
@@ -142,7 +150,7 @@ def gpu_roofline(timed: TimedKernel, device: Gpu, why: str) -> Profiled:
     elif timed.seconds_a_launch < GPU_LAUNCH_BOUND:
         limit = "launch"
     else:
-        limit = "instructions" if issue.value >= _ISSUE_BOUND else "latency"
+        limit = "instructions" if max(issue.value, matrix.value) >= _ISSUE_BOUND else "latency"
     method = (
         f"Roofline of the compulsory bytes over the measured time, with the compiler's report and the heaviest "
         f"launch's geometry, since {why}: memory from {SATURATED:.0%} of peak bandwidth, else launch under "

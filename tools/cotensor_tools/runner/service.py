@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from cotensor_tools.baseline import Eager, Interpreter, TorchEager, best_library
+from cotensor_tools.baseline.interpreter import Interpreter
+from cotensor_tools.baseline.libraries import Eager, TorchEager, best_library
 from cotensor_tools.runtime.arrays import CUPY, Array
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.timing.rig import Effort, Operands, Rig

@@ -16,6 +16,9 @@ from cotensor_world.dtypes import DType
 from cotensor_world.errors import UnavailableError
 
 _IDLE_SECONDS, _WARM_SECONDS, _ENERGY_SECONDS = 1.0, 0.1, 1.3
+_BURST_SECONDS, _REST = 1e-3, 2
+"""Matrix units can draw more than the power limit, and the clock then sags by as much as the last few rounds deserve.
+So a longer round than a burst is followed by a rest, and a time does not depend on what was timed before it."""
 
 
 def free_gpu_bytes() -> int:
@@ -114,7 +117,9 @@ class GpuRig(Rig):
             stop.record(stream)
             stop.synchronize()
             self._last_busy = time.monotonic()
-            return float(cuda.get_elapsed_time(start, stop)) / 1e3 / len(calls)
+            seconds = float(cuda.get_elapsed_time(start, stop)) / 1e3
+            time.sleep(min(max(_REST * (seconds - _BURST_SECONDS), 0), _IDLE_SECONDS / 4))
+            return seconds / len(calls)
 
         def sample() -> float:
             if (now := time.monotonic()) > self._last_busy + _IDLE_SECONDS:  # an idle GPU drops its clocks

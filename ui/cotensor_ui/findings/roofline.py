@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cotensor_ui.findings.view import View
-from cotensor_world.analysis import compulsory_bytes, multiply_accumulates, useful_operations
+from cotensor_world.analysis import compulsory_bytes, useful_operations
 from cotensor_world.contract import Objective
 from cotensor_world.peaks import Peak, Peaks
-from cotensor_world.quantities import Evidence, Quantity, total
+from cotensor_world.quantities import Quantity, total
 from cotensor_world.records import Profiled
 from cotensor_world.targets import TARGETS
 
@@ -50,7 +50,8 @@ def peaks(view: View) -> Peaks | None:
     """Where candidates differ in hardware, the foremost's."""
     if not (view.foremost and view.history.started):
         return None
-    found = TARGETS[view.contract.target].peaks(view.history.started.device, view.foremost.row.entry.config)
+    regions = (source.region for source in view.contract.sources.values())
+    found = TARGETS[view.contract.target].peaks(view.history.started.device, view.foremost.row.entry.config, regions)
     return Peaks(found.memory or _measured_memory(view), found.arithmetic)
 
 
@@ -61,12 +62,8 @@ def limit(view: View, tasks: Sequence[int]) -> Quantity | None:
         return total(view.designs[0].tasks[n].floor.times(task.count) for n, task in zip(tasks, counted, strict=True))
     if not (known := peaks(view)) or not known.memory:
         return None
-    seconds = 0.0
-    for task in counted:
-        moving = compulsory_bytes(task.region, task.shape) / known.memory.rate.value
-        working = 2 * multiply_accumulates(task.region, task.shape) / known.arithmetic.rate.value
-        seconds += task.count * max(moving, working)
-    return Quantity(value=seconds, unit="s", evidence=Evidence.PREDICTED)
+    least_time = TARGETS[view.contract.target].least_time
+    return total(least_time(task, known.memory.rate, known).times(task.count) for task in counted)
 
 
 def roofline(view: View) -> Roofline | None:

@@ -23,6 +23,7 @@ Locate = Callable[[Buffer], tuple[int, Size]]
 """Which of an entry's arguments points to a buffer, and how many bytes past that it starts."""
 _OPERATIONS = {
     Op.EXP: 3,
+    Op.GATE: 4,
     Op.SIGMOID: 9,
     Op.TANH: 16,
     Op.ERF: 24,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 from cotensor_world.dtypes import DType
+from cotensor_world.lowering.idioms import cheaper
 from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Home, Index, Scalar, flatten
 from cotensor_world.region import PRODUCTS, REDUCTIONS, Node, Op
 from cotensor_world.sizes import ONE, ZERO, Quotient, Range, Ranges, Size, product
@@ -172,7 +173,8 @@ class Tracer(Indexer):
         if node.op in REDUCTIONS:
             return self._reduction(node, index)
         args = [self.value(arg, index) for arg in node.args]
-        return self._intern(Scalar(node.op, tuple(args), node.dtype, label=self.sources.labels.get(node, "")))
+        scalar = Scalar(node.op, tuple(args), node.dtype, label=self.sources.labels.get(node, ""))
+        return self._intern(cheaper(scalar, self._intern))
 
     def _part(self, node: Node, index: Index) -> Scalar:
         """Selects among the parts. Each is read at a wrapped index, so the ones not chosen stay in bounds too."""

@@ -97,7 +97,12 @@ class TilePrinter(CudaPrinter):
         else:
             start, extents = f"{buffer_name(plane.buffer)} + ({self.index(plane.start)})", self.extent_names
             shape = f"{self.index(plane.pitch)}, {extents[plane.along]}, {extents[plane.across]}"
-            self.out.add(f"ct::copy_lines<{lines}, {self.tiled.threads}>({to}, {start}, {shape}, {x}, {y});")
+            whole = (
+                self.stage.extents[plane.along].multiple(self.sized.dims) * plane.buffer.dtype.bytes % ALIGNMENT == 0
+            )
+            self.out.add(
+                f"ct::copy_lines<{lines}, {self.tiled.threads}, {literal(whole)}>({to}, {start}, {shape}, {x}, {y});"
+            )
 
     def within(self, steps: Mapping[str, int], along: str, lane: str = "l", run: int = 1) -> dict[str, str]:
         """The loop variables. One that its step may carry past its extent is held back, so that loads stay inside."""

@@ -66,11 +66,14 @@ CT_FN void finish_strips(const Tile &tile, int top, int spacing, int left, Sums 
 }
 
 // One stage's share of a warp's strips. Without a matrix unit for f32, each lane works out its own sums.
-template <class S, int Strips, int Cols, class Sums> CT_FN void multiply_stage(Sums &sums, unsigned stage, int top, int left) {
+// The copies for a later stage start once the matrix units have work.
+template <class S, int Strips, int Cols, class Sums, class Fetch>
+CT_FN void multiply_stage(Sums &sums, unsigned stage, int top, int left, Fetch fetch) {
     constexpr int tall = S::lefts * Strips, wide = S::rights * Cols, panel = 64 * line_bytes;
     const auto lefts = [&](int strip) CT_INLINE { return stage + strip / Strips * S::rows * line_bytes; };
     const auto rights = [&](int col) CT_INLINE { return stage + (S::lefts * S::rows + col / Cols * S::cols) * line_bytes; };
     if constexpr (S::factor == f32) {
+        fetch();
 #pragma unroll 2
         for (int byte = 0; byte < line_bytes; byte += 16) {
             Vector<float, 4> a[2 * tall];
@@ -106,6 +109,7 @@ template <class S, int Strips, int Cols, class Sums> CT_FN void multiply_stage(S
                 for (int strip = 0; strip < tall; ++strip)
                     mma<S::factor>(sums[strip] + col / 2, a[strip], b), mma<S::factor>(sums[strip] + col / 2 + 4, a[strip], b + 2);
             }
+            if (k == 0) fetch();
         }
     }
 }
@@ -133,8 +137,7 @@ CT_FN void portable_product(const Tiles<S> &tiles, Load load, Early early, Finis
             for (; steps; --steps) {
                 wait_for_commits<S::stages - 2>();
                 __syncthreads();
-                fetch();
-                multiply_stage<S, strips, cols>(sums, reading * S::stage_bytes, top, left);
+                multiply_stage<S, strips, cols>(sums, reading * S::stage_bytes, top, left, fetch);
                 if (++reading == S::stages) reading = 0;
             }
         });

@@ -25,17 +25,17 @@ template <class T, int Count> CT_FN void pin(T (&values)[Count]) {
 }
 
 // The block copies `Lines` lines from element x of line y of a plane. What lies outside it reads as zero.
-template <int Lines, int Threads, class T>
+// `Whole` says that lines end on a multiple of 16 bytes.
+template <int Lines, int Threads, bool Whole, class T>
 CT_FN void copy_lines(unsigned to, const T *plane, long long pitch, int length, int lines, int x, int y) {
     const int byte = threadIdx.x % 8 * 16, first = threadIdx.x / 8;
     x += byte / (int)sizeof(T);
-    const int bytes = ct_maximum_i32(ct_minimum_i32(length - x, 16 / sizeof(T)), 0) * sizeof(T);
-    const long long at = (y + first) * pitch + x;
+    const int bytes = Whole ? 16 : ct_minimum_i32(length - x, 16 / sizeof(T)) * sizeof(T), left = x < length ? lines - y - first : 0;
+    const T *const from = plane + ((y + first) * pitch + x);
 #pragma unroll
     for (int line = 0; line < Lines; line += Threads / 8) {
-        const bool inside = bytes && y + first + line < lines;
         if (Lines % (Threads / 8) == 0 || first + line < Lines)
-            copy_or_clear(to + swizzled(first + line, byte), plane + (inside ? at + line * pitch : 0), inside ? bytes : 0);
+            copy_or_clear(to + line / 8 * 8 * line_bytes + swizzled(first + line % 8, byte), from + line * pitch, line < left ? bytes : 0);
     }
 }
 

@@ -12,7 +12,6 @@ from cotensor_world.lowering.kernel import Estimate, instructions
 from cotensor_world.lowering.matrix.cuda_tiles import GROUP, LINE, STRIP
 from cotensor_world.lowering.matrix.planes import SizedProduct
 from cotensor_world.lowering.matrix.stage import AttentionStage
-from cotensor_world.lowering.scalars import BATCH, ROW
 from cotensor_world.peaks import GPU_LANES, matrix_macs
 from cotensor_world.region import ordered
 
@@ -32,7 +31,7 @@ TRAFFIC_ENERGY = 0.12
 ISSUE = 0.7
 GATHER = 6.0
 _SOFTNESS = 6
-_MOST_LISTED = 1 << 15
+_MOST_TILES, _MOST_LISTED = 512, 1 << 15
 
 
 def _blend(parts: dict[str, float]) -> tuple[float, str]:
@@ -109,13 +108,9 @@ def product_estimate(kernel: CudaProduct) -> Estimate:
 def _steps(sized: SizedProduct, rows: int, keys: int) -> tuple[int, ...]:
     """For the tiles of one batch, the last first; or for a sample of very many."""
     assert isinstance(sized.stage, AttentionStage)
-    scores, found = sized.stage.scores, []
-    for top in range(0, sized.rows, rows * -(-sized.rows // (rows * 512))):
-        ends = [sized.largest | {BATCH: 0, ROW: row} for row in (top, min(top + rows, sized.rows) - 1)]
-        first = max([0, *(min(map(low.at, ends)) for low in scores.lows)])
-        last = min([sized.depth, *(max(map(high.at, ends)) for high in scores.highs)])
-        found.append(max(-(-last // keys) - first // keys, 1))
-    return tuple(reversed(found))
+    tops = range(0, sized.rows, rows * -(-sized.rows // (rows * _MOST_TILES)))
+    spans = (sized.stage.keys(sized.largest, top, min(top + rows, sized.rows) - 1) for top in reversed(tops))
+    return tuple(max(-(-span.stop // keys) - span.start // keys, 1) for span in spans)
 
 
 @lru_cache(maxsize=1024)

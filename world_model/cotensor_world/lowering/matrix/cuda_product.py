@@ -140,7 +140,7 @@ class CudaProduct(TiledKernel):
 
     @property
     def registers(self) -> int:
-        return len(self.stage.sums) * self.strips * self.strip_cols // 2 + (24 if self.hopper else 56)
+        return len(self.stage.sums) * self.strips * self.strip_cols // 2 + (32 if self.hopper else 56)
 
     @property
     def widest(self) -> int:

@@ -130,7 +130,7 @@ class TiledKernel(Kernel):
 
     def piece(self, cols: int) -> int:
         """Of a strip with `cols` columns, those that are finished together."""
-        most = GROUP if self.registers + GROUP <= self.available_registers else GROUP // 2
+        most = GROUP if self.registers + GROUP // 2 <= self.available_registers else GROUP // 2
         return math.gcd(cols, most, *(LINE // store.access.buffer.dtype.bytes for store in self.stage.stores))
 
     @cached_property

@@ -8,7 +8,7 @@ from cotensor_world.dtypes import Factor
 from cotensor_world.lowering.scalars import BATCH, COL, DEPTH, INNER, ROW, Scalar
 from cotensor_world.lowering.stage import AnyStage
 from cotensor_world.region import PRODUCTS, ordered
-from cotensor_world.sizes import Size
+from cotensor_world.sizes import Shape, Size
 
 
 def above_products(roots: Iterable[Scalar]) -> tuple[Scalar, ...]:
@@ -95,6 +95,12 @@ class AttentionStage(ProductStage):
     @cached_property
     def similarity(self) -> Scalar:
         return next(scalar for scalar in self.change if scalar.op in PRODUCTS)
+
+    def keys(self, shape: Shape, top: int, bottom: int) -> range:
+        """Those that any row from `top` to `bottom` may use, in the first batch."""
+        ends = [{**shape, BATCH: 0, ROW: row} for row in (top, bottom)]
+        first = max([0, *(min(map(low.at, ends)) for low in self.scores.lows)])
+        return range(first, min([self.depth.at(shape), *(max(map(high.at, ends)) for high in self.scores.highs)]))
 
     @property
     def operands(self) -> tuple[Scalar, ...]:

@@ -1,16 +1,17 @@
-"""The baseline: a region run one operation at a time by an array library, as its user would without Cotensor."""
+"""Runs a region's graph on a library."""
 
-import importlib
-import importlib.util
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from cotensor_tools.runtime.arrays import CUPY, NUMPY, TORCH, Array, library_of, numpy_type
+from cotensor_tools.baseline.attention import PlainAttention, is_fixed, plain_attention
+from cotensor_tools.baseline.libraries import Eager, TorchEager
+from cotensor_tools.runtime.arrays import Array
 from cotensor_world.dtypes import DType
-from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region
+from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region, ordered
 from cotensor_world.sizes import Shape
 
 _OPERATORS: dict[Op, Callable[..., Array]] = {
@@ -28,78 +29,7 @@ _OPERATORS: dict[Op, Callable[..., Array]] = {
     Op.LT: operator.lt,
     Op.LE: operator.le,
     Op.EQ: operator.eq,
-    Op.MATMUL: operator.matmul,
 }
-
-
-class Eager:
-    """NumPy or CuPy."""
-
-    def __init__(self, module: str) -> None:
-        self.xp = importlib.import_module(module)
-        self.name = f"{CUPY.name if module == 'cupy' else NUMPY.name} {self.xp.__version__}"
-
-    def adopt(self, array: Array) -> Array:
-        return array
-
-    def convert(self, array: Array, dtype: DType) -> Array:
-        return array.astype(numpy_type(dtype), copy=False)
-
-    def number(self, value: float, dtype: DType) -> Array:
-        return self.xp.full((), value, numpy_type(dtype))
-
-    def arange(self, length: int) -> Array:
-        return self.xp.arange(length)
-
-    def transpose(self, array: Array, axes: tuple[int, ...]) -> Array:
-        return array.transpose(axes)
-
-    def function(self, op: Op) -> Callable[..., Array]:
-        if op is Op.RSQRT:
-            return lambda x: 1 / self.xp.sqrt(x)
-        if op in (Op.ERF, Op.SIGMOID):
-            special = importlib.import_module("scipy.special" if self.xp is np else "cupyx.scipy.special")
-            return special.erf if op is Op.ERF else special.expit  # type: ignore[no-any-return]
-        return getattr(self.xp, op)  # type: ignore[no-any-return]
-
-    def reduce(self, op: Op, array: Array, axes: tuple[int, ...]) -> Array:
-        return getattr(self.xp, op)(array, axis=axes)
-
-
-class TorchEager(Eager):
-    def __init__(self, device: str) -> None:
-        self.xp, self.device = importlib.import_module("torch"), device
-        self.name = f"{TORCH.name} {self.xp.__version__} eager"
-
-    def adopt(self, array: Array) -> Array:
-        dtype = DType(library.view(array).dtype) if (library := library_of(array)) else DType.F32
-        bits = array.view("int16") if dtype is DType.BF16 else array
-        return self.xp.from_dlpack(bits).view(getattr(self.xp, dtype.array_name))
-
-    def convert(self, array: Array, dtype: DType) -> Array:
-        return array.to(getattr(self.xp, dtype.array_name))
-
-    def number(self, value: float, dtype: DType) -> Array:
-        return self.xp.tensor(value, dtype=getattr(self.xp, dtype.array_name), device=self.device)
-
-    def arange(self, length: int) -> Array:
-        return self.xp.arange(length, device=self.device)
-
-    def transpose(self, array: Array, axes: tuple[int, ...]) -> Array:
-        return array.permute(axes)
-
-    def function(self, op: Op) -> Callable[..., Array]:
-        return getattr(self.xp, op)  # type: ignore[no-any-return]
-
-    def reduce(self, op: Op, array: Array, axes: tuple[int, ...]) -> Array:
-        return getattr(self.xp, {Op.MAX: "amax", Op.MIN: "amin"}.get(op, op))(array, axes if len(axes) > 1 else axes[0])
-
-
-def best_library(on_gpu: bool) -> Eager:
-    """PyTorch if it is installed and can use the device, else the device's own array library."""
-    if importlib.util.find_spec("torch") and (not on_gpu or importlib.import_module("torch").cuda.is_available()):
-        return TorchEager("cuda" if on_gpu else "cpu")
-    return Eager("cupy" if on_gpu else "numpy")
 
 
 class Interpreter:
@@ -107,44 +37,92 @@ class Interpreter:
 
     def __init__(self, region: Region, shape: Shape, library: Eager, scalars: Sequence[Any]) -> None:
         self.region, self.shape, self.library = region, shape, library
-        self._last_use = {arg: node for node in region.nodes for arg in node.args if arg not in region.results}
+        fuses = isinstance(library, TorchEager) and library.fuses_attention
+        self._attentions = {node: found for node in region.nodes if fuses and (found := plain_attention(node))}
+        self._options: dict[Node, dict[str, Any]] = {}
         given = dict(zip((tensor.name for tensor in region.signature.inputs), scalars, strict=True))
         self._numbers: dict[Node, Array] = {}
         for node in region.nodes:
             if not node.args and not node.shape:
                 value = {Op.INPUT: given.get(node.name, 0), Op.SIZE: node.size.at(shape)}.get(node.op, node.value)
                 self._numbers[node] = library.number(value, node.dtype.arithmetic)
+        for node, found in self._attentions.items():
+            self._options[node] = self._fixed_options(found)
+            self._attentions[node] = replace(
+                found, scales=(), mask=found.mask if found.mask and not is_fixed(found.mask) else None
+            )
+        self._nodes = ordered(region.results, self._args)
+        self._last_use = {arg: node for node in self._nodes for arg in self._args(node) if arg not in region.results}
+
+    def _args(self, node: Node) -> tuple[Node, ...]:
+        return self._attentions[node].args if node in self._attentions else node.args
+
+    def _fixed(self, root: Node) -> Array:
+        values = dict(self._numbers)
+        for node in ordered([root], lambda node: node.args):
+            if node not in values:
+                values[node] = self._compute(node, [values[arg] for arg in node.args])
+        return values[root]
+
+    def _fixed_options(self, found: PlainAttention) -> dict[str, Any]:
+        """What a user would write once: the scale, and a mask that depends on no input."""
+        options: dict[str, Any] = {"scale": 1.0}
+        for op, number in found.scales:
+            options["scale"] = _OPERATORS[op](options["scale"], float(self._fixed(number)))
+        if found.mask and is_fixed(found.mask):
+            xp, mask = self.library.xp, self._as_mask(self._fixed(found.mask), found.mask)
+            causal = found.mask.dtype is DType.BOOL and bool((mask == xp.ones_like(mask).tril()).all())
+            options |= {"is_causal": True} if causal else {"attn_mask": mask}
+        return options
+
+    def _as_mask(self, array: Array, node: Node) -> Array:
+        return self.library.xp.broadcast_to(array, (*array.shape[:-2], *node.extents(self.shape)[-2:]))
+
+    def _attend(self, node: Node, args: list[Array]) -> Array:
+        found, library = self._attentions[node], self.library
+        assert isinstance(library, TorchEager)
+        queries, keys, values = (
+            library.xp.broadcast_to(library.convert(array, found.dtype), part.extents(self.shape))
+            for array, part in zip(args[:3], found.args, strict=False)
+        )
+        mask = {"attn_mask": self._as_mask(args[3], found.mask)} if found.mask else {}
+        return library.attention(queries, keys.mT, values, **self._options[node], **mask)
 
     @property
     def working_bytes(self) -> int:
         """Roughly: two operands and a result, of the largest size that is ever made."""
-        made = (node for node in self.region.nodes if node.op is not Op.BROADCAST)
+        made = (node for node in self._nodes if node.op is not Op.BROADCAST)
         return 3 * max(node.elements.at(self.shape) * node.dtype.arithmetic.bytes for node in made)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Array]:
         named = dict(zip((tensor.name for tensor in self.region.signature.inputs), arguments, strict=True))
         values = dict(self._numbers)
         with np.errstate(all="ignore"):
-            for node in self.region.nodes:
+            for node in self._nodes:
                 if node not in values:
-                    values[node] = (
-                        named[node.name] if node.name else self._compute(node, [values[a] for a in node.args])
-                    )
-                for arg in node.args:
+                    args = [values[arg] for arg in self._args(node)]
+                    values[node] = named[node.name] if node.name else self._compute(node, args)
+                for arg in self._args(node):
                     if self._last_use.get(arg) is node:
                         values.pop(arg, None)
         return [values[node] for node in self.region.results]
 
     def _compute(self, node: Node, args: list[Array]) -> Array:
         library, xp, extents = self.library, self.library.xp, node.extents(self.shape)
+        if node in self._attentions:
+            return self._attend(node, args)
         if node.op is Op.ARANGE:
             return library.arange(extents[0])
         if node.op is Op.BROADCAST:
             return args[0]  # left to the operation that uses it
-        if node.op in VIEWS or node.op in REDUCTIONS or node.op is Op.MATMUL:
+        if node.op in VIEWS or node.op in REDUCTIONS or node.op in (Op.MATMUL, Op.CONV2D):
             args = [xp.broadcast_to(value, arg.extents(self.shape)) for value, arg in zip(args, node.args, strict=True)]
         if node.op in VIEWS:
             return self._view(node, args, extents)
+        if node.op is Op.MATMUL:
+            return library.matmul(node, *args)
+        if node.op is Op.CONV2D:
+            return library.conv2d(node, args[0], args[1], extents)
         if node.op is Op.CAST:
             if node.dtype.is_float or node.dtype is DType.BOOL:
                 return library.convert(args[0], node.dtype)
