@@ -142,7 +142,9 @@ def test_the_matrix_instructions_are_in_the_machine_code(capability, case, famil
     changes = {"capability": capability, "shared_per_block": shared, "shared_per_multiprocessor": shared + 1024}
     device, toolchain = TARGETS["cuda"].assumed_device.model_copy(update=changes), TOOLCHAINS["cuda"]
     executor = SimpleNamespace(target="cuda", toolchain=toolchain, device=device)
-    pins = {"tile_rows": 128, "tile_keys": 64} if case in ATTENTION else {"tile_rows": 64, "tile_cols": 64, "split_k": 1}
+    pins = (
+        {"tile_rows": 128, "tile_keys": 64} if case in ATTENTION else {"tile_rows": 64, "tile_cols": 64, "split_k": 1}
+    )
     ((_, plan),) = schedules(contract_of(case, "cuda"), executor, 1, family=family, **pins)
     code = machine_code(toolchain.build(plan, device).binary, tmp_path)
     assert re.search(rf"\.target\s+sm_{capability}{'a' * (capability == 90)}\b", code)
