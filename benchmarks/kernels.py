@@ -65,9 +65,10 @@ def tune(names, target, folder):
         record_of(folder, target, name).write_text(json.dumps({"campaign": result["campaign"], "seconds": seconds}))
         design = result["designs"][0]
         schedule = " ".join(f"{key}={value}" for key, value in design["config"].items())
+        metrics = {key: metric["value"] for key, metric in design["metrics"].items()}
         print(
-            f"{name:22} {seconds:5.1f} s  {design['metrics']['latency']['value'] * 1e6:8.1f} µs  "
-            f"{design['metrics'].get('speedup', {'value': math.nan})['value']:.2f}× eager  {result['reused']} reused  {schedule}",
+            f"{name:22} {seconds:5.1f} s  {metrics['latency'] * 1e6:8.1f} µs  "
+            f"{metrics.get('speedup', math.nan):.2f}× eager  {result['reused']} reused  {schedule}",
             flush=True,
         )
     return failed
@@ -161,7 +162,8 @@ def compare(names, target, folder, energy=False):
         bandwidth, device = copy_bandwidth(torch, rig, target), rig.describe()
         print(
             f"{device.name}, PyTorch {torch.__version__}; a copy moves {bandwidth / 1e9:.0f} GB/s. Times in µs.\n\n"
-            "| Region | Floor | Eager | Vendor | Max-autotune | Compiled | Cotensor | Speed-up | Over floor | To admitted |\n"
+            "| Region | Floor | Eager | Vendor | Max-autotune | Compiled | Cotensor "
+            "| Speed-up | Over floor | To admitted |\n"
             "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
         )
         for name in names:

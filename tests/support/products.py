@@ -46,6 +46,11 @@ PRODUCTS = {
         "y = relu(conv2d(x, w, b, stride=(2, 1), padding=1, groups=2))",
         m=3,
     ),
+    "two_convs": case(
+        {"x": "bf16[m, 16, 9, 11]", "w": "bf16[24, 8, 3, 2]", "v": "bf16[20, 24, 3, 3]"},
+        "h = bf16(relu(conv2d(x, w, stride=(1, 2), padding=((2, 0), (1, 1)), dilation=2, groups=2)))\ny = conv2d(h, v)",
+        m=3,
+    ),
     "pointwise_conv": case({"x": "f16[m, 24, 16, 16]", "w": "f16[40, 24, 1, 1]"}, "y = conv2d(x, w)", "f16", m=2),
 }
 ATTENTION = {
@@ -63,7 +68,8 @@ ATTENTION = {
     ),
     "window": case(
         {"q": "bf16[m, 40]", "k": "bf16[m, 40]", "v": "bf16[m, 80]"},
-        "gap = arange(m)[:, None] - arange(m)\ny = softmax(where((gap >= 0) & (gap < 50), q @ k.T * 0.2, -inf), -1) @ v",
+        "gap = arange(m)[:, None] - arange(m)\n"
+        "y = softmax(where((gap >= 0) & (gap < 50), q @ k.T * 0.2, -inf), -1) @ v",
         "f32",
         m=290,
     ),
@@ -101,6 +107,7 @@ PINNED = [
     hopper("window", fusion="full", tile_rows=192, overlap=True),
     hopper("one_query", fusion="full"),
     *(portable(case, fusion="full") for case in CASES if case not in ("few_rows", "f32")),
+    portable("two_convs", fusion="channels_last"),
     portable("few_rows", split_k=4),
     portable("f32", split_k=2),
 ]
@@ -113,7 +120,7 @@ def contract_of(name, target):
 
 
 def schedules(contract, executor, count, seed=0, **pins):
-    """Up to `count` random legal plans with `pins`, in whichever stage has those variables. Row-wise stages are modest."""
+    """Up to `count` random legal plans with `pins`, in each stage that has them. Row-wise stages are modest."""
     space, generator = TARGETS[executor.target].designs(contract, executor.device).space, random.Random(seed)
     pinned = {variable.name: pins[key] for variable in space.variables if (key := variable.name.split(".")[-1]) in pins}
     modest = {name: 1 for name in space.start if name.endswith(("split", "cluster"))}

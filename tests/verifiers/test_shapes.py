@@ -3,7 +3,7 @@ from cotensor_verifiers.shapes import Allowance, work
 from cotensor_verifiers.shapes import tests_for as planned
 from support.regions import region_of
 
-ALLOWANCE = Allowance(small=1 << 18, large=1 << 22)
+ALLOWANCE = Allowance(small=1 << 18, large=1 << 22, tiled=1 << 21)
 
 
 def test_a_ranged_dimension_gets_edge_shapes_and_every_distribution_on_a_small_one():

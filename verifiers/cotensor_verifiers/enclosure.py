@@ -93,15 +93,15 @@ class Arithmetic:
     def settle(self, low: Array, high: Array, roundings: int, wild: Array | None = None) -> Interval:
         """Widens the exact range of a result by its own rounding, and by overflow."""
         xp, relative = self.xp, roundings * self.unit
-        underflow = UNDERFLOW if relative else 0.0
         size = self.size(low, high)
         if wild is None and float(size.max()) < _LARGEST / 2:
             if not relative:
                 return Interval(low, high)
-            slack = size * relative + underflow
+            slack = size * relative + UNDERFLOW
             return Interval(low - slack, high + slack)
-        low = low - (xp.minimum(xp.abs(low), _HUGE) * relative + underflow)
-        high = high + (xp.minimum(xp.abs(high), _HUGE) * relative + underflow)
+        if relative:
+            low = low - (xp.minimum(xp.abs(low), _HUGE) * relative + UNDERFLOW)
+            high = high + (xp.minimum(xp.abs(high), _HUGE) * relative + UNDERFLOW)
         if not self.exact:
             low, high = xp.where(low < -_LARGEST, -_INF, low), xp.where(high > _LARGEST, _INF, high)
         unknown = either([wild, xp.isnan(low) != xp.isnan(high), (low == -_INF) & (high == _INF)])
@@ -144,7 +144,7 @@ class Arithmetic:
         return Interval(ends[0], ends[-1])
 
     def as_factor(self, value: Interval, factor: Factor, relative: bool = True) -> Interval:
-        """With room for one rounding to what a matrix unit holds. Without `relative`, only for the ends of its range."""
+        """With room for one rounding to `factor`. Without `relative`, only for its underflow and overflow."""
         size = self.size(value.low, value.high)
         slack = size * (FACTOR_ROUNDOFF[factor] * relative) + _FACTOR_UNDERFLOW.get(factor, UNDERFLOW)
         if not float(size.max()) < factor.dtype.largest / 2:

@@ -30,11 +30,10 @@ def _uncast(node: Node) -> Node:
 
 @lru_cache(maxsize=256)
 def unrounded(product: Node) -> tuple[Node, ...]:
-    """Its operands. Probabilities that are cast to the factor type may be rounded before they are normalised instead."""
+    """Its operands. Probabilities that are cast to the factor type may instead be rounded before they are divided."""
     left, right = product.args
-    return _uncast(
-        left
-    ) if product.factor and left.dtype is product.factor.dtype and left.dtype.bytes == 2 else left, right
+    narrow = product.factor and left.dtype is product.factor.dtype and left.dtype.bytes == 2
+    return _uncast(left) if narrow else left, right
 
 
 class Products:

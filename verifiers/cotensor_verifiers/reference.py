@@ -8,7 +8,7 @@ from typing import Any
 from cotensor_verifiers.boxes import Box, flat_span, pieces, replaced, sides, tiling, volume, whole
 from cotensor_verifiers.enclosure import Arithmetic, Array, Interval, either
 from cotensor_verifiers.products import Products, unrounded
-from cotensor_world.region import REDUCTIONS, Convolution, Node, Op
+from cotensor_world.region import REDUCTIONS, Convolution, Node, Op, ordered
 from cotensor_world.sizes import Shape
 
 Memo = dict[tuple[Node, Box], Interval]
@@ -99,6 +99,11 @@ class Reference:
             xp.concatenate([p.low for p in parts], axis), xp.concatenate([p.high for p in parts], axis), wild
         )
 
+    def _in_halves(self, node: Node, box: Box) -> Interval:
+        axis, side = next((axis, side) for axis, side in enumerate(box) if len(side) > 1)
+        halves = (replaced(box, axis, half) for half in (side[: len(side) // 2], side[len(side) // 2 :]))
+        return self._joined([self.filled(node, half, {}).map(self._xp.array) for half in halves], axis)
+
     def _slice(self, node: Node, box: Box, memo: Memo) -> Interval:
         beneath = []
         for side, window in zip(box, node.windows, strict=True):
@@ -123,9 +128,7 @@ class Reference:
         first = next((axis for axis, side in enumerate(box) if len(side) > 1), len(box) - 1)
         hull = (*box[:first], range(box[first][0], box[first][-1] + 1), *(range(n) for n in new[first + 1 :]))
         if volume(hull) > 4 * self._piece:
-            half = len(box[first]) // 2
-            halves = (replaced(box, first, side) for side in (box[first][:half], box[first][half:]))
-            return self._joined([self.filled(node, part, {}).map(self._xp.array) for part in halves], first)
+            return self._in_halves(node, box)
         runs = [
             self.filled(source, part, memo).map(lambda a: a.reshape(-1)) for part in tiling(flat_span(hull, new), old)
         ]
@@ -235,6 +238,10 @@ class Reference:
 
     def _matmul(self, node: Node, box: Box, memo: Memo) -> Interval:
         (left, right), inner = unrounded(node), node.terms.at(self._shape)
+        # Each part of a normalised row needs all of it, so those go a few whole rows at a time.
+        normalised = any(part.op in REDUCTIONS for part in ordered([left], lambda part: part.args))
+        if normalised and volume(box[:-1]) > max(self._piece // inner, 1):
+            return self._in_halves(node, box)
         step = max(4 * self._piece // max(volume(box[:-1]), volume(box[:-2]) * len(box[-1])), 1)
 
         def factors() -> Iterator[tuple[Interval, Interval]]:

@@ -19,6 +19,8 @@ class Allowance:
     """A shape up to this size gets every distribution."""
     large: int
     """No shape is larger unless it is a tuning shape, and a tuning shape gets about this much in all."""
+    tiled: int
+    """Takes the place of `small` for a region with products, whose kernels need more than one tile to go wrong."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def tests_for(
         return DISTRIBUTIONS[: max(allowance.large * 4 // work(region, shape), least)]
 
     largest = largest_shape(envelope)
-    broad = _shrunk(tuned or largest, envelope, within(allowance.small))
+    multiplies = any(node.factor for node in region.nodes)
+    broad = _shrunk(tuned or largest, envelope, within(allowance.tiled if multiplies else allowance.small))
     # One-hot rows try every position of a sum only if there are many rows.
     sums = [node for node in region.nodes if node.op in (Op.SUM, Op.MATMUL) and node.elements.at(broad) <= _FEW_ROWS]
     longest = max((node.args[0].elements.at(broad) for node in sums), default=0)

@@ -47,7 +47,8 @@ class Workspace(ABC):
 
 
 class HostWorkspace(Workspace):
-    xp, piece, allowance, compiles_on_first_use = np, 1 << 15, Allowance(small=1 << 18, large=1 << 22), False
+    xp, piece, compiles_on_first_use = np, 1 << 15, False
+    allowance = Allowance(small=1 << 18, large=1 << 22, tiled=1 << 18)
 
     def __init__(self) -> None:
         keep_freed_memory()
@@ -69,7 +70,7 @@ class HostWorkspace(Workspace):
 
 
 class GpuWorkspace(Workspace):
-    allowance, compiles_on_first_use = Allowance(small=1 << 22, large=1 << 28), True
+    allowance, compiles_on_first_use = Allowance(small=1 << 22, large=1 << 28, tiled=1 << 26), True
 
     def __init__(self) -> None:
         self.xp = import_cupy()

@@ -94,7 +94,7 @@ class TorchEager(Eager):
         return getattr(self.xp, {Op.MAX: "amax", Op.MIN: "amin"}.get(op, op))(array, axes if len(axes) > 1 else axes[0])
 
     def _factors(self, node: Node, *operands: Array) -> list[Array]:
-        """In the type that a GPU's matrix units take. It has no general product of integers, so those become float64."""
+        """In the type that a GPU's matrix units take. It has no general integer product, so those become float64."""
         if self.device == "cpu":
             return [self.convert(operand, node.dtype) for operand in operands]
         backends = self.xp.backends

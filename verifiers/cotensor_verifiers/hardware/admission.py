@@ -153,7 +153,8 @@ class HardwareJudge:
         package = self._package(variant)
         region = package.source.region
         least = max(work(region, {name: known.min for name, known in variant.envelope.items()}), _FALLBACK_WORK)
-        tests = tests_for(region, variant.envelope, None, Allowance(2 * least, 8 * least), bool)[:_FALLBACK_SHAPES]
+        allowance = Allowance(small=2 * least, large=8 * least, tiled=2 * least)
+        tests = tests_for(region, variant.envelope, None, allowance, bool)[:_FALLBACK_SHAPES]
         largest = largest_shape(variant.envelope)
         shapes = [test.shape for test in tests if test.shape != largest]
         for shape in shapes + [largest] * (not shapes or multiply_accumulates(region, largest) <= _LARGEST_MACS):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from cotensor_world.lowering.grouping import Group, Grouper, RowGroup
-from cotensor_world.lowering.matrix.rewriting import WAYS, Graph, Units, Way, rewritten
+from cotensor_world.lowering.matrix.rewriting import Graph, Units, rewritten, ways
 from cotensor_world.lowering.matrix.tracing import UnfusableError, keeps_elements
 from cotensor_world.lowering.scalars import COL, ROW, Buffer, Home
 from cotensor_world.lowering.stage import AnyStage
@@ -99,9 +99,9 @@ def _cuttings(signature: Signature, graph: Graph) -> Iterator[tuple[str, list[Gr
 
 @lru_cache(maxsize=32)
 def fusions(region: Region, units: Units) -> tuple[Fusion, ...]:
-    """The distinct ways to cut `region`, the most fused first. Only the first way to run its products is cut further."""
+    """The distinct cuts of `region`, the most fused first. Only the first way to run its products is cut further."""
     found: dict[object, Fusion] = {}
-    for way in WAYS[units] if any(node.terms.terms for node in region.nodes) else (Way.SUMS,):
+    for way in ways(region, units):
         first = not found
         with suppress(UnfusableError):
             for name, groups in _cuttings(region.signature, rewritten(region, units, way)):

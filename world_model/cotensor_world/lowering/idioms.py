@@ -20,7 +20,7 @@ def _gate_argument(scalar: Scalar) -> Scalar | None:
 
 
 def cheaper(scalar: Scalar, intern: Callable[[Scalar], Scalar]) -> Scalar:
-    """`0.5 * x * (1 + tanh(u))`, as in GELU, needs no tanh. Its three operations are allowed six roundings, and take five."""
+    """`0.5 * x * (1 + tanh(u))`, as in GELU, needs no tanh. That takes five of the six roundings that it is allowed."""
     for pair, third in permutations(scalar.args) if scalar.op is Op.MUL and scalar.dtype is DType.F32 else ():
         for half, x, gate in permutations((*pair.args, third)) if pair.op is Op.MUL else ():
             if _is(half, 0.5) and (argument := _gate_argument(gate)):

@@ -57,7 +57,8 @@ class ProductFunction(CPrinter):
                     f"float *const own = {own} + share * ({sums} + {lefts} + {rights});",
                     f"{self.sum_type} *const sums = ({self.sum_type} *)own;",
                     f"float *const lefts = own + {sums}, *const rights = lefts + {lefts};",
-                    f"const long long first = tasks * share / {kernel.threads}, last = tasks * (share + 1) / {kernel.threads};",
+                    f"const long long first = tasks * share / {kernel.threads};",
+                    f"const long long last = tasks * (share + 1) / {kernel.threads};",
                 )
                 with out.block("for (long long task = first; task < last; ++task)"):
                     self._task()
@@ -67,7 +68,8 @@ class ProductFunction(CPrinter):
         out.add(
             "const long long batch = task / down / across;",
             f"const long long top = task % down * {kernel.rows}, left = task / down % across * {kernel.cols};",
-            f"const int height = ct_minimum_i64(rows - top, {kernel.rows}), width = ct_minimum_i64(cols - left, {kernel.cols});",
+            f"const int height = ct_minimum_i64(rows - top, {kernel.rows});",
+            f"const int width = ct_minimum_i64(cols - left, {kernel.cols});",
         )
         with out.when("task == first || top == 0"), out.block(f"for (int j = 0; j < width; j += {kernel.patch_cols})"):
             for number, operand in enumerate(stage.rights):
@@ -84,7 +86,8 @@ class ProductFunction(CPrinter):
                     out.add(
                         f"{self.entry_name}_patch(sums + ({number * kernel.rows} + i) * {kernel.cols} + j, "
                         f"lefts + ({left * kernel.rows} + i) * {kernel.left_pitch}, "
-                        f"rights + ({right * kernel.cols} + j) * depth + begin * {kernel.patch_cols}, terms, begin != 0);"
+                        f"rights + ({right * kernel.cols} + j) * depth + begin * {kernel.patch_cols}, "
+                        "terms, begin != 0);"
                     )
         self._finish()
 
@@ -101,7 +104,8 @@ class ProductFunction(CPrinter):
         with squares, out.block(f"for (long long term = 0; term < depth; term += {_SQUARE})"):
             out.add(
                 f"float square[{_SQUARE}][{_SQUARE}];",
-                f"const int count = ct_minimum_i32(present - first_col, {_SQUARE}), terms = ct_minimum_i64(depth - term, {_SQUARE});",
+                f"const int count = ct_minimum_i32(present - first_col, {_SQUARE});",
+                f"const int terms = ct_minimum_i64(depth - term, {_SQUARE});",
             )
             with out.block("for (long long n = 0, col = left + j + first_col; n < count; ++n, ++col)"):
                 with out.when(f"terms == {_SQUARE}"):
@@ -128,9 +132,8 @@ class ProductFunction(CPrinter):
             self._lanes(COL, "width"),
         ):
             for number, total in enumerate(stage.sums):
-                out.add(
-                    f"const {self.sum_type} {self.name(total)} = sums[({number * kernel.rows} + i) * {kernel.cols} + l];"
-                )
+                place = f"({number * kernel.rows} + i) * {kernel.cols} + l"
+                out.add(f"const {self.sum_type} {self.name(total)} = sums[{place}];")
             self.define((value for value in stage.epilogue if value.op not in PRODUCTS), self.read)
             out.add(*(f"{self.element(store.access)} = {self.written(store)};" for store in stage.stores))
 

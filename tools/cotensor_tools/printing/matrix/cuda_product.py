@@ -4,6 +4,7 @@ from cotensor_tools.printing.matrix.cuda_tiles import TilePrinter, Wgmma, litera
 from cotensor_tools.printing.source import Lines, held, stored
 from cotensor_world.lowering.matrix.cuda_product import JOINING_WARPS, CudaProduct, Side
 from cotensor_world.lowering.matrix.cuda_tiles import GROUP, LINE, STRIP
+from cotensor_world.lowering.matrix.planes import Runs
 from cotensor_world.lowering.plan import Plan
 from cotensor_world.lowering.scalars import DEPTH, Scalar
 from cotensor_world.program import ALIGNMENT
@@ -77,7 +78,9 @@ class ProductPrinter(TilePrinter):
             self.out.add(f"const int batch = tile.batch, begin = step * {kernel.deep};")
             at = 0
             for number, ((side, first, operand), plane) in enumerate(zip(operands, kernel.planes, strict=True)):
-                if plane is None:
+                if side.runs:
+                    self._copy_runs(side, side.runs[side.operands.index(operand)], f"to + {at}", first)
+                elif plane is None:
                     self._gather(side, operand, f"to + {at}", first)
                 elif side.turned:
                     for line in range(0, side.lines, GROUP):
@@ -88,16 +91,30 @@ class ProductPrinter(TilePrinter):
                     self.copy(number, plane, f"to + {at}", side.lines, "begin", first, side.sharers)
                 at += side.lines * LINE
 
+    def _name_place(self, side: Side, first: str) -> dict[str, int]:
+        """Returns the steps by which the two loop variables may pass their extents."""
+        kernel, size = self.kernel, self.kernel.stage.factor.dtype.bytes
+        self.out.add(f"const int {self.first_lane[side.loop]} = {first} + line, term = begin + byte / {size};")
+        return {side.loop: side.lines, DEPTH: kernel.deep * kernel.split}
+
+    def _copy_runs(self, side: Side, runs: Runs, to: str, first: str) -> None:
+        call, lanes = f"ct::copy_runs<{side.lines}, {self.kernel.threads}>", ALIGNMENT // runs.access.buffer.dtype.bytes
+        conditions = [runs.condition] if runs.condition else []
+        with self.out.block(f"{call}({to}, [&](int line, int byte, bool &kept) CT_INLINE", ");"):
+            self.each_lane = self.within(self._name_place(side, first), DEPTH, "0", lanes)
+            self.define(ordered(conditions, lambda value: value.args), lambda _, access: self.address(access))
+            self.out.add(f"kept = {' && '.join(['term < depth', *map(self.use, conditions)])};")
+            self.out.add(f"return {self.address(runs.access, self.each_lane)};")
+
     def _gather(self, side: Side, operand: Scalar, to: str, first: str) -> None:
         out, kernel, dtype = self.out, self.kernel, self.kernel.stage.factor.dtype
         values, lanes = ordered([operand], lambda value: value.args), ALIGNMENT // dtype.bytes
         loads = [value for value in values if value.load]
         moving = (value.load for value in loads if value.load and {side.loop, DEPTH} <= value.loops)
         across = any(kernel.sized.is_across(access, side.loop, DEPTH) for access in moving)
-        steps = {side.loop: side.lines, DEPTH: kernel.deep * kernel.split}
         call = f"ct::gather_lines<{side.lines}, {kernel.threads}, {literal(across)}>"
         with out.block(f"{call}({to}, [&](int line, int byte) CT_INLINE", ");"):
-            out.add(f"const int {self.first_lane[side.loop]} = {first} + line, term = begin + byte / {dtype.bytes};")
+            steps = self._name_place(side, first)
             self.declare_loads(loads, DEPTH, lanes)
             for value in loads:
                 self.fetch(value, "", steps, DEPTH, lanes)

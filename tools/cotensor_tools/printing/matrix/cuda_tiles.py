@@ -37,7 +37,8 @@ class Wgmma(NamedTuple):
         return (
             f"template <> CT_METHOD void ct::wgmma<ct::{self.factor}, {self.cols}, {literal(self.turned_left)}, "
             f"{literal(self.turned_right)}>({'int' if whole else 'float'} *d, "
-            f"{'const unsigned *' if self.left_in_registers else 'unsigned long long '}a, unsigned long long b, int adds) {{\n"
+            f"{'const unsigned *' if self.left_in_registers else 'unsigned long long '}a, "
+            f"unsigned long long b, int adds) {{\n"
             f'    asm volatile("{{ .reg .pred p; setp.ne.b32 p, {numbers[-1]}, 0; "\n'
             f'        "wgmma.mma_async.sync.aligned.m64n{self.cols}k{32 // size}.{types} "\n'
             f'        "{", ".join([*operands, "p", *map(str, options)])}; }}"\n'
@@ -173,8 +174,8 @@ class TilePrinter(CudaPrinter):
             for value in kernel.stage.epilogue:
                 if value.load and {ROW, COL} <= value.loops and kernel.sized.run(value.load, COL, 2) == 2:
                     span = LINE // value.dtype.bytes
-                    loop = f"int col = left + ct::lane_number() / 16 * {span}; col < left + {kernel.strip_cols}; col += {2 * span}"
-                    with self.out.block(f"for ({loop})"):
+                    first, stop = f"left + ct::lane_number() / 16 * {span}", f"left + {kernel.strip_cols}"
+                    with self.out.block(f"for (int col = {first}; col < {stop}; col += {2 * span})"):
                         self.out.add("const int row = top + ct::lane_number() % 16;")
                         self.out.add(f"if (row < rows && col < cols) ct::prefetch({self.address(value.load)});")
 

@@ -39,6 +39,19 @@ CT_FN void copy_lines(unsigned to, const T *plane, long long pitch, int length, 
     }
 }
 
+// The block copies `Lines` lines, 16 bytes at a time, from place(line, byte, kept). They are zero unless it sets `kept`.
+template <int Lines, int Threads, class Place> CT_FN void copy_runs(unsigned to, Place place) {
+    const int byte = threadIdx.x % 8 * 16, first = threadIdx.x / 8;
+#pragma unroll
+    for (int line = 0; line < Lines; line += Threads / 8) {
+        if (Lines % (Threads / 8) == 0 || first + line < Lines) {
+            bool kept;
+            const void *const from = place(first + line, byte, kept);
+            copy_or_clear(to + line / 8 * 8 * line_bytes + swizzled(first + line % 8, byte), from, kept ? 16 : 0);
+        }
+    }
+}
+
 // The block fills `Lines` lines with make(line, byte), 16 bytes at a time. `Across` gives neighbours different lines.
 template <int Lines, int Threads, bool Across, class Make> CT_FN void gather_lines(unsigned to, Make make) {
 #pragma unroll 2

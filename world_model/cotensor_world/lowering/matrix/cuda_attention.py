@@ -97,7 +97,9 @@ class CudaAttention(TiledKernel):
 
     def starts(self, domains: Domains) -> list[dict[str, Choice]]:
         families = domains.get("family", (Family.PORTABLE.value,))
-        return [{"family": family, "tile_rows": rows} for family, rows in product(families, domains["tile_rows"])]
+        keys = dict.fromkeys(max(n for n in map(int, domains["tile_keys"]) if n <= most) for most in (64, 128))
+        tiles = product(families, [rows for rows in domains["tile_rows"] if int(rows) % GROUP == 0], keys)
+        return [dict(zip(("family", "tile_rows", "tile_keys"), values, strict=True)) for values in tiles]
 
     @cached_property
     def tiles(self) -> Size:

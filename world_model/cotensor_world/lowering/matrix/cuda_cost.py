@@ -19,17 +19,16 @@ if TYPE_CHECKING:
     from cotensor_world.lowering.matrix.cuda_attention import CudaAttention
     from cotensor_world.lowering.matrix.cuda_product import CudaProduct
 
-# In cycles, unless they are shares. They only rank what is then measured.
-SUSTAINED = 0.85
-PORTABLE_SHARE = 0.6
-CACHE_BYTES_PER_CYCLE = 48.0
-LOAD_LATENCY = 1400.0
-STEP = 120.0
-TILE = 700.0
-START = 2500.0
-TRAFFIC_ENERGY = 0.12
-ISSUE = 0.7
-GATHER = 6.0
+# Fitted to timings on an H200. They only rank what is then measured.
+SUSTAINED, PORTABLE_SHARE, TRAFFIC_ENERGY = 0.98, 0.42, 0.21
+"""Shares: of the clock, of the matrix units' rate, and of the cycles of traffic, which takes power from them."""
+ISSUE, FINISHING_ISSUE = 0.65, 2.0
+"""Of the instructions that `instructions` counts, how many a lane gets through in a cycle."""
+CACHE_BYTES_PER_CYCLE, CLUSTER_DRAG = 64.0, 1.03
+START, TILE, PIECE, STEP, KEYS_STEP, LOAD_LATENCY, EMPTY_LINE, COPY_LINE = 550, 1400, 135, 100, 450, 1400, 7.5, 4.3
+"""Cycles."""
+GATHER, RUNS_A_LINE = 6, 200
+"""Instructions: for an element that is made, and for a line of runs."""
 _SOFTNESS = 6
 _MOST_TILES, _MOST_LISTED = 512, 1 << 15
 
@@ -49,19 +48,23 @@ def _product_step(kernel: CudaProduct, together: int) -> dict[str, float]:
     made = sum(
         side.lines * kernel.deep * (GATHER + 3 * instructions(ordered(side.operands, lambda value: value.args)))
         for side in sides
-        if not side.planes
+        if not (side.planes or side.runs)
     )
+    placed = sum(len(side.runs) * side.lines * RUNS_A_LINE for side in sides)
     if kernel.hopper:
         read = rows / GROUP * (GROUP + cols)
     else:
         each = len(stage.lefts) * kernel.strips * STRIP + len(stage.rights) * kernel.strip_cols
         read = kernel.threads / 32 * each * (2 if stage.factor is Factor.F32 else 1)
+    # The copy engine is slow to fill lines that lie outside a plane, and a warp that copies waits for each line.
+    empty = len(stage.lefts) * max(kernel.rows - kernel.sized.rows, 0) * EMPTY_LINE * kernel.hopper
+    copying = 0 if kernel.hopper else STEP + COPY_LINE * kernel.stage_bytes / LINE / (kernel.threads / 32)
     busy = min(1.0, together * kernel.threads / 256) ** 0.5
     multiplying = rows * cols * kernel.deep / rate / busy + TRAFFIC_ENERGY * (fetched + read / 2)
     return {
-        "instructions": together * (multiplying + made / GPU_LANES / ISSUE),
-        "memory": together * max(fetched, read + kernel.stage_bytes / LINE),
-        "latency": max(LOAD_LATENCY / (1 if made else kernel.stages - 1), STEP),
+        "instructions": together * (multiplying + (made + placed) / GPU_LANES / ISSUE),
+        "memory": together * max(fetched + empty, read + kernel.stage_bytes / LINE),
+        "latency": max(LOAD_LATENCY / (1 if made else kernel.stages - 1), STEP + copying),
     }
 
 
@@ -88,8 +91,9 @@ def product_estimate(kernel: CudaProduct) -> Estimate:
     together = min(kernel.resident, each)
     step, limit = _blend(_product_step(kernel, together))
     area = min(kernel.rows, max(sized.rows, STRIP)) * kernel.cols
-    finish = TILE + area * (4 if kernel.split > 1 else kernel.finishing) / GPU_LANES / ISSUE
-    sweep = kernel.steps * step
+    finish = TILE + area * (4 if kernel.split > 1 else kernel.finishing) / GPU_LANES / FINISHING_ISSUE
+    finish += PIECE * area / (GROUP * kernel.piece(kernel.strip_cols))
+    sweep = kernel.steps * step * (CLUSTER_DRAG if kernel.cluster > 1 else 1)
     if kernel.overlap:
         cycles = max(sweep, (sweep + finish) / 2, 0.9 * finish) * each + finish
     else:
@@ -135,7 +139,7 @@ def attention_estimate(kernel: CudaAttention) -> Estimate:
     loaded = sum(kernel.operand_bytes[1:])
     step, limit = _blend(
         {
-            "instructions": together * (max(multiplying, weighing) + exposed * min(multiplying, weighing)) + STEP,
+            "instructions": together * (max(multiplying, weighing) + exposed * min(multiplying, weighing)) + KEYS_STEP,
             "memory": together
             * loaded
             / min(CACHE_BYTES_PER_CYCLE, LINE if kernel.hopper else LINE * STRIP / kernel.rows),

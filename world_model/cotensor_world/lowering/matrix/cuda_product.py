@@ -29,7 +29,7 @@ from cotensor_world.lowering.matrix.cuda_tiles import (
     Family,
     TiledKernel,
 )
-from cotensor_world.lowering.matrix.planes import Plane, SizedProduct, covering
+from cotensor_world.lowering.matrix.planes import Plane, Runs, SizedProduct, covering
 from cotensor_world.lowering.scalars import COL, DEPTH, ROW, Scalar
 from cotensor_world.program import Launch
 from cotensor_world.sizes import Size
@@ -52,7 +52,8 @@ class Side:
     lines: int
     """Of a tile."""
     planes: tuple[Plane, ...]
-    """Empty if the operands are made as they are loaded."""
+    runs: tuple[Runs, ...]
+    """If there are no planes. With neither, the operands are made as they are loaded."""
     sharers: int
     """Blocks of a cluster that use the same tile, and each load a share of it."""
 
@@ -105,8 +106,9 @@ class CudaProduct(TiledKernel):
         for order in orders:
             planes = tuple(plane for load in loads if (plane := self.sized.plane(load, *order)))
             if len(planes) == len(operands):
-                return Side(operands, loop, lines, planes, sharers)
-        return Side(operands, loop, lines, (), sharers)
+                return Side(operands, loop, lines, planes, (), sharers)
+        runs = tuple(filter(None, map(self.sized.runs, operands)))
+        return Side(operands, loop, lines, (), runs * (len(runs) == len(operands)), sharers)
 
     def _warp_tile(self) -> tuple[int, int]:
         """The strips and columns of each warp, for the fewest loads. No strips if the tile does not divide."""
@@ -140,7 +142,9 @@ class CudaProduct(TiledKernel):
 
     @property
     def registers(self) -> int:
-        return len(self.stage.sums) * self.strips * self.strip_cols // 2 + (32 if self.hopper else 56)
+        """With less to spare while it sets several strips aside, the compiler waits for each wgmma before the next."""
+        spare = 56 if not self.hopper else 80 if self.chain and len(self.stage.lefts) * self.strips > 1 else 32
+        return len(self.stage.sums) * self.strips * self.strip_cols // 2 + spare
 
     @property
     def widest(self) -> int:
@@ -238,7 +242,7 @@ class CudaProduct(TiledKernel):
         yield from super().violations()
 
     def character(self) -> Hashable:
-        return super().character(), self.chain
+        return super().character(), self.left.runs, self.right.runs, self.chain
 
     @cached_property
     def estimate(self) -> Estimate:

@@ -1,12 +1,14 @@
-"""Accesses that are planes of aligned lines, which a GPU can copy to shared memory without touching them."""
+"""Operands that a GPU can copy to shared memory without touching them: planes of aligned lines, or scattered runs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from cotensor_world.lowering.lanes import Sized
 from cotensor_world.lowering.matrix.stage import ProductStage
-from cotensor_world.lowering.scalars import LOOPS, Access, Buffer
+from cotensor_world.lowering.scalars import DEPTH, LOOPS, Access, Buffer, Scalar
 from cotensor_world.program import ALIGNMENT
+from cotensor_world.region import Op, ordered
 from cotensor_world.sizes import ONE, ZERO, Ranges, Size
 
 MAX_EXTENT = 1 << 30
@@ -25,6 +27,14 @@ class Plane:
     along: str
     across: str
     pitch: Size
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Each 16 bytes of the depth lie together, and are zero unless `condition` holds."""
+
+    access: Access
+    condition: Scalar | None
 
 
 def covering(sizes: tuple[int, ...], extent: int) -> tuple[int, ...]:
@@ -54,6 +64,7 @@ class SizedProduct(Sized):
         self.stage = stage
         self.batches, self.depth = stage.batches.bounds(dims)[1], stage.depth.bounds(dims)[1]
         self._planes: dict[tuple[Access, str, str], Plane | None] = {}
+        self.runs = cache(self._runs)
 
     @property
     def weight(self) -> float:
@@ -73,6 +84,19 @@ class SizedProduct(Sized):
         ):
             lanes //= 2
         return lanes
+
+    def _runs(self, operand: Scalar) -> Runs | None:
+        condition, dtype = None, self.stage.factor.dtype
+        if operand.op is Op.WHERE and operand.args[2].op is Op.CONSTANT and operand.args[2].value == 0:
+            condition, operand, _ = operand.args
+        lanes = ALIGNMENT // dtype.bytes
+        if not operand.load or operand.dtype is not dtype or self.run(operand.load, DEPTH, lanes) < lanes:
+            return None
+        for part in ordered([condition] if condition else [], lambda part: part.args):
+            sizes = {part.size.substitute(DEPTH, Size.symbol(DEPTH, lanes) + lane) for lane in range(lanes)}
+            if part.load or len(sizes) > 1:
+                return None
+        return Runs(operand.load, condition)
 
     def is_across(self, access: Access, first: str, second: str) -> bool:
         """Whether neighbours in memory are neighbours in the loop `first`, and not in `second`."""

@@ -27,12 +27,19 @@ class Units(Enum):
 
 class Way(StrEnum):
     FULL = auto()  # an operand is made as it is loaded, unless it takes a reduction or another product
+    CHANNELS_LAST = auto()  # the same, but a convolution first turns its operands, so that its patches are runs
     PACKED = auto()  # an operand that cannot be copied as it lies is written to scratch first
-    APART = auto()  # the same, and attention's scores go through memory
+    APART = auto()  # packed, and attention's scores go through memory
     SUMS = auto()  # a product is a row-wise sum, which suits the smallest
 
 
-WAYS = {Units.NONE: (Way.SUMS,), Units.VECTOR: (Way.FULL, Way.SUMS), Units.MATRIX: tuple(Way)}
+def ways(region: Region, units: Units) -> list[Way]:
+    if units is Units.NONE or not any(node.terms.terms for node in region.nodes):
+        return [Way.SUMS]
+    if units is Units.VECTOR:
+        return [Way.FULL, Way.SUMS]
+    convolves = any(node.op is Op.CONV2D for node in region.nodes)
+    return [way for way in Way if convolves or way is not Way.CHANNELS_LAST]
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,7 @@ class _Rewriter:
         return all(extent.bounds(self._dims)[1] < MAX_EXTENT for extent in extents)
 
     def attention(self, node: Node) -> Attention | None:
-        found = attention_at(node) if self._way in (Way.FULL, Way.PACKED) and self._units is Units.MATRIX else None
+        found = attention_at(node) if self._way not in (Way.APART, Way.SUMS) and self._units is Units.MATRIX else None
         return found if found and self._countable(found.weighing) and self._countable(found.similarity) else None
 
     def attend(self, found: Attention, scores: Node, values: Node) -> Node:
@@ -110,16 +117,23 @@ class _Rewriter:
         (image, filters), groups = node.args, Size.of(node.convolution.groups)
         (images, channels, *sides), depth = node.shape, node.terms
         rows, pixels = channels // groups, product(sides)
-        left = _view(Op.RESHAPE, filters, (groups, rows, depth))
         pointwise = product(filters.shape[2:]) == ONE and node.convolution == Convolution(groups=groups.offset)
         if pointwise and pixels.offset >= _WIDE_IMAGE and pixels.multiple(self._dims) % ALIGNMENT == 0:
-            left = _view(Op.BROADCAST, _view(Op.RESHAPE, left, (ONE, *left.shape)), (images, *left.shape))
+            left = _view(Op.RESHAPE, filters, (ONE, groups, rows, depth))
+            left = _view(Op.BROADCAST, left, (images, groups, rows, depth))
             right = _view(Op.RESHAPE, image, (images, groups, depth, pixels))
             result = replace(node, op=Op.MATMUL, args=(left, right), shape=(images, groups, rows, pixels))
             return _view(Op.RESHAPE, self.product(result), node.shape)
-        taps = (*image.shape[:2], *filters.shape[2:], *sides)
-        patches = Node(Op.PATCHES, (image,), taps, image.dtype, convolution=node.convolution)
-        right = _view(Op.RESHAPE, _transposed(patches, (1, 2, 3, 0, 4, 5)), (groups, depth, images * pixels))
+        taps, order = filters.shape[1:], (2, 3, 4)
+        held = node.factor.dtype if node.factor and self._way is Way.CHANNELS_LAST else None
+        if held and taps[0].multiple(self._dims) * held.bytes % ALIGNMENT == 0:
+            image, filters = (self._copy(_transposed(operand, (0, 2, 3, 1)), held) for operand in node.args)
+            image, order = _transposed(image, (0, 3, 1, 2)), (3, 4, 2)
+        shape = (*image.shape[:2], *taps[1:], *sides)
+        patches = Node(Op.PATCHES, (image,), shape, image.dtype, convolution=node.convolution)
+        patches = _transposed(_view(Op.RESHAPE, patches, (images, groups, *taps, *sides)), (1, *order, 0, 5, 6))
+        left = _view(Op.RESHAPE, filters, (groups, rows, depth))
+        right = _view(Op.RESHAPE, patches, (groups, depth, images * pixels))
         result = self.product(replace(node, op=Op.MATMUL, args=(left, right), shape=(groups, rows, images * pixels)))
         return _transposed(_view(Op.RESHAPE, result, (channels, images, *sides)), (1, 0, 2, 3))
 
@@ -148,13 +162,14 @@ class _Rewriter:
 
     def _operand(self, operand: Node, node: Node) -> Node:
         """`operand` has the depth last."""
-        costly = any(part.op in REDUCTIONS | PRODUCTS for part in ordered([operand], lambda part: part.args))
+        parts = ordered([operand], lambda part: () if part in self.copies else part.args)
+        costly = any(part.op in REDUCTIONS | PRODUCTS for part in parts)
         if self._units is Units.VECTOR:
             views = list(self._views(operand))
             return _viewed(self._copy(core := unviewed(operand), core.dtype), views) if costly else operand
         assert node.factor is not None
         turns = node.factor in (Factor.BF16, Factor.F16)
-        return self._stored(operand, node, turns) if costly or self._way is not Way.FULL else operand
+        return self._stored(operand, node, turns) if costly or self._way in (Way.PACKED, Way.APART) else operand
 
     def _views(self, node: Node) -> Iterator[Node]:
         """Innermost first."""
