@@ -124,7 +124,8 @@ def test_the_wheel_runs_a_campaign_outside_the_checkout(tmp_path):
     hardware = Path("cotensor_tools", "hardware")
     for folder in (hardware / "rtl", hardware / "testbench"):
         assert sorted(os.listdir(tmp_path / "installed" / folder)) == sorted(os.listdir(ROOT / "tools" / folder))
-    for pattern in ("ui/*/web/static/*", "ui/*/web/templates/**/*.html", "platform/cotensor/examples/*.yaml"):
+    pages = ("ui/*/web/static/*", "ui/*/web/templates/**/*.html")
+    for pattern in (*pages, "platform/cotensor/examples/*.yaml", "tools/*/printing/**/*.*h"):
         for path in ROOT.glob(pattern):  # some of the examples are links
             assert (tmp_path / "installed").joinpath(
                 *path.relative_to(ROOT).parts[1:]

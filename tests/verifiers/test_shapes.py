@@ -19,3 +19,9 @@ def test_a_large_fixed_shape_gets_fewer_distributions():
         (test,) = planned(region_of({"x": f"f32[{rows}, 4096]"}, "y = relu(x)"), {}, {}, ALLOWANCE, lambda shape: True)
         counts.append(len(test.distributions))
     assert counts == [len(DISTRIBUTIONS), 6, 2]
+
+
+def test_a_product_gets_every_distribution_on_more_rows():
+    region = region_of({"x": "f32[m, 512]", "w": "f32[512, 512]"}, "y = x @ w", dims={"m": {"max": 65536}})
+    first, *_ = planned(region, region.signature.dims, {"m": 4096}, ALLOWANCE, lambda shape: True)
+    assert first.distributions == DISTRIBUTIONS and first.shape["m"] > 256

@@ -1,0 +1,100 @@
+"""Which kernels a region with products is cut into, and which choices they offer."""
+
+import pytest
+
+from cotensor_world.dtypes import Factor
+from cotensor_world.lowering.fusion import fusions
+from cotensor_world.lowering.matrix.rewriting import Units
+from cotensor_world.lowering.matrix.stage import AttentionStage, ProductStage
+from cotensor_world.lowering.plan import Planner
+from cotensor_world.lowering.schedules import CUDA
+from cotensor_world.region import Op
+from cotensor_world.targets import TARGETS
+from support.products import contract_of
+from support.regions import campaign, read, region_of
+
+H100 = TARGETS["cuda"].assumed_device
+QKV = {name: "bf16[4, 256, 64]" for name in "qkv"}
+
+
+def kinds(region, name="full"):
+    (fusion,) = (fusion for fusion in fusions(region, Units.MATRIX) if fusion.name == name)
+    names = {AttentionStage: "attention", ProductStage: "product"}
+    return [names.get(type(stage), "rows") for stage in fusion.stages]
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        *((case, ["product"]) for case in ("bias_gelu", "gated", "halves", "two_lefts", "int8", "dequantised", "conv")),
+        *((case, ["attention"]) for case in ("causal_grouped", "capped_bias", "window", "one_query")),
+        ("norm_product_softmax", ["rows", "product", "rows"]),
+    ],
+)
+def test_the_work_around_a_product_is_fused_into_it(case, expected):
+    assert kinds(contract_of(case, "cuda").tasks[0].region) == expected
+
+
+@pytest.mark.parametrize(
+    ("compute", "fused"),
+    [
+        ("s = q @ k.mT\ne = exp(s - max(s, -1, keepdims=True))\ny = (e / sum(e, -1, keepdims=True)) @ v", True),
+        ("s = q @ k.mT\ne = exp(s - max(s, -1, keepdims=True))\ny = (e @ v) / sum(e, -1, keepdims=True)", True),
+        ("y = softmax(q @ k.mT, -2) @ v", False),
+        ("y = relu(softmax(q @ k.mT, -1) - 0.01) @ v", False),
+    ],
+)
+def test_attention_is_found_by_its_structure(compute, fused):
+    assert ("attention" in kinds(region_of(QKV, compute))) == fused
+
+
+@pytest.mark.parametrize(
+    ("types", "compute", "tf32", "factor"),
+    [
+        (("bf16", "bf16"), "y = x @ w", False, Factor.BF16),
+        (("f16", "f16"), "y = (x * 0.3) @ w", False, Factor.F16),
+        (("bf16", "i8"), "y = x @ w", False, Factor.BF16),
+        (("i8", "i8"), "y = x @ w", False, Factor.I8),
+        (("f32", "f32"), "y = x @ w", False, Factor.F32),
+        (("f32", "f32"), "y = x @ w", True, Factor.TF32),
+        (("bf16", "f16"), "y = x @ w", False, Factor.F32),
+        (("bf16", "f32"), "y = x @ w", False, Factor.F32),
+        (("bf16", "bf16"), "y = f32(x * 0.3) @ w", False, Factor.BF16),
+        (("i32", "i8"), "y = x @ w", False, None),
+    ],
+)
+def test_operands_are_rounded_only_as_their_types_or_the_campaign_allow(types, compute, tf32, factor):
+    region = region_of({n: f"{t}[32, 32]" for n, t in zip("xw", types, strict=True)}, compute, tf32=tf32)
+    assert [node.factor for node in region.nodes if node.op is Op.MATMUL] == [factor]
+
+
+@pytest.mark.parametrize(("capability", "families"), [(80, 1), (89, 1), (90, 2), (100, 1), (120, 1)])
+def test_families_follow_the_capability_whatever_the_name(capability, families):
+    device = H100.model_copy(
+        update={"capability": capability, "name": "NVIDIA H100" if families == 1 else "Unheard of"}
+    )
+    designs = TARGETS["cuda"].designs(contract_of("bias_gelu", "cuda"), device)
+    domains = {variable.name: variable.domain for variable in designs.space.variables}
+    assert domains["family"] == ("portable", "hopper")[:families]
+    assert {"tile_rows", "tile_cols", "stages", "tile_order", "split_k"} <= domains.keys()
+    assert ("cluster_shape" in domains) == (families == 2)
+    assert designs.candidate(designs.space.resolve({})).fallbacks[0].config["family"] == "portable"
+
+
+def test_a_gpu_without_these_matrix_units_runs_products_as_sums():
+    space = TARGETS["cuda"].designs(contract_of("bias_gelu", "cuda"), H100.model_copy(update={"capability": 75})).space
+    assert "family" not in space.start and space.violation(space.resolve({})) is None
+
+
+def test_a_convolution_of_a_real_size_starts_as_an_implicit_product():
+    inputs = {"x": "bf16[32, 128, 28, 28]", "w": "bf16[128, 128, 3, 3]"}
+    (task,) = read(campaign(inputs, "y = conv2d(x, w, padding=1)"), target="cuda").tasks
+    planner = Planner(task.region, CUDA, H100, task.shape)
+    plan = planner.plan({"fusion": planner.offered[0].name})
+    assert plan.kernels[-1].right.runs
+    assert plan.most_scratch < 1.1 * 2 * 32 * 128 * 28 * 28
+
+
+def test_a_product_with_few_results_and_a_long_depth_is_split():
+    (task,) = read(campaign({"x": "bf16[64, 65536]", "w": "bf16[64, 65536]"}, "y = x @ w.T"), target="cuda").tasks
+    assert Planner(task.region, CUDA, H100, task.shape).completed({"fusion": "full"})["split_k"] >= 32
