@@ -49,9 +49,7 @@ def test_a_newcomer_starts_a_campaign_watches_it_and_approves_its_winner(page, b
     page.get_by_role("link", name="demo-layernorm-gelu").click()
     expect(page.locator("#space")).to_contain_text(re.compile("Compiler layer.*Kernel layer.*Couplings", re.S))
     editor = page.get_by_label("The campaign, in YAML")
-    text = (
-        editor.input_value().replace("8192", "64").replace("2048", "32").replace("evaluations: 24", "evaluations: 16")
-    )
+    text = editor.input_value().replace("8192", "64").replace("2048", "32").replace("24, time: 30", "16, time: 200")
     text += "target: cpu\nsearch: evolution\n"
     editor.fill(text.replace("gelu(", "gleu("))
     expect(page.locator("#fault")).to_contain_text(re.compile("Line 12.*gleu.*gelu", re.S))

@@ -36,7 +36,12 @@ PRODUCTS = {
     ),
     "tf32": case({"x": "f32[m, 100]", "w": "f32[60, 100]"}, "y = relu(x @ w.T)", "f32", tf32=True),
     "f32": case({"x": "f32[m, 300]", "w": "f32[300, 44]"}, "y = x @ w", "f32", m=70),
-    "dequantised": case({"x": "bf16[m, 96]", "w": "i8[40, 96]", "s": "bf16[40, 1]"}, "y = x @ (w * s).T"),
+    "dequantised": case({"x": "bf16[m, 96]", "w": "i8[40, 96]", "s": "bf16[96]"}, "y = x @ (w * s).T"),
+    "zero_points": case(
+        {"x": "i8[m, 80]", "w": "i8[40, 80]", "s": "f32[m, 1]", "z": "i8[40, 1]"},
+        "y = ((x + 3) * s) @ ((w - z) / 50).T",
+        "f32",
+    ),
     "norm_product_softmax": case(
         {"x": "bf16[m, 128]", "w": "bf16[80, 128]"},
         "y = softmax((x * rsqrt(mean(x * x, -1, keepdims=True) + 1e-5)) @ w.T / 8, -1)",
@@ -61,7 +66,8 @@ ATTENTION = {
     ),
     "capped_bias": case(
         {"q": "f16[m, 2, 64]", "k": "f16[170, 2, 64]", "v": "f16[170, 2, 64]", "b": "f16[m, 170]"},
-        "s = 30 * tanh(transpose(q, (1, 0, 2)) @ transpose(k, (1, 2, 0)) / 240) + b\n"
+        "s = 30 * tanh(transpose(q, (1, 0, 2)) @ transpose(k, (1, 2, 0)) / 240)\n"
+        "s = where(arange(170) > arange(m)[:, None] + 50, -inf, s) + b\n"
         "y = transpose(f16(softmax(s, -1)) @ transpose(v, (1, 0, 2)), (1, 0, 2))",
         "f16",
         m=70,
@@ -69,7 +75,7 @@ ATTENTION = {
     "window": case(
         {"q": "bf16[m, 40]", "k": "bf16[m, 40]", "v": "bf16[m, 80]"},
         "gap = arange(m)[:, None] - arange(m)\n"
-        "y = softmax(where((gap >= 0) & (gap < 50), q @ k.T * 0.2, -inf), -1) @ v",
+        "y = softmax(where((gap >= 0) & (abs(gap) < 50), (q * 0.2) @ k.T, -inf), -1) @ v",
         "f32",
         m=290,
     ),
@@ -98,6 +104,7 @@ PINNED = [
     hopper("turned", cluster_shape="1x2", tile_rows=64),
     hopper("odd", fusion="packed"),
     hopper("int8", fusion="full", tile_rows=64, overlap=True),
+    hopper("zero_points", fusion="full"),
     hopper("tf32"),
     hopper("norm_product_softmax", fusion="full"),
     hopper("conv", fusion="packed"),

@@ -9,7 +9,7 @@ from support.regions import draw, judge, region_of
 
 BF16, TOKENS = ml_dtypes.bfloat16, 300
 ATTENTION = region_of(
-    {name: f"bf16[2, {TOKENS}, 64]" for name in "qkv"},
+    dict.fromkeys("qkv", f"bf16[2, {TOKENS}, 64]"),
     f"y = softmax(where(arange({TOKENS}) <= arange({TOKENS})[:, None], q @ k.mT / 8, -inf), -1) @ v",
     {"y": "bf16"},
 )

@@ -14,7 +14,7 @@ from support.products import contract_of
 from support.regions import campaign, read, region_of
 
 H100 = TARGETS["cuda"].assumed_device
-QKV = {name: "bf16[4, 256, 64]" for name in "qkv"}
+QKV = dict.fromkeys("qkv", "bf16[4, 256, 64]")
 
 
 def kinds(region, name="full"):
@@ -40,12 +40,51 @@ def test_the_work_around_a_product_is_fused_into_it(case, expected):
     [
         ("s = q @ k.mT\ne = exp(s - max(s, -1, keepdims=True))\ny = (e / sum(e, -1, keepdims=True)) @ v", True),
         ("s = q @ k.mT\ne = exp(s - max(s, -1, keepdims=True))\ny = (e @ v) / sum(e, -1, keepdims=True)", True),
+        ("s = q @ k.mT\ne = exp(s - max(s, -1, keepdims=True))\ny = (1 / sum(e, -1, keepdims=True) * e) @ v", True),
+        ("s = q @ k.mT\ne = exp(s - max(s, -1, keepdims=True))\ny = (2 / sum(e, -1, keepdims=True) * e) @ v", False),
         ("y = softmax(q @ k.mT, -2) @ v", False),
         ("y = relu(softmax(q @ k.mT, -1) - 0.01) @ v", False),
     ],
 )
 def test_attention_is_found_by_its_structure(compute, fused):
     assert ("attention" in kinds(region_of(QKV, compute))) == fused
+
+
+@pytest.mark.parametrize(
+    ("scores", "keys"),
+    [
+        ("where(j <= i, s / 8, -inf)", range(101)),
+        ("where(j > i, -inf, s) * 0.1 - abs(i - j) / 4", range(101)),
+        ("s + where(j < i, 0, -inf) + i", range(100)),
+        ("where(abs(i - j) <= 16, s, -inf)", range(84, 117)),
+        ("where(abs(i - j) >= 16, -inf, s)", range(85, 116)),
+        ("where(abs(i - j) >= 16, s, -inf)", range(256)),
+        ("where(j <= i, s, -1e9)", range(256)),
+        ("tanh(where(j <= i, s, -inf))", range(256)),
+        ("1 - where(j <= i, s, -inf)", range(256)),
+    ],
+)
+def test_a_row_skips_just_the_keys_that_its_mask_hides(scores, keys):
+    compute = f"i = arange(256)[:, None]\nj = arange(256)\ns = q @ k.mT\ny = softmax({scores}, -1) @ v"
+    (stage,) = fusions(region_of(QKV, compute), Units.MATRIX)[0].stages
+    assert stage.keys({}, 100, 100) == keys
+
+
+@pytest.mark.parametrize(
+    ("left", "compute", "factor"),
+    [
+        ("i8", "y = (x - 3) @ w", Factor.I8),
+        ("i8", "y = (x * s[:, None]) @ (s * (w + 1))", Factor.I8),
+        ("bf16", "y = x @ ((w - 5) * s)", Factor.BF16),
+        ("bf16", "y = x @ (w * s[:, None])", Factor.F32),
+        ("bf16", "y = x @ (s / w)", Factor.F32),
+        ("bf16", "y = exp(x) @ (w * s)", Factor.F32),
+    ],
+)
+def test_scales_and_zero_points_leave_operands_that_are_then_exact(left, compute, factor):
+    region = region_of({"x": f"{left}[32, 32]", "w": "i8[32, 32]", "s": "f32[32]"}, compute)
+    assert fusions(region, Units.MATRIX)[0].stages[-1].factor is factor
+    assert TARGETS["cuda"].peaks(H100, {}, [region]).arithmetic.name.startswith(factor)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def tests_for(
         return DISTRIBUTIONS[: max(allowance.large * 4 // work(region, shape), least)]
 
     largest = largest_shape(envelope)
-    multiplies = any(node.factor for node in region.nodes)
+    multiplies = any(node.terms.terms for node in region.nodes)
     broad = _shrunk(tuned or largest, envelope, within(allowance.tiled if multiplies else allowance.small))
     # One-hot rows try every position of a sum only if there are many rows.
     sums = [node for node in region.nodes if node.op in (Op.SUM, Op.MATMUL) and node.elements.at(broad) <= _FEW_ROWS]

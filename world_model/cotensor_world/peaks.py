@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.device import Cpu, Device, Gpu, Technology
 from cotensor_world.dtypes import Factor
+from cotensor_world.lowering.matrix.hoisting import factors
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.region import Region
 from cotensor_world.space import Config
@@ -45,8 +46,8 @@ def matrix_macs(device: Gpu, factor: Factor) -> int:
 def gpu_peaks(device: Device, config: Config, regions: Iterable[Region]) -> Peaks:
     """The arithmetic is that of the fastest type that any of `regions` multiplies matrices in."""
     assert isinstance(device, Gpu)
-    factors = [Factor.F32, *(node.factor for region in regions for node in region.nodes if node.factor)]
-    factor = max(factors, key=lambda factor: matrix_macs(device, factor))
+    used = [Factor.F32, *sorted(factor for region in regions for factor in factors(region))]
+    factor = max(used, key=lambda factor: matrix_macs(device, factor))
     macs, clock = matrix_macs(device, factor), format_amount(device.clock_hz, "Hz")
     units = "lanes" if factor is Factor.F32 else "multipliers in matrix units"
     origin = f"{device.multiprocessors} multiprocessors × {macs} {units} × 2 at {clock}"

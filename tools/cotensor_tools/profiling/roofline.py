@@ -6,6 +6,7 @@ from functools import cached_property
 from cotensor_world.analysis import compulsory_bytes
 from cotensor_world.device import Cpu, Gpu
 from cotensor_world.lowering.cuda import WARP, CudaKernel
+from cotensor_world.lowering.matrix.hoisting import factors
 from cotensor_world.lowering.matrix.work import needed_macs
 from cotensor_world.lowering.plan import Plan
 from cotensor_world.peaks import GPU_LANES, matrix_macs
@@ -43,7 +44,7 @@ class TimedKernel:
 
     def matrix_cycles(self, device: Gpu) -> float:
         """Of one multiprocessor, at the fastest rate of any of the region's products."""
-        rates = [matrix_macs(device, node.factor) for node in self.plan.region.nodes if node.factor]
+        rates = [matrix_macs(device, factor) for factor in factors(self.plan.region)]
         return needed_macs(self.plan.region, self.shape) / max(rates, default=1)
 
     @property

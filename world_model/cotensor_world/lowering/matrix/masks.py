@@ -25,26 +25,33 @@ _MOST_PARTS = 32
 def scores_of(value: Scalar, ranges: Ranges) -> Scores:
     factors: list[Scalar] = []
     divisors: list[Scalar] = []
-    gaps: list[Size] = []
+    masks = filter(None, map(_masked, ordered([value], lambda part: _carriers(part, ranges))))
+    gaps = dict.fromkeys(gap for found, _ in masks for gap in found if gap is not None)
     while True:
-        if masked := _masked(value):
-            condition, keeps, inner = masked
-            found = _gaps(condition, keeps) if _is_small(condition) else [None]
-            gaps += [gap for gap in found if gap is not None]
-            if None in found:
-                break
-            value = inner
-        elif value.op in (Op.MUL, Op.DIV) and _is_scale(value.args[1], ranges):
-            (factors if value.op is Op.MUL else divisors).append(value.args[1])
-            value = value.args[0]
-        elif value.op is Op.MUL and _is_scale(value.args[0], ranges):
-            factors.append(value.args[0])
-            value = value.args[1]
+        if (masked := _masked(value)) and None not in masked[0]:
+            value = masked[1]
+        elif scaled := _scaled(value, ranges):
+            (factors if value.op is Op.MUL else divisors).append(scaled[0])
+            value = scaled[1]
         else:
             break
     lows = tuple(-gap.substitute(DEPTH, ZERO) for gap in gaps if stride(gap, DEPTH) == ONE)
     highs = tuple(gap.substitute(DEPTH, ZERO) + 1 for gap in gaps if stride(gap, DEPTH) == -ONE)
     return Scores(value, tuple(factors), tuple(divisors), lows, highs)
+
+
+def _carriers(value: Scalar, ranges: Ranges) -> tuple[Scalar, ...]:
+    """The operands that make it -inf by being so."""
+    if found := (value.op is Op.WHERE and _masked(value)) or _scaled(value, ranges):
+        return (found[1],)
+    keeps = value.dtype.is_float and value.op in (Op.ADD, Op.SUB, Op.CAST)
+    return value.args[: 1 + (value.op is Op.ADD)] if keeps else ()
+
+
+def _scaled(value: Scalar, ranges: Ranges) -> tuple[Scalar, Scalar] | None:
+    """The scale, and the score."""
+    pairs = {Op.MUL: (value.args[::-1], value.args), Op.DIV: (value.args[::-1],)}.get(value.op, ())
+    return next(((scale, score) for scale, score in pairs if _is_scale(scale, ranges)), None)
 
 
 def _is_small(scalar: Scalar) -> bool:
@@ -60,17 +67,17 @@ def _is(scalar: Scalar, value: float) -> bool:
     return scalar.op is Op.CONSTANT and scalar.value == value
 
 
-def _masked(value: Scalar) -> tuple[Scalar, bool, Scalar] | None:
-    """The condition, the truth of it that keeps a score, and the score."""
+def _masked(value: Scalar) -> tuple[list[Size | None], Scalar] | None:
+    """The gaps of the keys that it keeps, and the score."""
     if value.op is Op.WHERE:
         condition, first, second = value.args
         for keeps, kept, dropped in ((True, first, second), (False, second, first)):
             if _is(dropped, -math.inf):
-                return condition, keeps, kept
+                return _gaps(condition, keeps) if _is_small(condition) else [None], kept
     if value.op is Op.ADD:
         for score, bias in (value.args, value.args[::-1]):
-            if bias.op is Op.WHERE and (found := _masked(bias)) and _is(found[2], 0):
-                return found[0], found[1], score
+            if bias.op is Op.WHERE and (found := _masked(bias)) and _is(found[1], 0):
+                return found[0], score
     return None
 
 
@@ -92,12 +99,13 @@ def _gaps(condition: Scalar, holds: bool) -> list[Size | None]:
         return [gap for part in condition.args for gap in _gaps(part, holds)]
     if condition.op not in (Op.LT, Op.LE):
         return [None]
-    first, second = map(_size, condition.args)
-    if first is None or second is None:
+    lesser, greater = condition.args if holds else condition.args[::-1]
+    either_sign = lesser.op is Op.ABS
+    low, high = _size(lesser.args[0] if either_sign else lesser), _size(greater)
+    if low is None or high is None:
         return [None]
-    gap = second - first - int(condition.op is Op.LT)
-    gap = gap if holds else -gap - 1
-    return [gap if stride(gap, DEPTH) in (ONE, -ONE) and stride(gap, ROW) is not None else None]
+    gaps = [high - end - int((condition.op is Op.LT) == holds) for end in (low, -low)[: 1 + either_sign]]
+    return [gap if stride(gap, DEPTH) in (ONE, -ONE) and stride(gap, ROW) is not None else None for gap in gaps]
 
 
 def _size(scalar: Scalar) -> Size | None:

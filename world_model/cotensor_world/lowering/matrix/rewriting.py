@@ -1,14 +1,15 @@
 """Rewrites a region's contractions into the forms that kernels take. Each `Way` gives another graph."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
-from functools import cached_property, reduce
+from functools import cached_property
 
 from cotensor_world.dtypes import DType, Factor
+from cotensor_world.lowering.matrix.hoisting import hoisted
 from cotensor_world.lowering.matrix.planes import MAX_EXTENT, plane, stride
 from cotensor_world.lowering.matrix.softmax import Attention, attention_at
-from cotensor_world.lowering.scalars import BATCH, COL, ROW, Access, Buffer, Home
+from cotensor_world.lowering.matrix.views import index_beneath, transposed, turned, view, viewed, views_of
+from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Home
 from cotensor_world.lowering.tracing import Indexer
 from cotensor_world.program import ALIGNMENT
 from cotensor_world.region import PRODUCTS, REDUCTIONS, Convolution, Node, Op, Region, ordered, unviewed
@@ -54,24 +55,6 @@ class Graph:
         return ordered(self.results, lambda node: node.args)
 
 
-def _view(op: Op, node: Node, shape: Sequence[Size]) -> Node:
-    source = node.args[0] if op is node.op else node
-    return source if source.shape == tuple(shape) else Node(op, (source,), tuple(shape), node.dtype)
-
-
-def _transposed(node: Node, axes: tuple[int, ...]) -> Node:
-    return Node(Op.TRANSPOSE, (node,), tuple(node.shape[axis] for axis in axes), node.dtype, axes=axes)
-
-
-def _turned(node: Node) -> Node:
-    *batch, rows, cols = range(len(node.shape))
-    return _transposed(node, (*batch, cols, rows))
-
-
-def _viewed(node: Node, views: Sequence[Node]) -> Node:
-    return reduce(lambda inner, view: replace(view, args=(inner,), dtype=inner.dtype), views, node)
-
-
 def _as_sum(node: Node) -> Node:
     left, right = node.args
     *batch, rows, inner = left.shape
@@ -101,15 +84,15 @@ class _Rewriter:
 
     def attend(self, found: Attention, scores: Node, values: Node) -> Node:
         weighing = found.weighing
-        node = replace(weighing, op=Op.ATTEND, args=(_viewed(scores, found.views), values), size=found.similarity.terms)
+        node = replace(weighing, op=Op.ATTEND, args=(viewed(scores, found.views), values), size=found.similarity.terms)
         # With one query each, the heads that share their keys fill a tile's rows together.
         node = self._folded(node) if node.shape[-2] == ONE else node
         values = self._stored(node.args[1], weighing, turns=False)
-        return _view(Op.RESHAPE, replace(node, args=(node.args[0], values)), weighing.shape)
+        return view(Op.RESHAPE, replace(node, args=(node.args[0], values)), weighing.shape)
 
     def similarity(self, node: Node) -> Node:
-        queries, keys = (self._stored(side, node, turns=False) for side in (node.args[0], _turned(node.args[1])))
-        return replace(node, args=(queries, _turned(keys)))
+        queries, keys = (self._stored(side, node, turns=False) for side in (node.args[0], turned(node.args[1])))
+        return replace(node, args=(queries, turned(keys)))
 
     def convolution(self, node: Node) -> Node:
         """The filters times the patches. The images lie side by side, unless each is a plane as it stands."""
@@ -119,31 +102,31 @@ class _Rewriter:
         rows, pixels = channels // groups, product(sides)
         pointwise = product(filters.shape[2:]) == ONE and node.convolution == Convolution(groups=groups.offset)
         if pointwise and pixels.offset >= _WIDE_IMAGE and pixels.multiple(self._dims) % ALIGNMENT == 0:
-            left = _view(Op.RESHAPE, filters, (ONE, groups, rows, depth))
-            left = _view(Op.BROADCAST, left, (images, groups, rows, depth))
-            right = _view(Op.RESHAPE, image, (images, groups, depth, pixels))
+            left = view(Op.RESHAPE, filters, (ONE, groups, rows, depth))
+            left = view(Op.BROADCAST, left, (images, groups, rows, depth))
+            right = view(Op.RESHAPE, image, (images, groups, depth, pixels))
             result = replace(node, op=Op.MATMUL, args=(left, right), shape=(images, groups, rows, pixels))
-            return _view(Op.RESHAPE, self.product(result), node.shape)
+            return view(Op.RESHAPE, self.product(result), node.shape)
         taps, order = filters.shape[1:], (2, 3, 4)
         held = node.factor.dtype if node.factor and self._way is Way.CHANNELS_LAST else None
         if held and taps[0].multiple(self._dims) * held.bytes % ALIGNMENT == 0:
-            image, filters = (self._copy(_transposed(operand, (0, 2, 3, 1)), held) for operand in node.args)
-            image, order = _transposed(image, (0, 3, 1, 2)), (3, 4, 2)
+            image, filters = (self._copy(transposed(operand, (0, 2, 3, 1)), held) for operand in node.args)
+            image, order = transposed(image, (0, 3, 1, 2)), (3, 4, 2)
         shape = (*image.shape[:2], *taps[1:], *sides)
         patches = Node(Op.PATCHES, (image,), shape, image.dtype, convolution=node.convolution)
-        patches = _transposed(_view(Op.RESHAPE, patches, (images, groups, *taps, *sides)), (1, *order, 0, 5, 6))
-        left = _view(Op.RESHAPE, filters, (groups, rows, depth))
-        right = _view(Op.RESHAPE, patches, (groups, depth, images * pixels))
+        patches = transposed(view(Op.RESHAPE, patches, (images, groups, *taps, *sides)), (1, *order, 0, 5, 6))
+        left = view(Op.RESHAPE, filters, (groups, rows, depth))
+        right = view(Op.RESHAPE, patches, (groups, depth, images * pixels))
         result = self.product(replace(node, op=Op.MATMUL, args=(left, right), shape=(groups, rows, images * pixels)))
-        return _transposed(_view(Op.RESHAPE, result, (channels, images, *sides)), (1, 0, 2, 3))
+        return transposed(view(Op.RESHAPE, result, (channels, images, *sides)), (1, 0, 2, 3))
 
     def product(self, node: Node) -> Node:
         if self._way is Way.SUMS or node.factor is None or not self._countable(node):
             return _as_sum(node)
         folded = self._folded(node)
-        left, right = folded.args[0], _turned(folded.args[1])
+        left, right = folded.args[0], turned(folded.args[1])
         left, right = (self._operand(side, node) for side in (left, right))
-        return _view(Op.RESHAPE, replace(folded, args=(left, _turned(right))), node.shape)
+        return view(Op.RESHAPE, replace(folded, args=(left, turned(right))), node.shape)
 
     def _folded(self, node: Node) -> Node:
         """Batches that share their right operand become more rows, if the left's rows stay evenly spaced."""
@@ -153,8 +136,8 @@ class _Rewriter:
         for first in range(len(batch)):
             if product(shared[first:-2]) == ONE and product(batch[first:]) != ONE:
                 kept = (*batch[:first], *(ONE for _ in batch[first:]))
-                tall = _view(Op.RESHAPE, left, (*kept, product(batch[first:]) * rows, node.terms))
-                args = (tall, _view(Op.BROADCAST, right, (*kept, *right.shape[-2:])))
+                tall = view(Op.RESHAPE, left, (*kept, product(batch[first:]) * rows, node.terms))
+                args = (tall, view(Op.BROADCAST, right, (*kept, *right.shape[-2:])))
                 folded = replace(node, args=args, shape=(*tall.shape[:-1], cols))
                 if stride(self._access(tall)[0].offset, ROW) is not None and self._countable(folded):
                     return folded
@@ -165,28 +148,21 @@ class _Rewriter:
         parts = ordered([operand], lambda part: () if part in self.copies else part.args)
         costly = any(part.op in REDUCTIONS | PRODUCTS for part in parts)
         if self._units is Units.VECTOR:
-            views = list(self._views(operand))
-            return _viewed(self._copy(core := unviewed(operand), core.dtype), views) if costly else operand
+            return viewed(self._copy(core := unviewed(operand), core.dtype), views_of(operand)) if costly else operand
         assert node.factor is not None
         turns = node.factor in (Factor.BF16, Factor.F16)
         return self._stored(operand, node, turns) if costly or self._way in (Way.PACKED, Way.APART) else operand
 
-    def _views(self, node: Node) -> Iterator[Node]:
-        """Innermost first."""
-        if node is not unviewed(node):
-            yield from self._views(node.args[0])
-            yield node
-
     def _stored(self, operand: Node, node: Node, turns: bool) -> Node:
         """`operand`, as planes in memory. With `turns`, their lines may run along either of its last two axes."""
         assert node.factor is not None
-        dtype, core, views = node.factor.dtype, unviewed(operand), list(self._views(operand))
+        dtype, core, views = node.factor.dtype, unviewed(operand), views_of(operand)
         if core.op is Op.INPUT and core.dtype is dtype and self._is_plane(operand, turns):
             return operand
         # The deepest copy serves the most products, but a copy of an input should hold only what is used.
-        slices = [number + 1 for number, view in enumerate(views) if view.op is Op.SLICE and core.op is Op.INPUT]
+        slices = [number + 1 for number, outer in enumerate(views) if outer.op is Op.SLICE and core.op is Op.INPUT]
         for number in range(max(slices, default=0), len(views) + 1):
-            copied = _viewed(self._copy([core, *views][number], dtype), views[number:])
+            copied = viewed(self._copy([core, *views][number], dtype), views[number:])
             if self._is_plane(copied, turns):
                 break
         return copied
@@ -201,13 +177,7 @@ class _Rewriter:
         return self._made[node, dtype]
 
     def _access(self, operand: Node) -> tuple[Access, Indexer]:
-        """Where `operand` lies in the tensor that it is a view of, with `ROW` and `COL` on its last two axes."""
-        *batch, rows, cols = operand.shape
-        indexer = Indexer({BATCH: product(batch), ROW: rows, COL: cols}, self._dims)
-        index = indexer.unflatten(Size.symbol(BATCH), batch) + indexer.loop(ROW) + indexer.loop(COL)
-        for view in reversed(list(self._views(operand))):
-            index = indexer.beneath(view, index)
-        core = unviewed(operand)
+        (index, indexer), core = index_beneath(operand, self._dims), unviewed(operand)
         return Access(Buffer("", Home.SCRATCH, core.dtype, self.copies.get(core, core.shape)), index), indexer
 
     def _is_plane(self, operand: Node, turns: bool) -> bool:
@@ -217,6 +187,7 @@ class _Rewriter:
 
 
 def rewritten(region: Region, units: Units, way: Way) -> Graph:
+    region = region if way is Way.SUMS else hoisted(region)
     rewriter = _Rewriter(region.signature.dims, units, way)
     attentions = {node: found for node in region.nodes if (found := rewriter.attention(node))}
     similarities = {found.similarity for found in attentions.values()}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cotensor_world.dtypes import Factor
-from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, ordered
+from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, ordered, unviewed
 
 MAX_HEAD = 256
 
@@ -22,16 +22,14 @@ class Attention:
 
 def attention_at(node: Node) -> Attention | None:
     """Either `softmax(scores) @ values`, or that with the division left until after the product."""
-    weighing = node.args[0] if node.op is Op.DIV else node
+    weighing, total = _quotient(node) or (node, node)
     if weighing.op is not Op.MATMUL or weighing.factor not in (Factor.BF16, Factor.F16):
         return None
-    weights, views = weighing.args[0], list[Node]()
+    powers, views = weighing.args[0], list[Node]()
     if node is weighing:
-        while _moves_batches(weights) or (weights.op is Op.CAST and weights.dtype is weighing.factor.dtype):
-            weights, views = weights.args[0], [weights] * (weights.op is not Op.CAST) + views
-        if weights.op is not Op.DIV:
-            return None
-    powers, total = weights.args if node is weighing else (weights, node.args[1])
+        while _moves_batches(powers) or (powers.op is Op.CAST and powers.dtype is weighing.factor.dtype):
+            powers, views = powers.args[0], [powers] * (powers.op is not Op.CAST) + views
+        powers, total = _quotient(powers) or (node, node)
     if powers.op is not Op.EXP or powers.args[0].op is not Op.SUB or not _is_reduction(total, Op.SUM, powers):
         return None
     scores, peak = powers.args[0].args
@@ -41,6 +39,15 @@ def attention_at(node: Node) -> Attention | None:
         if found.op is Op.MATMUL and found.factor is weighing.factor and _is_head(found.terms.constant):
             return Attention(scores, views, found, weighing)
     return None
+
+
+def _quotient(node: Node) -> tuple[Node, ...] | None:
+    """The dividend and the divisor, of `a / b` or of `a * (1 / b)`."""
+    for dividend, other in (node.args, node.args[::-1]) if node.op is Op.MUL else ():
+        inverse = other.args[0] if other.op is Op.BROADCAST else other
+        if inverse.op is Op.DIV and (one := unviewed(inverse.args[0])).op is Op.CONSTANT and one.value == 1:
+            return dividend, inverse.args[1]
+    return node.args if node.op is Op.DIV else None
 
 
 def _is_head(size: int | None) -> bool:

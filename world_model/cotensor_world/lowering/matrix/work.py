@@ -1,6 +1,7 @@
 """The multiply-adds that a region cannot do without."""
 
 from cotensor_world.lowering.fusion import fusions
+from cotensor_world.lowering.matrix.hoisting import factors
 from cotensor_world.lowering.matrix.rewriting import Units
 from cotensor_world.lowering.matrix.stage import AttentionStage, ProductStage
 from cotensor_world.region import Region
@@ -19,7 +20,7 @@ def _unmasked(stage: ProductStage, shape: Shape) -> float:
 
 def needed_macs(region: Region, shape: Shape) -> int:
     """Without those of masked keys, or of results that nothing reads."""
-    if not any(node.factor for node in region.nodes):
+    if not factors(region):
         return 0
     stages = (stage for stage in fusions(region, Units.MATRIX)[0].stages if isinstance(stage, ProductStage))
     return round(sum(stage.macs.at(shape) * _unmasked(stage, shape) for stage in stages))
