@@ -43,6 +43,7 @@ static void wait(Barrier &barrier, unsigned parties) {
 static unsigned made;
 static void make_fibers() {
     for (; made < cluster_threads; ++made) {
+        fibers[made] = {};
         ucontext_t start;
         getcontext(&start);
         start.uc_stack.ss_sp = malloc(stack_bytes), start.uc_stack.ss_size = stack_bytes, start.uc_link = nullptr;

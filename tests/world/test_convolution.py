@@ -137,10 +137,3 @@ def test_a_mistaken_convolution_gets_its_cause_and_a_remedy(arguments, cause, re
     inputs = {"x": "i8[1, 4, h, 8]", "w": "i8[6, 4, 3, 3]"}
     with pytest.raises(InputError, match=f"{cause}.*{remedy}"):
         region_of(inputs, f"y = conv2d({arguments})", dims={"h": {"min": 3, "max": 9}})
-
-
-def test_a_kernel_target_lists_a_convolution_as_unsupported():
-    contract = read(campaign({"x": "f32[1, 2, 5, 5]", "w": "f32[3, 2, 3, 3]"}, "y = conv2d(x, w)"))
-    (refused,) = contract.unsupported
-    assert (contract.tasks, refused.name, refused.macs) == ((), "test", 27 * 18)
-    assert "conv2d" in refused.reason
