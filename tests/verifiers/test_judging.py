@@ -205,6 +205,12 @@ def test_right_kernels_of_awkward_regions_are_admitted(verdict, text):
     assert judgement.status is Status.ADMITTED, judgement.claims
 
 
+def test_an_output_that_normal_inputs_say_nothing_of_is_listed_as_not_checked(verdict):
+    judgement = verdict(campaign({"x": "f32[8, 64]"}, "y = sin(x * 1e8)\nz = x + 1", dict.fromkeys("yz", "f32")))
+    assert judgement.status is Status.ADMITTED
+    assert [line[0] for line in judgement.not_checked if "on normal inputs" in line] == ["y"]
+
+
 def test_a_rejection_gives_the_shape_the_index_and_both_values(verdict):
     detail = failures(verdict(RELU, stored("VALUE + (m_n == 1)")))["numerics"]
     assert re.fullmatch(r"at m=1, with normal inputs: y\[0, 0\] is [\d.]+, and should be [\d.]+", detail)

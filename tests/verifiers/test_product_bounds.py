@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from cotensor_verifiers.distributions import DISTRIBUTIONS, NORMAL
+from cotensor_verifiers.distributions import DISTRIBUTIONS, NORMAL, distributions_for
 from support.regions import draw, judge, region_of
 
 BF16, TOKENS = ml_dtypes.bfloat16, 300
@@ -46,6 +46,26 @@ def test_sums_that_pass_through_the_operands_type_are_caught():
 
     assert not caught(region, in_halves(np.float32))
     assert caught(region, in_halves(BF16), [NORMAL])
+
+
+def test_a_chain_of_products_gets_draws_that_are_evidence():
+    inputs = {"x": "bf16[8, 512]", **dict.fromkeys("abcd", "bf16[512, 512]")}
+    region = region_of(inputs, "y = relu(relu(relu(x @ a) @ b) @ c) @ d")
+
+    def kernel(x, *weights, terms=512):
+        for weight in weights[:-1]:
+            x = with_digits(np.maximum(x[:, :terms] @ weight[:terms], 0), 8)
+        return x @ weights[-1]
+
+    def is_evidence(distribution):
+        arguments = draw(region, {}, distribution)
+        found = judge(region, {}, arguments, [kernel(*(argument.astype(np.float32) for argument in arguments))])
+        assert found.mismatch is None
+        return found.weights["y"].is_evidence
+
+    first = distributions_for(region)[:3]
+    assert list(map(is_evidence, first)) == [False, True, True]
+    assert caught(region, lambda *arguments: kernel(*arguments, terms=511), first[1:2])
 
 
 def attention(reach=0, scale=8.0, digits=8, rescales=True):

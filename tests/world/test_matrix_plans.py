@@ -134,6 +134,16 @@ def test_a_convolution_of_a_real_size_starts_as_an_implicit_product():
     assert plan.most_scratch < 1.1 * 2 * 32 * 128 * 28 * 28
 
 
+def test_widened_operands_are_read_as_they_lie():
+    (task,) = read(campaign(dict.fromkeys("xw", "i8[512, 512]"), "y = i32(x) @ i32(w).T"), target="cuda").tasks
+    assert all(Planner(task.region, CUDA, H100, task.shape).plan({"fusion": "full"}).kernels[0].planes)
+
+
+def test_the_fallback_leaves_the_matrix_units_where_they_are_hopeless():
+    region = region_of(dict.fromkeys("xw", "bf16[1000000, 4, 4]"), "y = x @ w")
+    assert Planner(region, CUDA, H100, None).fallback()["fusion"] == "sums"
+
+
 def test_a_product_with_few_results_and_a_long_depth_is_split():
     (task,) = read(campaign({"x": "bf16[64, 65536]", "w": "bf16[64, 65536]"}, "y = x @ w.T"), target="cuda").tasks
     assert Planner(task.region, CUDA, H100, task.shape).completed({"fusion": "full"})["split_k"] >= 32

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from cotensor_tools.runner.client import RunError, Runner
 from cotensor_verifiers.arena import Layout
-from cotensor_verifiers.distributions import DISTRIBUTIONS, Distribution
+from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.shapes import Test, tests_for
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_verifiers.workspaces import Workspace
@@ -29,6 +29,8 @@ class Examination:
     draws: int = 0
     elements: int = 0
     refusals: int = 0
+    loose: set[str] = field(default_factory=set)
+    """Outputs for which the normal draw, at the tuning shape, was no evidence."""
 
 
 def failed_run(error: RunError, where: str) -> Claim:
@@ -62,12 +64,14 @@ def examine_variant(
             with examiner.arena(region, test.shape, program.scratch_bytes.at(test.shape)) as arena:
                 if not report.shapes:
                     report.refusals = examiner.probe_guard(arena, region, test.shape)
-                for number, distribution in enumerate(_in_order(test)):
+                for number, distribution in enumerate(_in_order(test, region)):
                     if number >= len(test.distributions) and (informed == outputs or not must_inform):
                         break
                     where = f"{at}, with {distribution.name} inputs"
                     findings = examiner.examine(arena, region, test.shape, distribution)
                     informed |= findings.evidence_for
+                    if must_inform and distribution is NORMAL:
+                        report.loose = outputs - informed
                     report.distributions.add(distribution)
                     report.draws += 1
                     report.elements += findings.elements
@@ -96,7 +100,7 @@ def examine_variant(
     return report
 
 
-def _in_order(test: Test) -> Iterator[Distribution]:
+def _in_order(test: Test, region: Region) -> Iterator[Distribution]:
     """The planned distributions, then the others in case those show nothing."""
     yield from test.distributions
-    yield from (distribution for distribution in DISTRIBUTIONS if distribution not in test.distributions)
+    yield from (distribution for distribution in distributions_for(region) if distribution not in test.distributions)

@@ -67,6 +67,8 @@ def not_checked(contract: Contract, examinations: Sequence[Examination]) -> Iter
     yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
     if skipped := [d.name for d in DISTRIBUTIONS if not all(d in found.distributions for found in examinations)]:
         yield f"These inputs, as dims allows no shape small enough: {', '.join(skipped)}"
+    for name in sorted({name for found in examinations for name in found.loose}):
+        yield f"{name} on normal inputs, where its bound says nothing; its evidence is from the other draws"
     for source in contract.sources.values():
         for name, known in source.region.signature.dims.items():
             if (most := max(shape.get(name, 0) for shape in tested_shapes(examinations))) < known.max:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from cotensor_world.region import Node, Region, ordered
+
 
 class Pattern(Enum):
     DENSE = auto()
@@ -32,6 +34,8 @@ class Distribution:
     """Like real data, not a stress: it keeps off the ends of declared ranges, and a declared tolerance is strict."""
     window: tuple[float, float] = (0, 1)
     """The part of the flat tensor that is not zero, for WINDOW."""
+    weights: float = 0.0
+    """If not 0, products' weights have this scale, and are zero but for a few terms of each sum."""
 
 
 NORMAL = Distribution("normal", ordinary=True)
@@ -55,6 +59,20 @@ DISTRIBUTIONS = (
     Distribution("constant rows and columns", pattern=Pattern.CONSTANT_LINES),
     Distribution("landmark", pattern=Pattern.LANDMARKS, everywhere=True),
 )
+_FOR_CHAINS = (
+    Distribution("sparse weights", everywhere=True, weights=0.25),
+    Distribution("positive, sparse weights", pattern=Pattern.POSITIVE, everywhere=True, weights=0.125),
+)
+
+
+def products_in(node: Node) -> list[Node]:
+    return [part for part in ordered([node], lambda part: part.args) if part.terms.terms]
+
+
+def distributions_for(region: Region) -> tuple[Distribution, ...]:
+    """Dense weights widen a bound by the root of their depth, so that after a few products it says nothing."""
+    chained = any(len(products_in(node)) > 1 for node in region.nodes if node.terms.terms)
+    return (NORMAL, *_FOR_CHAINS * chained, *DISTRIBUTIONS[1:])
 
 
 def windows(count: int) -> tuple[Distribution, ...]:

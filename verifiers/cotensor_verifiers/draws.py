@@ -1,18 +1,28 @@
 """Draws inputs, a piece at a time, on whichever device the verifier works."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from cotensor_verifiers.distributions import Distribution, Pattern
+from cotensor_verifiers.distributions import Distribution, Pattern, products_in
 from cotensor_verifiers.enclosure import Array, rounded
-from cotensor_world.region import Op, Region, Tensor
+from cotensor_world.region import Op, Region, Tensor, ordered
 from cotensor_world.sizes import Shape
 
 _PERIODS = (131_071, 130_987)  # primes
+_FEW_TERMS = 4
+
+
+def _weights(region: Region, shape: Shape) -> Iterator[tuple[str, int]]:
+    """Of each product, the largest input in its last operand that no product makes, and its depth."""
+    for node in region.nodes:
+        if node.terms.terms and (plain := [operand for operand in node.args if not products_in(operand)]):
+            inputs = [part for part in ordered(plain[-1:], lambda part: part.args) if part.name]
+            if inputs:
+                yield max(inputs, key=lambda part: part.elements.at(shape)).name, node.terms.at(shape)
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,8 @@ class Landmarks:
     reals: tuple[float, ...] = (0.0,)
     integers: tuple[int, ...] = (0,)
     extents: tuple[int, ...] = (1,)
+    depths: Mapping[str, int] = field(default_factory=dict)
+    """For the inputs that are a product's weights."""
 
     @staticmethod
     def of(region: Region, shape: Shape) -> "Landmarks":
@@ -31,6 +43,7 @@ class Landmarks:
             tuple(sorted({float(value) * factor for value in constants for factor in (1, -1, 0.97, 1.03, 3, -3)})),
             tuple(sorted({int(value) + step for value in constants | extents for step in (-1, 0, 1)})),
             tuple(sorted(extents)),
+            dict(_weights(region, shape)),
         )
 
 
@@ -70,14 +83,16 @@ class Source:
     ) -> Array:
         """The flat positions `span` of a tensor, as float64 or int64."""
         xp, count, pattern = self._xp, len(span), distribution.pattern
-        mask = self._mask(distribution, span, extents)
+        mask, scale = self._mask(distribution, span, extents), distribution.scale
+        if distribution.weights and (depth := landmarks.depths.get(tensor.name)):
+            mask, scale = self.uniform(count) < _FEW_TERMS / depth, distribution.weights
         if not tensor.dtype.is_float:
             low, high = integer_range(tensor)
             values = self._integers(low, high, distribution, landmarks, count)
             if mask is not None:
                 values = xp.where(mask, values, high if pattern is Pattern.CONSTANT_LINES else 0)
             return xp.minimum(xp.maximum(values, low), high)
-        values = self.normal(count) * distribution.scale + distribution.offset
+        values = self.normal(count) * scale + distribution.offset
         if pattern in (Pattern.POSITIVE, Pattern.NEGATIVE, Pattern.WINDOW):
             values = (xp.abs(values) + (0.5 if pattern is Pattern.WINDOW else 0.05)) * (
                 -1.0 if pattern is Pattern.NEGATIVE else 1.0

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cotensor_verifiers.distributions import DISTRIBUTIONS, Distribution, windows
+from cotensor_verifiers.distributions import Distribution, distributions_for, windows
 from cotensor_world.region import VIEWS, Node, Op, Region
 from cotensor_world.sizes import Range, Ranges, Shape, largest_shape
 
@@ -54,11 +54,13 @@ def _shrunk(shape: Shape, envelope: Ranges, fits: Callable[[Shape], bool], keep:
 def tests_for(
     region: Region, envelope: Ranges, tuned: Shape | None, allowance: Allowance, fits_memory: Callable[[Shape], bool]
 ) -> list[Test]:
+    distributions = distributions_for(region)
+
     def within(limit: int) -> Callable[[Shape], bool]:
         return lambda shape: work(region, shape) <= limit and fits_memory(shape)
 
     def affordable(shape: Shape, least: int) -> tuple[Distribution, ...]:
-        return DISTRIBUTIONS[: max(allowance.large * 4 // work(region, shape), least)]
+        return distributions[: max(allowance.large * 4 // work(region, shape), least)]
 
     largest = largest_shape(envelope)
     multiplies = any(node.terms.terms for node in region.nodes)
@@ -69,8 +71,8 @@ def tests_for(
     count = min(MAX_WINDOWS, longest // 64, allowance.large * 8 // work(region, broad))
     # Fixed dimensions cannot be shrunk, so this shape too may be large. Then it gets the first distributions only.
     relative = work(region, broad) / allowance.large
-    enough = max(int(len(DISTRIBUTIONS) / relative), 6 if relative <= 16 else 2)
-    tests = [Test(broad, DISTRIBUTIONS[:enough] + windows(count if count > 1 else 0))]
+    enough = max(int(len(distributions) / relative), 6 if relative <= 16 else 2)
+    tests = [Test(broad, distributions[:enough] + windows(count if count > 1 else 0))]
     if tuned is not None and tuned != broad:
         tests.append(Test(tuned, affordable(tuned, 1)))
 
@@ -86,6 +88,6 @@ def tests_for(
             edges += [edge] * within(allowance.large)(edge)
     for number, edge in enumerate(edges):
         if len(tests) < MAX_EDGES and all(edge != test.shape for test in tests):
-            second = DISTRIBUTIONS[1 + number % (len(DISTRIBUTIONS) - 1)]
-            tests.append(Test(edge, (DISTRIBUTIONS[0], second)[: 1 + within(allowance.small)(edge)]))
+            second = distributions[1 + number % (len(distributions) - 1)]
+            tests.append(Test(edge, (distributions[0], second)[: 1 + within(allowance.small)(edge)]))
     return tests

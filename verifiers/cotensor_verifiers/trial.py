@@ -11,7 +11,7 @@ from cotensor_tools.runner.client import Runner
 from cotensor_tools.runner.service import Placement
 from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, Arena, Layout
 from cotensor_verifiers.comparison import Comparison, compare
-from cotensor_verifiers.distributions import DISTRIBUTIONS, NORMAL, Distribution
+from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.draws import Landmarks, Source
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.contract import Tolerance
@@ -155,7 +155,7 @@ class Examiner:
             arena = Arena(self._workspace.xp, memory, layout, self._keys)
             arena.poison(0)
             arena.breach()
-            for distribution in DISTRIBUTIONS:
+            for distribution in distributions_for(region):
                 self._compare(arena, region, shape, self._draw(arena, region, shape, distribution), distribution)
             for place in layout.outputs.values():
                 arena.fingerprint(place)

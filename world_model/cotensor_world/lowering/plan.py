@@ -244,11 +244,12 @@ class Planner:
         return envelope
 
     def fallback(self) -> dict[str, Choice]:
-        """The most fused legal choice, or the one with the least scratch if none is within the limit."""
+        """The most fused that is legal and offered, or the one with the least scratch if none is within the limit."""
         ranks = {}
-        for name in self.fusions:
+        for name, fusion in self.fusions.items():
             plan = self.plan({"fusion": name})
-            ranks[name] = any(plan.violations()), max(plan.most_scratch - self.scratch_limit, 0)
+            excess = max(plan.most_scratch - self.scratch_limit, 0)
+            ranks[name] = any(plan.violations()), excess, fusion not in self.offered
             if not any(ranks[name]):
                 break
         return self.completed({"fusion": min(ranks, key=ranks.__getitem__)})

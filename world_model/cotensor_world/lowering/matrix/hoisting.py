@@ -28,12 +28,16 @@ def _outermost(operand: Node, ops: tuple[Op, Op], dims: Ranges) -> tuple[Node, _
     return None
 
 
+def _widens(node: Node) -> bool:
+    return node.op is Op.CAST and (node.dtype is DType.F32 or (node.dtype, node.args[0].dtype) == (DType.I32, DType.I8))
+
+
 def _stripped(operand: Node, ops: tuple[Op, Op], dims: Ranges) -> tuple[Node, list[_Step]]:
     """`operand` has the depth last. The steps come innermost first."""
     steps: list[_Step] = []
     while True:
         core = unviewed(operand)
-        if core.op is Op.CAST and core.dtype is DType.F32:
+        if _widens(core):
             operand = viewed(core.args[0], views_of(operand))
         elif found := _outermost(operand, ops, dims):
             operand, steps = found[0], [found[1], *steps]
@@ -52,8 +56,8 @@ def _hoisted_product(node: Node, dims: Ranges) -> Node:
         for side in (left, right)
     )
     total = builder.matmul(bare_left, turned(bare_right))
-    factor = total.factor
-    if factor is None or factor is Factor.F32 or not all(is_exact_in(arg, factor) for arg in total.args):
+    factor, operands = total.factor, total.args
+    if factor is None or factor is Factor.F32 or not all(is_exact_in(arg, factor) for arg in operands):
         return node
     # (a + p) @ (b + q) is a @ b + p * sum(b + q) + sum(a) * q.
     steps = [(op, builder.apply(Op.MUL, p, turned(builder.reduce(Op.SUM, right, last)))) for op, p in left_shifts]
@@ -61,7 +65,8 @@ def _hoisted_product(node: Node, dims: Ranges) -> Node:
     steps += [*left_scales, *((op, turned(scale)) for op, scale in right_scales)]
     for op, other in steps:
         total = builder.apply(op, total, other)
-    return builder.cast(total, node.dtype) if steps else node
+    narrower = any(new.dtype.bytes < old.dtype.bytes for new, old in zip(operands, node.args, strict=True))
+    return builder.cast(total, node.dtype) if steps or narrower else node
 
 
 @lru_cache(maxsize=32)
