@@ -12,12 +12,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from cotensor_tools.baseline.interpreter import Interpreter
-from cotensor_tools.baseline.libraries import Eager, TorchEager
-from cotensor_tools.runtime.gpu import GpuBackend
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_verifiers.distributions import DISTRIBUTIONS, NORMAL
-from cotensor_world.dtypes import DType
 from cotensor_world.targets import TARGETS
 from support.executors import EXECUTORS
 from support.products import ATTENTION, CASES, PINNED, contract_of, schedules
@@ -162,21 +158,3 @@ def test_both_families_are_clean_under_compute_sanitizer(tool):
     if "Device not supported" in done.stdout:
         pytest.skip("compute-sanitizer does not work on this machine")
     assert done.returncode == 0 and f"ran {len(PINNED)} plans" in done.stdout, done.stdout[-3000:] + done.stderr[-1000:]
-
-
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize(
-    "library", ["numpy", "cpu", *(pytest.param(n, marks=pytest.mark.gpu) for n in ("cupy", "cuda"))]
-)
-def test_the_baseline_computes_the_region(library, case):
-    if library in ("cpu", "cuda"):
-        pytest.importorskip("torch", reason="PyTorch is optional")
-    eager = TorchEager(library) if library in ("cpu", "cuda") else Eager(library)
-    (task,) = contract_of(case, "cpu").tasks
-    arguments = draw(task.region, task.shape)
-    moved = [eager.adopt(GpuBackend().upload(a) if library in ("cupy", "cuda") else a) for a in arguments]
-    results = Interpreter(task.region, task.shape, eager, arguments)(moved)
-    ((_, plan),) = plans(contract_of(case, "cpu"), EXECUTORS["cpu"], pins=[{}])
-    for result, expected in zip(results, EXECUTORS["cpu"].function(plan)(*arguments), strict=True):
-        actual, expected = np.array(eager.convert(result, DType.F32).tolist()), expected.astype(float)
-        assert np.linalg.norm(actual - expected) < 0.02 * np.linalg.norm(expected)

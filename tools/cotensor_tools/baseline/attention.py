@@ -20,10 +20,6 @@ class PlainAttention:
     mask: Node | None
     """True where a key is used, or else a bias."""
 
-    @property
-    def args(self) -> tuple[Node, ...]:
-        return self.queries, self.keys, self.values, *(number for _, number in self.scales), *filter(None, [self.mask])
-
 
 def is_fixed(node: Node) -> bool:
     return all(part.op is not Op.INPUT for part in ordered([node], lambda part: part.args))

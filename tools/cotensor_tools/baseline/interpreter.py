@@ -2,16 +2,17 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cotensor_tools.baseline.attention import PlainAttention, is_fixed, plain_attention
 from cotensor_tools.baseline.libraries import Eager, TorchEager
+from cotensor_tools.baseline.operators import Operator, operators
 from cotensor_tools.runtime.arrays import Array
 from cotensor_world.dtypes import DType
-from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region, ordered
+from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region, ordered, unviewed
 from cotensor_world.sizes import Shape
 
 _OPERATORS: dict[Op, Callable[..., Array]] = {
@@ -37,25 +38,26 @@ class Interpreter:
 
     def __init__(self, region: Region, shape: Shape, library: Eager, scalars: Sequence[Any]) -> None:
         self.region, self.shape, self.library = region, shape, library
-        fuses = isinstance(library, TorchEager) and library.fuses_attention
-        self._attentions = {node: found for node in region.nodes if fuses and (found := plain_attention(node))}
-        self._options: dict[Node, dict[str, Any]] = {}
         given = dict(zip((tensor.name for tensor in region.signature.inputs), scalars, strict=True))
-        self._numbers: dict[Node, Array] = {}
-        for node in region.nodes:
-            if not node.args and not node.shape:
-                value = {Op.INPUT: given.get(node.name, 0), Op.SIZE: node.size.at(shape)}.get(node.op, node.value)
-                self._numbers[node] = library.number(value, node.dtype.arithmetic)
-        for node, found in self._attentions.items():
-            self._options[node] = self._fixed_options(found)
-            self._attentions[node] = replace(
-                found, scales=(), mask=found.mask if found.mask and not is_fixed(found.mask) else None
-            )
+        self._scalars = {
+            node: {Op.INPUT: given.get(node.name, 0), Op.SIZE: node.size.at(shape)}.get(node.op, node.value)
+            for node in region.nodes
+            if not node.args and not node.shape
+        }
+        self._numbers = {node: library.number(value, node.dtype.arithmetic) for node, value in self._scalars.items()}
+        self._operators: dict[Node, Operator] = {}
+        if isinstance(library, TorchEager):
+            attentions = {
+                node: self._attention(found, library)
+                for node in region.nodes
+                if library.on_gpu and (found := plain_attention(node))
+            }
+            self._operators = dict(operators(region, library)) | attentions
         self._nodes = ordered(region.results, self._args)
         self._last_use = {arg: node for node in self._nodes for arg in self._args(node) if arg not in region.results}
 
     def _args(self, node: Node) -> tuple[Node, ...]:
-        return self._attentions[node].args if node in self._attentions else node.args
+        return self._operators[node].args if node in self._operators else node.args
 
     def _fixed(self, root: Node) -> Array:
         values = dict(self._numbers)
@@ -64,29 +66,20 @@ class Interpreter:
                 values[node] = self._compute(node, [values[arg] for arg in node.args])
         return values[root]
 
-    def _fixed_options(self, found: PlainAttention) -> dict[str, Any]:
-        """What a user would write once: the scale, and a mask that depends on no input."""
+    def _attention(self, found: PlainAttention, library: TorchEager) -> Operator:
+        """What a user would write once is made here: the scale, and a mask that depends on no input."""
+        args: tuple[Node, ...] = found.queries, found.keys, found.values
         options: dict[str, Any] = {"scale": 1.0}
         for op, number in found.scales:
             options["scale"] = _OPERATORS[op](options["scale"], float(self._fixed(number)))
         if found.mask and is_fixed(found.mask):
-            xp, mask = self.library.xp, self._as_mask(self._fixed(found.mask), found.mask)
+            xp, mask = library.xp, self._fixed(found.mask)
+            mask = xp.broadcast_to(mask, (*mask.shape[:-2], *found.mask.extents(self.shape)[-2:]))
             causal = found.mask.dtype is DType.BOOL and bool((mask == xp.ones_like(mask).tril()).all())
-            options |= {"is_causal": True} if causal else {"attn_mask": mask}
-        return options
-
-    def _as_mask(self, array: Array, node: Node) -> Array:
-        return self.library.xp.broadcast_to(array, (*array.shape[:-2], *node.extents(self.shape)[-2:]))
-
-    def _attend(self, node: Node, args: list[Array]) -> Array:
-        found, library = self._attentions[node], self.library
-        assert isinstance(library, TorchEager)
-        queries, keys, values = (
-            library.xp.broadcast_to(library.convert(array, found.dtype), part.extents(self.shape))
-            for array, part in zip(args[:3], found.args, strict=False)
-        )
-        mask = {"attn_mask": self._as_mask(args[3], found.mask)} if found.mask else {}
-        return library.attention(queries, keys.mT, values, **self._options[node], **mask)
+            options |= {"is_causal": True} if causal else {"mask": mask}
+        elif found.mask:
+            args += (found.mask,)
+        return Operator(args, partial(library.attention, found.dtype, **options))
 
     @property
     def working_bytes(self) -> int:
@@ -109,14 +102,14 @@ class Interpreter:
 
     def _compute(self, node: Node, args: list[Array]) -> Array:
         library, xp, extents = self.library, self.library.xp, node.extents(self.shape)
-        if node in self._attentions:
-            return self._attend(node, args)
         if node.op is Op.ARANGE:
             return library.arange(extents[0])
         if node.op is Op.BROADCAST:
             return args[0]  # left to the operation that uses it
-        if node.op in VIEWS or node.op in REDUCTIONS or node.op in (Op.MATMUL, Op.CONV2D):
-            args = [xp.broadcast_to(value, arg.extents(self.shape)) for value, arg in zip(args, node.args, strict=True)]
+        if node in self._operators or node.op in VIEWS | REDUCTIONS | {Op.MATMUL, Op.CONV2D}:
+            args = [xp.broadcast_to(a, n.extents(self.shape)) for a, n in zip(args, self._args(node), strict=True)]
+        if node in self._operators:
+            return self._operators[node].run(*args)
         if node.op in VIEWS:
             return self._view(node, args, extents)
         if node.op is Op.MATMUL:
@@ -128,6 +121,8 @@ class Interpreter:
                 return library.convert(args[0], node.dtype)
             whole = xp.round(library.convert(args[0], DType.F32)) if node.args[0].dtype.is_float else args[0]
             return library.convert(xp.clip(whole, *node.limits), node.dtype)
+        if narrow := self._narrow(node, args):
+            return (_OPERATORS.get(node.op) or library.function(node.op))(*narrow)
         dtypes = [arg.dtype for arg in node.args[node.op is Op.WHERE :]]
         work = DType.I64 if DType.I64 in (node.dtype, *dtypes) and not dtypes[0].is_float else dtypes[0].arithmetic
         work = DType.I32 if work is DType.BOOL and {node.dtype, *dtypes} != {DType.BOOL} else work
@@ -135,6 +130,16 @@ class Interpreter:
         if node.op in REDUCTIONS:
             return self._reduce(node, args[0]).reshape(extents)
         return (_OPERATORS.get(node.op) or library.function(node.op))(*args)
+
+    def _narrow(self, node: Node, args: list[Array]) -> list[Array] | None:
+        """The operands of an elementwise step that the library does in its tensors' 16-bit type, if it is one."""
+        if node.op in REDUCTIONS or node.op is Op.WHERE or not node.dtype.is_float:
+            return None
+        numbers = [self._scalars.get(unviewed(arg)) for arg in node.args]
+        tensors = [array for array, number in zip(args, numbers, strict=True) if number is None]
+        if not self.library.keeps_narrow(tensors) or (len(tensors) < len(args) and node.op not in _OPERATORS):
+            return None
+        return [array if number is None else float(number) for array, number in zip(args, numbers, strict=True)]
 
     def _reduce(self, node: Node, array: Array) -> Array:
         if node.op is Op.ARGMAX and len(node.axes) != 1:

@@ -3,7 +3,8 @@
 import importlib
 import importlib.util
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,10 @@ class Eager:
 
     def convert(self, array: Array, dtype: DType) -> Array:
         return array.astype(numpy_type(dtype), copy=False)
+
+    def keeps_narrow(self, arrays: Sequence[Array]) -> bool:
+        """Whether its users would do arithmetic on these in their 16-bit type, and not in f32."""
+        return False
 
     def number(self, value: float, dtype: DType) -> Array:
         return self.xp.full((), value, numpy_type(dtype))
@@ -65,9 +70,14 @@ class Eager:
         return self.xp.reshape(total, extents)
 
 
+def _distinct(tensor: Array) -> Array:
+    """A PyTorch tensor with each axis that it is broadcast along cut to one element."""
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+
+
 class TorchEager(Eager):
     def __init__(self, device: str) -> None:
-        self.xp, self.device = importlib.import_module("torch"), device
+        self.xp, self.device, self.on_gpu = importlib.import_module("torch"), device, device != "cpu"
         self.name = f"{TORCH.name} {self.xp.__version__} eager"
 
     def adopt(self, array: Array) -> Array:
@@ -76,7 +86,16 @@ class TorchEager(Eager):
         return self.xp.from_dlpack(bits).view(getattr(self.xp, dtype.array_name))
 
     def convert(self, array: Array, dtype: DType) -> Array:
-        return array.to(getattr(self.xp, dtype.array_name))
+        """What is broadcast is converted once, and stays broadcast."""
+        wanted = getattr(self.xp, dtype.array_name)
+        return array if array.dtype is wanted else _distinct(array).to(wanted).expand(array.shape)
+
+    def keeps_narrow(self, arrays: Sequence[Array]) -> bool:
+        return self.on_gpu and {array.dtype for array in arrays} in ({self.xp.bfloat16}, {self.xp.float16})
+
+    def activation(self, name: str, array: Array, **options: str) -> Array:
+        array = array if self.keeps_narrow([array]) else self.convert(array, DType.F32)
+        return getattr(self.xp.nn.functional, name)(array, **options)
 
     def number(self, value: float, dtype: DType) -> Array:
         return self.xp.tensor(value, dtype=getattr(self.xp, dtype.array_name), device=self.device)
@@ -95,7 +114,7 @@ class TorchEager(Eager):
 
     def _factors(self, node: Node, *operands: Array) -> list[Array]:
         """In the type that a GPU's matrix units take. It has no general integer product, so those become float64."""
-        if self.device == "cpu":
+        if not self.on_gpu:
             return [self.convert(operand, node.dtype) for operand in operands]
         backends = self.xp.backends
         backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = node.factor is Factor.TF32
@@ -103,11 +122,23 @@ class TorchEager(Eager):
             self.convert(o, node.factor.dtype) if node.factor and node.dtype.is_float else o.double() for o in operands
         ]
 
-    def matmul(self, node: Node, left: Array, right: Array) -> Array:
+    def matmul(self, node: Node, left: Array, right: Array, addend: Array | None = None) -> Array:
+        """A batch that shares its right operand is one product, as in a linear layer."""
+        extents = (*left.shape[:-1], right.shape[-1])
+        if math.prod(_distinct(right).shape[:-2]) == 1:
+            left, right = left.flatten(0, -2), right[(0,) * (right.ndim - 2)]
         fits = left.ndim == 2 and left.shape[0] > 16 and not any(extent % 8 for extent in right.shape)
-        if self.device != "cpu" and node.factor is Factor.I8 and fits:
-            return self.xp._int_mm(self.convert(left, DType.I8).contiguous(), self.convert(right, DType.I8))
-        result = self.xp.matmul(*self._factors(node, left, right))
+        if self.on_gpu and node.factor is Factor.I8 and fits:
+            left, right = self.convert(left, DType.I8).contiguous(), self.convert(right, DType.I8)
+            return self.xp._int_mm(left, right).reshape(extents)
+        left, right = self._factors(node, left, right)
+        if addend is not None and left.ndim == 2 and addend.dtype is left.dtype:
+            row = math.prod(_distinct(addend).shape[:-1]) == 1
+            addend = addend[(0,) * (addend.ndim - 1)] if row else addend.flatten(0, -2)
+            return self.xp.addmm(addend, left, right).reshape(extents)
+        result = self.xp.matmul(left, right).reshape(extents)
+        if addend is not None:
+            return result + addend
         return result if node.dtype.is_float else self.convert(result, node.dtype)
 
     def conv2d(self, node: Node, image: Array, filters: Array, extents: tuple[int, ...]) -> Array:
@@ -123,18 +154,17 @@ class TorchEager(Eager):
         )
         return result if node.dtype.is_float else self.convert(result.round(), node.dtype)
 
-    @property
-    def fuses_attention(self) -> bool:
-        return self.device != "cpu"
-
-    def attention(self, queries: Array, keys: Array, values: Array, **options: Any) -> Array:
-        """The last batch axis is taken for the heads. Keys and values may be shared along it."""
+    def attention(
+        self, dtype: DType, queries: Array, keys: Array, values: Array, mask: Array | None = None, **options: Any
+    ) -> Array:
+        """The last batch axis is taken for the heads. Keys (transposed) and values may be shared along it."""
+        queries, keys, values = (self.convert(array, dtype) for array in (queries, keys.mT, values))
         attention, batch = importlib.import_module("torch.nn.attention"), queries.shape[:-2] or (1,)
         shared = all(t.ndim > 2 and not t.stride(-3) for t in (keys, values))
         keys, values = (t[..., :1, :, :] if shared else t for t in (keys, values))
         operands = (t.reshape(-1, *(t if t.ndim > 2 else t[None]).shape[-3:]) for t in (queries, keys, values))
-        if (mask := options.get("attn_mask")) is not None:
-            mask = mask if mask.dtype is self.xp.bool else mask.to(queries.dtype)
+        if mask is not None:
+            mask = mask if mask.dtype is self.xp.bool else self.convert(mask, dtype)
             options["attn_mask"] = mask.expand(*batch, *mask.shape[-2:]).reshape(-1, batch[-1], *mask.shape[-2:])
         best_first = [getattr(attention.SDPBackend, name) for name in _ATTENTION_BACKENDS]
         with attention.sdpa_kernel(best_first, set_priority=True):
