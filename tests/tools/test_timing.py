@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,7 @@ from cotensor_tools import worker
 from cotensor_tools.kernels import KernelBench
 from cotensor_tools.runner.client import TIMEOUT_SECONDS, Runner
 from cotensor_tools.targets import TOOLCHAINS
+from cotensor_tools.timing.cpu import CpuRig
 from cotensor_tools.timing.rig import THOROUGH
 from cotensor_world.records import Context, Failed, Measured
 from support.executors import Compiled
@@ -50,6 +52,18 @@ def test_a_fault_or_a_hang_costs_one_candidate(target):
     assert [type(outcome) for outcome in outcomes] == [Failed, Measured, Failed, Measured], outcomes
     assert (outcomes[0].transient, outcomes[2].transient) == (False, True)
     assert len(outcomes[3].samples["latency"]) >= 3
+
+
+def test_a_long_round_is_cut_short_and_the_next_takes_other_inputs():
+    seen = []
+
+    def call(number):
+        seen.append(number)
+        time.sleep(0.06)
+
+    sample = CpuRig().sampler([partial(call, number) for number in range(3)])
+    assert all(sample() >= 0.06 for _ in range(4))
+    assert seen == [0, 1, 2, 0, 1]
 
 
 def test_the_runner_is_given_no_credentials(monkeypatch):

@@ -1,6 +1,7 @@
 """The processor: what it is, and a wall clock."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import platform
@@ -21,7 +22,7 @@ from cotensor_world.device import Cpu
 from cotensor_world.dtypes import DType
 from cotensor_world.values import digest
 
-_MAX_ROTATION, _MARGIN = 192 << 20, 4096
+_MAX_ROTATION, _MARGIN, _LONG_ROUND = 192 << 20, 4096, 0.05
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -88,7 +89,9 @@ class CpuRig(Rig):
 
     def allocate(self, size: int) -> Array:
         # With a margin, so that a kernel which writes just outside does not damage the heap.
-        return NUMPY.empty((size + 2 * _MARGIN,), DType.I8, HOST)[_MARGIN:-_MARGIN]
+        memory = NUMPY.empty((size + 2 * _MARGIN,), DType.I8, HOST)
+        memory[:: mmap.PAGESIZE] = 0  # or a timed call would pay for the page faults
+        return memory[_MARGIN:-_MARGIN]
 
     @contextmanager
     def attach(self, handle: str, size: int) -> Iterator[Array]:
@@ -107,12 +110,17 @@ class CpuRig(Rig):
         return self.allocate(self.rotation_bytes() // 2)
 
     def sampler(self, calls: Calls) -> Callable[[], float]:
+        turns = itertools.cycle(calls)
+
         def sample() -> float:
             if len(calls) == MAX_SETS:  # the sets alone may fit the cache
                 self._evictor[::64] += 1
-            start = time.perf_counter()
             # The results are kept, so that calls which allocate their outputs do not share one warm buffer.
-            results = [call() for call in calls]
+            results, start = [], time.perf_counter()
+            for call in itertools.islice(turns, len(calls)):
+                results.append(call())
+                if time.perf_counter() - start > _LONG_ROUND:
+                    break  # the next round goes on from here, so its inputs are as cold
             return (time.perf_counter() - start) / len(results)
 
         sample()
