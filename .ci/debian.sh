@@ -7,6 +7,7 @@ command -v c++ >/dev/null || missing+=(g++)
 for program in verilator redis-server chromium; do
     command -v "$program" >/dev/null || missing+=("$program")
 done
+command -v sta >/dev/null || missing+=(opensta)
 [[ -d /usr/share/fonts/truetype/dejavu ]] || missing+=(fonts-dejavu-core)
 [[ -f /usr/share/qflow/tech/osu018/osu018_stdcells.lib ]] || missing+=(qflow-tech-osu018)
 if ! command -v initdb >/dev/null && ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then

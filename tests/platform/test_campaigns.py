@@ -14,6 +14,7 @@ import pytest
 
 import cotensor as api
 from cotensor_store.home import Home
+from cotensor_tools import kernels
 from cotensor_tools.targets import TOOLCHAINS
 from support.cli import cotensor, cotensor_json, start, timings, wait_for_timings
 from support.regions import campaign
@@ -175,7 +176,7 @@ def test_a_changed_generator_or_region_reuses_nothing(write, monkeypatch):
     assert cotensor_json("run", write(compute="y = softmax(x * 2, -1)", **pins))["reused"] == 0
     from cotensor.campaigns import Campaigns
 
-    monkeypatch.setattr("cotensor_tools.kernels._generator_version", lambda: "next")
+    monkeypatch.setitem(kernels._code_versions(), "generator", "next")
     assert TOOLCHAINS["cpu"].versions()["generator"] == "next"
     with Campaigns() as campaigns, pytest.raises(api.CotensorError, match="the generator changed"):
         campaigns.kernel(identifier)

@@ -91,7 +91,7 @@ def test_dim_overrides_tune_a_range_and_replace_a_fixed_size():
         ("deterministic: true", "deterministic: yes", "true or false", "true"),
         ("evaluations: 40", "evaluations: 0", "whole number from 1", "Write it as"),
         ("name: add-rmsnorm", "target: gpu", "unknown target 'gpu'", "cuda"),
-        ("name: add-rmsnorm", "policy: {mode: certified}", "needs proofs", "adaptive"),
+        ("name: add-rmsnorm", "policy: {mode: certified, foreign: true}", "needs proofs", "adaptive"),
         ("name: add-rmsnorm", "tolerance: {z: {rtol: 1}}", "unknown key 'z'", "y, h"),
         ("name: add-rmsnorm", "technology: {node: 7 nm}", "cpu target takes no technology", "accelerator"),
         ("  inputs:", "\tinputs:", "tab", "spaces"),

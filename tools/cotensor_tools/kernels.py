@@ -62,7 +62,7 @@ class KernelToolchain:
     simulated: bool = False
 
     def code_versions(self) -> dict[str, str]:
-        return {"generator": _generator_version(), "harness": _harness_version()}
+        return dict(_code_versions())
 
     def versions(self) -> dict[str, str]:
         """Evidence made under other versions is stale."""
@@ -179,14 +179,13 @@ class KernelBench:
 
 
 @cache
-def _generator_version() -> str:
+def _code_versions() -> dict[str, str]:
     world, tools = Path(cotensor_world.__file__).parent, Path(__file__).parent
-    return code_version([world / "language", world / "lowering", tools / "printing", tools / "compilers"])
-
-
-@cache
-def _harness_version() -> str:
-    return code_version(Path(__file__).parent / name for name in ("runtime", "timing"))
+    return {
+        "generator": code_version([world / "language", world / "lowering", tools / "printing", tools / "compilers"]),
+        "layout": code_version([world / "program.py", world / "dtypes.py"]),
+        "harness": code_version([tools / "runtime", tools / "timing"]),
+    }
 
 
 KERNEL_TOOLCHAINS = {

@@ -122,10 +122,14 @@ class Toolchain(Protocol):
     def driver(self, cache: Path) -> Backend: ...
 
 
-def code_version(folders: Iterable[Path]) -> str:
-    """A digest of source files: unlike a version number, it cannot be left unchanged by mistake."""
-    paths = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in _SOURCE_SUFFIXES]
-    return digest(b"\0".join(path.read_bytes() for path in paths))[:12]
+def code_version(places: Iterable[Path], but: Iterable[Path] = ()) -> str:
+    """A digest of source files, or of folders of them: unlike a version number, it cannot be left unchanged."""
+
+    def sources(some: Iterable[Path]) -> list[Path]:
+        return [p for place in some for p in (place, *sorted(place.rglob("*"))) if p.suffix in _SOURCE_SUFFIXES]
+
+    skipped = set(sources(but))
+    return digest(b"\0".join(path.read_bytes() for path in sources(places) if path not in skipped))[:12]
 
 
 def observe(tool: Tool, subject: str, context: Context, run: Callable[[], Outcome]) -> Observation:

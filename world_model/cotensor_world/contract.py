@@ -134,8 +134,13 @@ class Tolerance(Value):
     atol: float = 0.0
 
 
+class Mode(StrEnum):
+    ADAPTIVE = auto()
+    CERTIFIED = auto()
+
+
 class Policy(Value):
-    mode: str = "adaptive"
+    mode: Mode = Mode.ADAPTIVE
     foreign: bool = False
 
 
@@ -206,6 +211,12 @@ class Contract(Value):
     def sources(self) -> dict[str, RegionSource]:
         """The regions of its tasks, by id."""
         return {task.source.id: task.source for task in self.tasks}
+
+    @property
+    def terms(self) -> str:
+        """A hash of all but its cell library and corner, which its owner may replace."""
+        bare = self.technology and Technology(**self.technology.model_dump(exclude={"liberty", "corner"}))
+        return self.model_copy(update={"technology": bare}).content_hash()
 
     @property
     def attachments(self) -> tuple[str, ...]:

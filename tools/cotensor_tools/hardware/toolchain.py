@@ -170,10 +170,12 @@ class HardwareBench:
 @cache
 def _code_versions() -> dict[str, str]:
     world, here = Path(cotensor_world.__file__).parent, Path(__file__).parent
+    layout = [world / "program.py", *(world / "accelerator" / name for name in ("views.py", "instructions.py"))]
     return {
-        "mapper": code_version([world / "language", world / "accelerator"]),
+        "mapper": code_version([world / "language", world / "accelerator"], but=layout),
+        "layout": code_version(layout),
         "RTL": code_version([here / "rtl"]),
-        "harness": code_version([here, here.parent / "runtime"]),
+        "harness": code_version([here, here.parent / "runtime"], but=[here / "rtl"]),
     }
 
 

@@ -8,7 +8,7 @@ from numbers import Integral
 from cotensor_world.analysis import multiply_accumulates
 from cotensor_world.campaign_file import technology, workload
 from cotensor_world.campaign_file.document import Entry
-from cotensor_world.contract import Budget, Contract, Layer, Objective, Policy, Tolerance, Unsupported
+from cotensor_world.contract import Budget, Contract, Layer, Mode, Objective, Policy, Tolerance, Unsupported
 from cotensor_world.device import Library
 from cotensor_world.errors import InputError, excerpt, suggest
 from cotensor_world.network import Network
@@ -173,11 +173,12 @@ def _limit(metric: str, entry: Entry, target: str) -> Quantity:
 
 
 def _policy(fields: Mapping[str, Entry]) -> Policy:
-    if "mode" in fields and fields["mode"].word(("adaptive", "certified"), "mode") == "certified":
-        raise fields["mode"].error(
-            "certified mode needs proofs, and this version admits on tests", "Use mode: adaptive"
+    mode = Mode(fields["mode"].word(Mode, "mode")) if "mode" in fields else Mode.ADAPTIVE
+    if (foreign := "foreign" in fields and fields["foreign"].flag()) and mode is Mode.CERTIFIED:
+        raise fields["foreign"].error(
+            "certified mode needs proofs, and a foreign kernel has only tests", "Remove foreign, or use mode: adaptive"
         )
-    return Policy(foreign="foreign" in fields and fields["foreign"].flag())
+    return Policy(mode=mode, foreign=foreign)
 
 
 def _budget(fields: Mapping[str, Entry], evaluations: int | None, default: Budget) -> Budget:
