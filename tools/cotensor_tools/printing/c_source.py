@@ -13,7 +13,7 @@ from cotensor_world.lowering.scalars import Access, Scalar, Store
 
 class CPrinter(StagePrinter):
     def __init__(self, plan: Plan, kernel: Kernel, out: Lines) -> None:
-        super().__init__(plan, kernel, out, narrow=0)
+        super().__init__(plan, kernel, out)
         self.entry_name, self.threads = plan.name(kernel), kernel.threads
 
     @contextmanager

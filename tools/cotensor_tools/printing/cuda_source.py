@@ -3,16 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cotensor_tools.printing.source import NARROW, Lines, StagePrinter, parameters
-from cotensor_world.lowering.kernel import Kernel
-from cotensor_world.lowering.plan import Plan
+from cotensor_tools.printing.source import StagePrinter, parameters
 from cotensor_world.program import Launch
 
 
 class CudaPrinter(StagePrinter):
-    def __init__(self, plan: Plan, kernel: Kernel, out: Lines) -> None:
-        super().__init__(plan, kernel, out, NARROW)
-
     @property
     def instructions(self) -> list[str]:
         """Definitions that only a GPU's compiler can take."""

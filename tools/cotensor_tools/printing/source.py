@@ -34,8 +34,6 @@ _INFIX = {
 }
 _LOOP_NAMES = {BATCH: "batch", ROW: "row", COL: "col", DEPTH: "term"}
 _EXTENT_NAMES = {BATCH: "batches", ROW: "rows", COL: "cols", DEPTH: "depth", INNER: "head"}
-NARROW = 1 << 30
-"""Indices below this fit an int, with room for a loop to step past the end."""
 
 
 @cache
@@ -160,8 +158,8 @@ class StagePrinter(ABC):
     HEADERS: ClassVar[tuple[str, ...]]
     """Those that it needs beyond its language's own."""
 
-    def __init__(self, plan: Plan, kernel: Kernel, out: Lines, narrow: int) -> None:
-        self.plan, self.out, self.narrow = plan, out, narrow
+    def __init__(self, plan: Plan, kernel: Kernel, out: Lines) -> None:
+        self.plan, self.out, self.widths = plan, out, kernel.widths
         self.stage, self.sized, self.extent_names = kernel.stage, kernel.sized, _EXTENT_NAMES
         self.across = isinstance(self.stage, Stage) and self.stage.across
         self._names = {s: f"{identifier(s.label)}_{number}" for number, s in enumerate(self.stage.scalars)}
@@ -183,21 +181,18 @@ class StagePrinter(ABC):
             return _literal(scalar.value, scalar.dtype)
         return self.name(scalar) + "[l]" * self.per_lane(scalar)
 
-    def _reach(self, size: Size) -> int:
-        return sum(max(map(abs, Size((term,)).bounds(self.sized.ranges))) for term in size.terms)
-
     def index_type(self, size: Size) -> str:
-        return "int" if self._reach(self.plan.fixed(size)) < self.narrow else "long long"
+        return HELD[self.widths.of(self.plan.fixed(size))]
 
     def index(self, size: Size, loops: Mapping[str, str] | None = None) -> str:
         """In 64 bits only where 32 might not do."""
         size, names = self.plan.fixed(size), loops or self.first_lane
-        widen = "(long long)" if self.narrow and self.index_type(size) != "int" else ""
+        widen = "(long long)" if self.widths.narrow and self.index_type(size) != "int" else ""
 
         def quotient(numerator: str, divisor: str, atom: Quotient | None) -> str:
             if atom is None:
                 return f"({numerator} / {divisor})"
-            kind = "quotient" if atom.numerator.bounds(self.sized.ranges)[0] >= 0 else "floordiv"
+            kind = "quotient" if self.widths.is_natural(atom.numerator) else "floordiv"
             width = "i32" if self.index_type(atom.numerator) == self.index_type(atom.divisor) == "int" else "i64"
             return f"{widen}ct_{kind}_{width}({self.index(atom.numerator, names)}, {self.index(atom.divisor, names)})"
 

@@ -53,6 +53,7 @@ class CpuKernel(RowKernel):
         "streaming": False,
     }
     PORTABLE = {"streaming": False}  # noqa: RUF012
+    NARROW = 0
 
     def __init__(self, device: Cpu, sized: SizedStage, config: Config) -> None:
         super().__init__(sized, config)

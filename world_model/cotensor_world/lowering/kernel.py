@@ -13,6 +13,7 @@ from cotensor_world.device import Cpu, Gpu
 from cotensor_world.lowering.lanes import Sized
 from cotensor_world.lowering.scalars import Buffer, Scalar
 from cotensor_world.lowering.stage import AnyStage
+from cotensor_world.lowering.widths import NARROW, Widths
 from cotensor_world.program import Launch
 from cotensor_world.region import Op
 from cotensor_world.sizes import Shape, Size
@@ -74,6 +75,7 @@ class Kernel(ABC):
     """The variables that take scratch memory unless they are plain."""
     ANCHORS: ClassVar[tuple[str, ...]] = ()
     """The variables whose values each have an optimum of their own, far from the others."""
+    NARROW: ClassVar[int] = NARROW
     threads: int
 
     def __init__(self, stage: AnyStage, sized: Sized, config: Config) -> None:
@@ -106,6 +108,10 @@ class Kernel(ABC):
     @cached_property
     def legal(self) -> bool:
         return next(self.violations(), None) is None
+
+    @cached_property
+    def widths(self) -> Widths:
+        return Widths(self.sized.ranges, self.NARROW)
 
     @property
     def scratch(self) -> Mapping[Hashable, Size]:

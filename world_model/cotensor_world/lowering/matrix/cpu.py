@@ -56,6 +56,7 @@ class CpuProduct(Kernel):
         "block_depth": 256,
     }
     PORTABLE = {}  # noqa: RUF012
+    NARROW = 0
     COSTS_SCRATCH = ("patches_across",)
     stage: ProductStage
     sized: SizedProduct
