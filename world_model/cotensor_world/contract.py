@@ -124,6 +124,8 @@ class Objective(StrEnum):
     LATENCY = auto()
     ENERGY = auto()
     AREA = auto()
+    POWER = auto()
+    TEMPERATURE = auto()
     COST = auto()
 
 
@@ -215,8 +217,7 @@ class Contract(Value):
     @property
     def terms(self) -> str:
         """A hash of all but its cell library and corner, which its owner may replace."""
-        bare = self.technology and Technology(**self.technology.model_dump(exclude={"liberty", "corner"}))
-        return self.model_copy(update={"technology": bare}).content_hash()
+        return self.model_copy(update={"technology": self.technology and self.technology.bare}).content_hash()
 
     @property
     def attachments(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cotensor_world.accelerator.architecture import Architecture
-from cotensor_world.device import Cpu, Device, Gpu, Technology
+from cotensor_world.device import Cpu, Device, Gpu, Technology, at_clock
 from cotensor_world.dtypes import Factor
 from cotensor_world.lowering.matrix.hoisting import factors
 from cotensor_world.quantities import Evidence, Quantity, format_amount
@@ -68,6 +68,7 @@ def cpu_peaks(device: Device, config: Config, regions: Iterable[Region]) -> Peak
 
 def accelerator_peaks(device: Device, config: Config, regions: Iterable[Region]) -> Peaks:
     assert isinstance(device, Technology)
+    device = at_clock(device, config)
     hardware, clock = Architecture.of(config, device), format_amount(device.clock_hz, "Hz")
     bytes_a_cycle = 2 * hardware.bus_bytes / hardware.beat_cycles(device)
     bus = f"{bytes_a_cycle:g} bytes a cycle at {clock}, reading and writing at once"

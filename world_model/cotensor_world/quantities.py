@@ -50,6 +50,10 @@ _SHOWN: dict[str, dict[str, float]] = {
     "Hz": {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9},
     "nm": {"nm": 1},
     "mm²": {"mm²": 1},
+    "W": {"µW": 1e-6, "mW": 1e-3, "W": 1},
+    "K": {"K": 1},
+    "K/W": {"K/W": 1},
+    "USD": {"USD": 1},
 }
 _ALSO_READ: dict[str, dict[str, float]] = {
     "s": {"us": 1e-6, "sec": 1, "second": 1, "seconds": 1, "min": 60, "minute": 60, "minutes": 60, "h": 3600},
@@ -58,8 +62,16 @@ _ALSO_READ: dict[str, dict[str, float]] = {
     "Hz": {"KHz": 1e3, "Mhz": 1e6, "Ghz": 1e9},
     "nm": {"µm": 1e3, "um": 1e3},
     "mm²": {"mm2": 1, "mm^2": 1, "µm²": 1e-6, "µm2": 1e-6, "µm^2": 1e-6, "um²": 1e-6, "um2": 1e-6, "um^2": 1e-6},
+    "W": {"uW": 1e-6, "kW": 1e3},
+    "K": {"°C": 1, "C": 1, "degC": 1},
+    "K/W": {"°C/W": 1, "C/W": 1},
+    "USD": {"$": 1, "usd": 1},
 }
-_AMOUNT = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)\s*")
+ZERO_CELSIUS = 273.15
+_LOOKALIKES = str.maketrans(
+    {"\N{GREEK SMALL LETTER MU}": "µ", "\N{MASCULINE ORDINAL INDICATOR}": "°", "℃": "°C", "\N{KELVIN SIGN}": "K"}
+)
+_AMOUNT = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)\s*")
 
 
 def plural(count: int, noun: str) -> str:
@@ -75,17 +87,23 @@ def fitting_unit(value: float, unit: str) -> tuple[str, float]:
 def format_amount(value: float, unit: str) -> str:
     if unit == "cycles":
         return f"{value:,.0f} cycles"
+    if unit == "K":
+        return f"{round(value - ZERO_CELSIUS, 2) + 0:g} °C"
     name, scale = fitting_unit(value, unit)
     return f"{value / scale:.{4 if abs(value / scale) >= 100 else 3}g} {name}".rstrip()
 
 
 def parse_amount(text: str, unit: str) -> Quantity:
-    """Read `64 MiB` or `2 min` as a declared quantity in `unit`."""
+    """Read `64 MiB`, `85 °C` or `$2` as a declared quantity in `unit`."""
     scales = {"": 0.0} | _SHOWN[unit] | _ALSO_READ[unit]
-    found = _AMOUNT.fullmatch(text.replace("\N{GREEK SMALL LETTER MU}", "µ"))
-    if not found or found[2] not in scales or not math.isfinite(number := float(found[1])) or (number and not found[2]):
-        raise InputError(
-            f"{excerpt(text)} is not an amount with a known unit",
-            f"Write a number and one of {', '.join(filter(None, scales))}",
-        )
-    return Quantity(value=number * scales[found[2]], unit=unit, evidence=Evidence.DECLARED)
+    written = text.translate(_LOOKALIKES).replace("° ", "°").strip()
+    found = _AMOUNT.fullmatch(written[1:] + "$" if written.startswith("$") else written)
+    # A bare 0 is the same in every unit, but for those of temperature.
+    if found and found[2] in scales and (found[2] or not (float(found[1]) or unit == "K")):
+        value = float(found[1]) * scales[found[2]] + ZERO_CELSIUS * (unit == "K" != found[2])
+        if 0 <= value < math.inf:
+            return Quantity(value=value, unit=unit, evidence=Evidence.DECLARED)
+    raise InputError(
+        f"{excerpt(text)} is not an amount with a known unit",
+        f"Write a number and one of {', '.join(filter(None, scales))}",
+    )

@@ -23,7 +23,7 @@ from cotensor_world.accelerator.recognition import contraction_of
 from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.accelerator.replay import Forecast, forecast
 from cotensor_world.contract import RegionSource
-from cotensor_world.device import Technology
+from cotensor_world.device import Technology, at_clock
 from cotensor_world.errors import CotensorError, GuardError
 from cotensor_world.program import Executable, Launch, Program
 from cotensor_world.records import Variant
@@ -60,13 +60,14 @@ class Package(Value):
     source: RegionSource
     variant: Variant
     technology: Technology
+    """At the variant's clock, with no library or corner."""
     rtl: str
     """The digest of the Verilog that it is for."""
 
     @staticmethod
     def of(source: RegionSource, variant: Variant, technology: Technology) -> "Package":
         rtl = digest(print_verilog(Architecture.of(variant.config, technology)))
-        return Package(source=source, variant=variant, technology=technology, rtl=rtl)
+        return Package(source=source, variant=variant, technology=at_clock(technology.bare, variant.config), rtl=rtl)
 
     @cached_property
     def hardware(self) -> Architecture:

@@ -8,7 +8,7 @@ from cotensor_tools.compilers import CompileError
 from cotensor_tools.hardware import yosys
 from cotensor_tools.hardware.verilog import SRAM, TOP
 from cotensor_tools.hardware.workbench import Workbench
-from cotensor_world.accelerator.architecture import Architecture
+from cotensor_world.accelerator.architecture import EFFORTS, Architecture
 from cotensor_world.accelerator.physical import AREA_TABLE, sram_area, transistor_area
 from cotensor_world.device import Library, Technology
 from cotensor_world.quantities import Evidence, Quantity
@@ -34,50 +34,74 @@ techmap
 opt_expr
 opt_clean
 """
-_FOR_AREA = "-script +strash;dc2;amap"
+_SCRIPTS = {"area": "strash;dc2;amap", "speed": "strash;dc2;map;topo;buffer,-p;upsize;dnsize"}
 # Transistors are counted only in plain flip-flops, so the others are first rewritten as those.
 _COUNTED = f"""
 dfflegalize -cell $_DFF_P_ x
-abc -g cmos {_FOR_AREA}
+abc -g cmos -script +{_SCRIPTS["area"]}
 opt_clean
 tee -q -o statistics.json stat -json -tech cmos -top {TOP}
 """
 _MAPPED = f"""
+rename -wire -suffix _reg t:$_*DFF*
 dfflibmap -liberty cells.lib
-abc -liberty cells.lib {_FOR_AREA}
+abc -liberty cells.lib -script +{{script}}
 opt_clean
 select -assert-none t:$_*
 tee -q -o statistics.json stat -json -liberty cells.lib -top {TOP}
 """
+_WRITTEN = f"""
+write_verilog -noattr -simple-lhs gates.v
+select =*{SRAM}*
+write_verilog -noattr -blackboxes -selected boxes.v
+"""
 
 
-def _cells(workbench: Workbench, library: Library) -> bytes:
+def cells(workbench: Workbench, library: Library) -> bytes:
+    """The library's text, as the tools can read it."""
     content = workbench.attachment(library.digest)
     return re.sub(rb"\r+\n?", b"\n", content.removeprefix(b"\xef\xbb\xbf"))
 
 
-def synthesise(workbench: Workbench, verilog: str, hardware: Architecture, technology: Technology) -> Synthesised:
-    """Raises `CompileError` if Yosys refuses the design or the library."""
+def netlist(
+    workbench: Workbench, verilog: str, hardware: Architecture, technology: Technology, effort: str = EFFORTS[0]
+) -> Path:
+    """The gates as hierarchical Verilog, in which each SRAM is an empty module. Its first line gives their size.
+
+    Without a library they are Verilog's operators. Raises `CompileError` if Yosys refuses the design or the library.
+    """
     library = technology.liberty
-    script = _TO_GATES + (_MAPPED if library else _COUNTED)
+    script = _TO_GATES + (_MAPPED.format(script=_SCRIPTS[effort]) if library else _COUNTED) + _WRITTEN
 
     def make(folder: Path) -> Path:
         (folder / "design.v").write_text(verilog)
         if library:
-            (folder / "cells.lib").write_bytes(_cells(workbench, library))
+            (folder / "cells.lib").write_bytes(cells(workbench, library))
         yosys.run_yosys(workbench, folder, script)
-        return folder / "statistics.json"
+        design = json.loads((folder / "statistics.json").read_text())["design"]
+        size = design.get("area", 0) if library else design["estimated_num_transistors"].rstrip("+")
+        heading = f"// {size} {'µm² of cells' if library else 'transistors'}\n"
+        (made := folder / "netlist.v").write_bytes(
+            heading.encode() + b"".join((folder / name).read_bytes() for name in ("gates.v", "boxes.v"))
+        )
+        return made
 
-    made = workbench.made([yosys.version(), script, verilog, library.digest if library else ""], make)
-    design = json.loads(made.read_text())["design"]
-    if library:
-        logic, how = design.get("area", 0) * 1e-6, f"logic mapped to {library.name}"
+    return workbench.made([yosys.version(), script, verilog, library.digest if library else ""], make)
+
+
+def synthesise(
+    workbench: Workbench, verilog: str, hardware: Architecture, technology: Technology, effort: str = EFFORTS[0]
+) -> Synthesised:
+    """The netlist's area. It depends on the library, and not on the clock or the corner."""
+    with netlist(workbench, verilog, hardware, technology, effort).open("rb") as gates:
+        size = float(gates.readline().split()[1])
+    if library := technology.liberty:
+        logic, how = size * 1e-6, f"logic mapped to {library.name} for {effort}"
         if logic <= 0:
             raise CompileError(f"the cells of {library.name} have no area")
     else:
-        transistors = int(design["estimated_num_transistors"].rstrip("+"))
-        logic = transistor_area(transistors, technology)
-        how = f"logic is an estimate, from {transistors:,} transistors scaled to {technology.node_nm:g} nm"
+        logic = transistor_area(size, technology)
+        how = f"logic is an estimate, from {size:,.0f} transistors scaled to {technology.node_nm:g} nm"
     sram = sram_area(hardware.memories, technology)
     areas = {"area": logic + sram, "logic_area": logic, "sram_area": sram}
     return Synthesised(

@@ -8,8 +8,15 @@ from cotensor_world.space import Config
 
 DATAFLOWS = ("weight_stationary", "output_stationary")
 VARIABLES = ("rows", "cols", "dataflow", "scratchpad_kib", "accumulator_kib", "bus_bits")
+EFFORTS = ("area", "speed")
+"""What synthesis works for. No effort changes a register or a cycle."""
 TABLE_ENTRIES = 512
 QUEUE_DEPTH, BURST_BEATS = 4, 16
+
+
+def effort_of(config: Config) -> str:
+    """A candidate names only an effort that is not the first."""
+    return str(config.get("effort", EFFORTS[0]))
 
 
 class Macros(NamedTuple):
