@@ -95,7 +95,9 @@ class Emulated:
             for array in (*outputs, scratch):
                 array.reshape(-1).view(np.int8).fill(-1)
             backend.arrays = [array for _, array in tensors] + [*outputs, scratch]
-            kernel.bind(arguments, outputs, scratch)()
+            launch = kernel.bind(arguments, outputs, scratch)
+            launch()
+            launch.check()
             return tuple(outputs)
 
         return run

@@ -9,6 +9,7 @@ import numpy as np
 
 from cotensor_verifiers.distributions import Distribution, Pattern, products_in
 from cotensor_verifiers.enclosure import Array, rounded
+from cotensor_world.indices import Ends, valid_ranges, within
 from cotensor_world.region import Op, Region, Tensor, ordered
 from cotensor_world.sizes import Shape
 
@@ -34,6 +35,10 @@ class Landmarks:
     extents: tuple[int, ...] = (1,)
     depths: Mapping[str, int] = field(default_factory=dict)
     """For the inputs that are a product's weights."""
+    valid: Mapping[str, Ends] = field(default_factory=dict)
+    """For the inputs that a take's indices are made from: the values that keep those in range."""
+    usual: Mapping[str, Ends] = field(default_factory=dict)
+    """Those that also need no wrapping or clipping."""
 
     @staticmethod
     def of(region: Region, shape: Shape) -> "Landmarks":
@@ -44,6 +49,8 @@ class Landmarks:
             tuple(sorted({int(value) + step for value in constants | extents for step in (-1, 0, 1)})),
             tuple(sorted(extents)),
             dict(_weights(region, shape)),
+            valid_ranges(region.signature, region.takes, shape) or {},
+            valid_ranges(region.signature, region.takes, shape, usual=True) or {},
         )
 
 
@@ -83,6 +90,9 @@ class Source:
     ) -> Array:
         """The flat positions `span` of a tensor, as float64 or int64."""
         xp, count, pattern = self._xp, len(span), distribution.pattern
+        if tensor.name in landmarks.valid and not tensor.dtype.is_float:
+            return self._indices(tensor.name, distribution, landmarks, span, math.prod(extents))
+        tensor = within(tensor, landmarks.valid)
         mask, scale = self._mask(distribution, span, extents), distribution.scale
         if distribution.weights and (depth := landmarks.depths.get(tensor.name)):
             mask, scale = self.uniform(count) < _FEW_TERMS / depth, distribution.weights
@@ -159,8 +169,26 @@ class Source:
         positions = (self.uniform(count) * self._among([n + 1.0 for n in landmarks.extents], count)).astype(xp.int64)
         return xp.where((self.uniform(count) < 0.5) & (positions >= low) & (positions <= high), positions, values)
 
+    def _indices(self, name: str, distribution: Distribution, landmarks: Landmarks, span: range, total: int) -> Array:
+        """Most are spread over the usual range. A tensor starts and ends with the ends of that, and has a repeat."""
+        xp, count = self._xp, len(span)
+        low, high = map(int, landmarks.valid[name])
+        first, last = (min(max(int(end), low), high) for end in landmarks.usual[name])
+        marks = [value for value in landmarks.integers if low <= value <= high] + [low, high, first, last] * 2
+        kind, spread = self.uniform(count), Distribution("spread", scale=2)
+        values = xp.where(kind < 0.15, self._among(marks, count), self._integers(low, high, spread, landmarks, count))
+        values = xp.where(kind < 0.3, values, self._integers(first, last, spread, landmarks, count))
+        if total > 4 and count > 2:
+            ends = (first, last) if distribution.ordinary else (high, low)
+            values[2:3] = values[1:2]
+            if span.start == 0:
+                values[:1] = ends[0]
+            if span.stop == total:
+                values[-1:] = ends[1]
+        return xp.minimum(xp.maximum(values, low), high)
+
     def scalar(self, tensor: Tensor, distribution: Distribution, landmarks: Landmarks) -> float | int:
-        generator = self.generator
+        generator, tensor = self.generator, within(tensor, landmarks.valid)
         if not tensor.dtype.is_float:
             return int(self.values(tensor, (1,), distribution, landmarks, range(1))[0])
         value = abs(generator.standard_normal()) * [1.0, 1.0, 1e-5, 8.0][generator.integers(4)]

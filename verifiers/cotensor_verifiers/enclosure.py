@@ -76,8 +76,8 @@ def never_negative(node: Node) -> bool:
         return (node.value if node.dtype.is_float else node.limits[0]) >= 0
     if node.op in (Op.ABS, Op.EXP, Op.SQRT, Op.SIGMOID) or (node.op is Op.MUL and node.args[0] is node.args[1]):
         return True
-    keeps_sign = node.op in VIEWS or node.op in (Op.CAST, Op.ADD, Op.MUL, Op.DIV, Op.SUM, Op.MAX, Op.MIN, Op.MINIMUM)
-    signs = map(never_negative, node.args)
+    keeps_sign = node.op in VIEWS | {Op.TAKE, Op.CAST, Op.ADD, Op.MUL, Op.DIV, Op.SUM, Op.MAX, Op.MIN, Op.MINIMUM}
+    signs = map(never_negative, node.sources)
     return any(signs) if node.op is Op.MAXIMUM else keeps_sign and all(signs)
 
 
@@ -285,6 +285,14 @@ class Arithmetic:
             return Interval(low, high)
         wild = either([None if a.wild is None else a.wild & can_be_a, None if b.wild is None else b.wild & ~must_be_a])
         return self.settle(low, high, 0, wild)
+
+    def one_of(self, node: Node, a: Interval, b: Interval, unknown: Array) -> Interval:
+        """Either of two values, and where `unknown` any at all."""
+        xp = self.xp
+        low, high = xp.fmin(a.low, b.low), xp.maximum(a.high, b.high)
+        if node.dtype.is_float:
+            return self.settle(low, high, 0, either([a.wild, b.wild, xp.broadcast_to(unknown, low.shape)]))
+        return Interval(xp.where(unknown, node.limits[0], low), xp.where(unknown, node.limits[1], high))
 
     def summed(self, low: Array, high: Array, sizes: Array, terms: int, wild: Array | None) -> Interval:
         """From the sums of the terms' ends and of their sizes."""

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import groupby
+from functools import partial
+from itertools import groupby, pairwise
 from typing import Any
 
+import numpy as np
+
 from cotensor_verifiers.boxes import Box, flat_span, pieces, replaced, sides, tiling, volume, whole
-from cotensor_verifiers.enclosure import Arithmetic, Array, Interval, either
+from cotensor_verifiers.enclosure import Arithmetic, Array, Interval, either, somewhere
 from cotensor_verifiers.products import Products, unrounded
-from cotensor_world.region import REDUCTIONS, Convolution, Node, Op, ordered
+from cotensor_world.region import REDUCTIONS, Convolution, Node, Op, Take, ordered
 from cotensor_world.sizes import Shape
 
 Memo = dict[tuple[Node, Box], Interval]
@@ -80,6 +83,8 @@ class Reference:
                 return self._reshape(node, box, memo)
             case Op.CONCATENATE:
                 return self._concatenate(node, box, memo)
+            case Op.TAKE:
+                return self._take(node, box, memo)
             case Op.MATMUL:
                 return self._remembered(node, box, memo, self._matmul)
             case Op.CONV2D:
@@ -148,6 +153,44 @@ class Reference:
                 parts.append(self.filled(arg, replaced(box, axis, moved), memo))
             start = stop
         return self._joined(parts, axis)
+
+    def strays(self, take: Take, *, surely: bool) -> bool:
+        """Whether some index is out of range. One that is computed from reals may be in doubt."""
+        extent = take.extent.at(self._shape)
+        for box in pieces(whole(self._extent(take.indices)), self._piece):
+            with np.errstate(all="ignore"):
+                found = self.value(take.indices, box, {})
+            least, most = (found.high, found.low) if surely else (found.low, found.high)
+            if int(least.min()) < -extent or int(most.max()) >= extent:
+                return True
+        return False
+
+    def _take(self, node: Node, box: Box, memo: Memo) -> Interval:
+        """An index that rounding leaves in doubt between two neighbours gives either's value."""
+        (axis,), indices = node.axes, node.args[1]
+        after = axis + len(indices.shape)
+        at = self.filled(indices, box[axis:after], memo)
+        around = (*box[:axis], range(1), *box[after:])
+        first = self._gathered(node, around, at.low).map(lambda array: array.reshape(sides(box)))
+        if at.low is at.high or not somewhere(self._xp.asarray(at.low != at.high)):
+            return first
+        last = self._gathered(node, around, at.high).map(lambda array: array.reshape(sides(box)))
+        far = self._xp.asarray(at.high - 1 > at.low).reshape((1,) * axis + at.low.shape + (1,) * len(box[after:]))
+        return self._arithmetic.one_of(node, first, last, far)
+
+    def _gathered(self, node: Node, around: Box, indices: Array) -> Interval:
+        """The take's operand in `around`, but at `indices` along its axis. It is evaluated only near them."""
+        xp, (axis,), source = self._xp, node.axes, node.args[0]
+        extent, step = self._extent(source)[axis], max(self._piece // volume(around), 1)
+        flat = xp.minimum(xp.maximum(indices.reshape(-1), -extent), extent - 1) % extent
+        order = xp.argsort(flat)
+        rising, parts = flat[order], []
+        changes = xp.flatnonzero(rising[1:] // step != rising[:-1] // step) + 1 if flat.size > 1 else flat[:0]
+        for start, stop in pairwise([0, *changes.tolist(), flat.size]):
+            span = range(int(rising[start]), int(rising[stop - 1]) + 1)
+            near = self.filled(source, replaced(around, axis, span), {})
+            parts.append(near.map(partial(xp.take, indices=rising[start:stop] - span.start, axis=axis)))
+        return self._joined(parts, axis).map(partial(xp.take, indices=xp.argsort(order), axis=axis))
 
     def _remembered(self, node: Node, box: Box, memo: Memo, compute: Callable[[Node, Box, Memo], Interval]) -> Interval:
         """Reductions are small and slow, and neighbouring pieces often need the same one."""

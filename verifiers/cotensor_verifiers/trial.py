@@ -10,9 +10,10 @@ import numpy as np
 from cotensor_tools.runner.client import Runner
 from cotensor_tools.runner.service import Placement
 from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, Arena, Layout
-from cotensor_verifiers.comparison import Comparison, compare
+from cotensor_verifiers.comparison import Comparison, Readers, compare
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.draws import Landmarks, Source
+from cotensor_verifiers.reference import Reference
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.contract import Tolerance
 from cotensor_world.dtypes import DType
@@ -43,6 +44,7 @@ class Findings:
 class Examiner:
     def __init__(self, workspace: Workspace, runner: Runner, tolerances: Mapping[str, Tolerance], seed: int) -> None:
         self._workspace, self._runner, self._tolerances = workspace, runner, tolerances
+        self.xp, self.exclusive = workspace.xp, runner.exclusive
         self._source = Source(workspace.xp, seed, workspace.piece)
         self._keys = (self._source.uniform(workspace.piece) * 2.0**52).astype(workspace.xp.int64) * 2047 | 1
 
@@ -52,7 +54,7 @@ class Examiner:
         with self._workspace.shared(layout.size) as (memory, handle), self._runner.attached(handle, layout.size):
             yield Arena(self._workspace.xp, memory, layout, self._keys)
 
-    def _draw(self, arena: Arena, region: Region, shape: Shape, distribution: Distribution) -> Arguments:
+    def draw(self, arena: Arena, region: Region, shape: Shape, distribution: Distribution) -> Arguments:
         arguments: Arguments = []
         landmarks = Landmarks.of(region, shape)
         largest = max((math.prod(place.shape) for place in arena.layout.inputs.values()), default=0)
@@ -68,15 +70,22 @@ class Examiner:
             arguments.append(place)
         return arguments
 
-    def _compare(
-        self, arena: Arena, region: Region, shape: Shape, arguments: Arguments, distribution: Distribution
-    ) -> Comparison:
+    def _readers(self, arena: Arena, region: Region, arguments: Arguments) -> Readers:
         xp, inputs = self._workspace.xp, {}
         for tensor, argument in zip(region.signature.inputs, arguments, strict=True):
             if isinstance(argument, Placement):
                 inputs[tensor.name] = arena.reader(argument)
             else:
                 inputs[tensor.name] = {(): xp.asarray(np.array(argument))}.__getitem__  # type: ignore[assignment]
+        return inputs
+
+    def reference(self, arena: Arena, region: Region, shape: Shape, arguments: Arguments) -> Reference:
+        return Reference(self._workspace.xp, shape, self._readers(arena, region, arguments), self._workspace.piece)
+
+    def _compare(
+        self, arena: Arena, region: Region, shape: Shape, arguments: Arguments, distribution: Distribution
+    ) -> Comparison:
+        xp, inputs = self._workspace.xp, self._readers(arena, region, arguments)
         outputs = {name: arena.reader(place) for name, place in arena.layout.outputs.items()}
         piece = max(self._workspace.piece // -(-len(region.nodes) // 64), 1 << 12)
         return compare(
@@ -91,7 +100,7 @@ class Examiner:
             random=distribution is NORMAL,
         )
 
-    def _launch(self, arena: Arena, arguments: Arguments, poison: int) -> str | None:
+    def launch(self, arena: Arena, arguments: Arguments, poison: int) -> str | None:
         arena.poison(poison)
         self._workspace.finish()
         return self._runner.launch(arguments, list(arena.layout.outputs.values()), arena.layout.scratch)
@@ -100,11 +109,14 @@ class Examiner:
         """Draws inputs and launches the loaded kernel on them several times. Raises at the first fault."""
         layout, findings = arena.layout, Findings()
         with self._runner.exclusive():
-            arguments = self._draw(arena, region, shape, distribution)
+            arguments = self.draw(arena, region, shape, distribution)
+            reference = self.reference(arena, region, shape, arguments)
+            if any(reference.strays(take, surely=False) for take in region.takes):
+                return findings  # the call is outside the contract, and says nothing of any output
             before = {name: arena.fingerprint(place) for name, place in layout.inputs.items()}
             checked = set()
             for launch in range(LAUNCHES):
-                if refusal := self._launch(arena, arguments, (NAN_POISON, NUMBER_POISON)[launch % 2]):
+                if refusal := self.launch(arena, arguments, (NAN_POISON, NUMBER_POISON)[launch % 2]):
                     raise Fault(GUARD, f"a call within the contract was refused: {refusal}")
                 if breach := arena.breach():
                     raise Fault(MEMORY, breach)
@@ -127,7 +139,7 @@ class Examiner:
 
     def probe_guard(self, arena: Arena, region: Region, shape: Shape) -> int:
         """Makes wrong calls, and returns how many. Raises if one is accepted or writes."""
-        arguments = self._draw(arena, region, shape, NORMAL)
+        arguments = self.draw(arena, region, shape, NORMAL)
         wrong: dict[str, Arguments] = {"an extra argument": [*arguments, 0]}
         for position, (tensor, given) in enumerate(zip(region.signature.inputs, arguments, strict=True)):
             changed: dict[str, Placement | float | int] = {}
@@ -142,7 +154,7 @@ class Examiner:
         arena.poison(NUMBER_POISON)
         untouched = list(map(arena.fingerprint, arena.layout.outputs.values()))
         for description, call in wrong.items():
-            if self._launch(arena, call, NUMBER_POISON) is None:
+            if self.launch(arena, call, NUMBER_POISON) is None:
                 raise Fault(GUARD, f"a call with {description} was accepted")
             if list(map(arena.fingerprint, arena.layout.outputs.values())) != untouched:
                 raise Fault(GUARD, f"a call with {description} wrote before it was refused")
@@ -156,6 +168,6 @@ class Examiner:
             arena.poison(0)
             arena.breach()
             for distribution in distributions_for(region):
-                self._compare(arena, region, shape, self._draw(arena, region, shape, distribution), distribution)
+                self._compare(arena, region, shape, self.draw(arena, region, shape, distribution), distribution)
             for place in layout.outputs.values():
                 arena.fingerprint(place)

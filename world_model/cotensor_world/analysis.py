@@ -6,8 +6,9 @@ from itertools import combinations
 
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
+from cotensor_world.indices import valid_ranges
 from cotensor_world.quantities import Quantity, format_amount
-from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region
+from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region, unviewed
 from cotensor_world.sizes import Shape
 from cotensor_world.values import digest
 
@@ -19,7 +20,7 @@ def multiply_accumulates(region: Region, shape: Shape) -> int:
 
 def useful_operations(region: Region, shape: Shape) -> int:
     """Two for each multiply-accumulate. In a region with none, one for each element that an operator takes in."""
-    idle = VIEWS | {Op.CAST}
+    idle = VIEWS | {Op.CAST, Op.TAKE}
     elementwise = (node.args[0].elements.at(shape) for node in region.nodes if node.args and node.op not in idle)
     return 2 * multiply_accumulates(region, shape) or sum(elementwise)
 
@@ -27,7 +28,8 @@ def useful_operations(region: Region, shape: Shape) -> int:
 def compulsory_bytes(region: Region, shape: Shape, *, masked: bool = True) -> int:
     """Each output once, and each input element that an output needs once.
 
-    With `masked` false, what is only read under a `where` is left out, since a kernel might skip it.
+    With `masked` false, what is only read under a `where` is left out, since a kernel might skip it, and all
+    the indices of a take may be the same. Otherwise they differ as far as they can.
     """
     share: dict[Node, float] = defaultdict(float, dict.fromkeys(region.results, 1.0))
     whole_slices: dict[Node, list[Node]] = defaultdict(list)
@@ -47,8 +49,16 @@ def compulsory_bytes(region: Region, shape: Shape, *, masked: bool = True) -> in
             reached = {Op.SLICE: needed / size, Op.CONCATENATE: 1 - (count - needed) / size}.get(node.op, share[node])
             if node.op is Op.CONV2D and position == 0:
                 reached *= _share_read(node, 0, shape) * _share_read(node, 1, shape)
+            if node.op is Op.TAKE and position == 0:
+                reached = min(needed / size, reached * (_distinct(node, shape) if masked else 1) / node.size.at(shape))
             share[arg] = max(share[arg], reached)
     return round(total)
+
+
+def _distinct(take: Node, shape: Shape) -> int:
+    """The most places along its axis that a take can read."""
+    indices = take.args[1]
+    return min(unviewed(indices).elements.at(shape), indices.limits[1] - indices.limits[0] + 1, take.size.at(shape))
 
 
 def _share_read(node: Node, axis: int, shape: Shape) -> float:
@@ -102,7 +112,13 @@ def _overlap(first: Node, second: Node, shape: Shape) -> bool:
 
 
 def warnings_for(contract: Contract) -> list[str]:
-    return [*contract.notes] + [
+    unsafe = [
+        f"no inputs were found that keep {take.label} in range{f' at {task.label}' * bool(task.shape)}"
+        for task in contract.tasks
+        for take in task.region.takes
+        if valid_ranges(task.region.signature, [take], task.shape) is None
+    ]
+    return [*contract.notes, *unsafe] + [
         f"output '{name}' does not depend on the input{f' at {task.label}' * bool(task.shape)}"
         for task in contract.tasks
         for name in constant_outputs(task.region, task.shape)

@@ -4,11 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cotensor_world.region import Signature
+from cotensor_world.region import Signature, Take
 from cotensor_world.sizes import Range, Shape, Size
 
 ALIGNMENT = 16
 """Bytes. Every tensor that a kernel is given starts on such a boundary, and is dense in row-major order."""
+FLAG_BYTES = 4
+"""Where a region has a take, scratch starts with a 32-bit flag, which the launcher clears before the first entry.
+
+A kernel that meets an index out of range stays inside its tensors, and sets the flag to the number of that take.
+"""
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class Program:
     tuned_for: Shape | None
     scratch_bytes: Size
     launches: tuple[Launch, ...]
+    takes: tuple[Take, ...] = ()
+    """The region's."""
 
     def covers(self, shape: Shape) -> bool:
         return all(known.holds(shape[name]) for name, known in self.envelope.items())

@@ -63,7 +63,10 @@ class Op(StrEnum):
     MATMUL = auto()
     # [N, C, H, W] by [O, C / groups, KH, KW], giving [N, O, OH, OW]. The filter is not flipped.
     CONV2D = auto()
+    # Its first operand at the indices that its second holds, whose axes replace the one in `axes`.
+    TAKE = auto()
     # Only the lowering makes these.
+    POSITION = auto()  # an index of a take, checked against the extent `size` and brought within it
     GATE = auto()  # (1 + tanh(x)) / 2
     PATCHES = auto()  # what a convolution's taps read of [N, C, H, W], as [N, C, KH, KW, OH, OW]
     ATTEND = auto()  # softmax(scores, -1) @ values, where the scores come from a product of `size` terms
@@ -108,9 +111,9 @@ class Node:
     shape: tuple[Size, ...]
     dtype: DType
     name: str = ""  # INPUT
-    value: float = 0  # CONSTANT; an int where the type is not floating
-    size: Size = ZERO  # SIZE, ATTEND
-    axes: tuple[int, ...] = ()  # reductions, TRANSPOSE, CONCATENATE
+    value: float = 0  # CONSTANT; an int where the type is not floating. The lowering numbers each TAKE here
+    size: Size = ZERO  # SIZE, ATTEND, POSITION; for TAKE, the extent that it indexes
+    axes: tuple[int, ...] = ()  # reductions, TRANSPOSE, CONCATENATE, TAKE
     windows: tuple[Window, ...] = ()  # SLICE
     convolution: Convolution | None = None  # CONV2D, PATCHES
     factor: Factor | None = None  # MATMUL, CONV2D: what their operands may be rounded to, if a matrix unit takes them
@@ -126,6 +129,11 @@ class Node:
         if self.op is Op.CONV2D:
             return product(self.args[1].shape[1:])
         return self.args[0].shape[-1] if self.op in PRODUCTS else ZERO
+
+    @property
+    def sources(self) -> tuple[Node, ...]:
+        """The operands that its values come from, which a take's indices are not."""
+        return self.args[:1] if self.op is Op.TAKE else self.args
 
     @cached_property
     def depth(self) -> int:
@@ -146,7 +154,7 @@ def is_exact_in(node: Node, factor: Factor) -> bool:
     """Whether no element of `node` can change on being held as `factor`."""
 
     def sources(part: Node) -> tuple[Node, ...]:
-        return part.args if part.dtype is DType.F32 and (part.op in VIEWS or part.op is Op.CAST) else ()
+        return part.sources if part.dtype is DType.F32 and part.op in VIEWS | {Op.CAST, Op.TAKE} else ()
 
     def fits(part: Node) -> bool:
         if part.dtype.is_float:
@@ -211,6 +219,23 @@ class Signature:
         return all([atom for atom in m if name in atom.symbols] in ([], [bare]) for m, _ in size.terms)
 
 
+@dataclass(frozen=True)
+class Take:
+    """Its indices must lie from `-extent` to `extent - 1`. Negative ones count from the end."""
+
+    node: Node
+    label: str
+    """Names it and its indices, for messages."""
+
+    @property
+    def indices(self) -> Node:
+        return self.node.args[1]
+
+    @property
+    def extent(self) -> Size:
+        return self.node.size
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     signature: Signature
@@ -222,6 +247,21 @@ class Region:
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
         return ordered(self.results, lambda node: node.args)
+
+    @cached_property
+    def takes(self) -> tuple[Take, ...]:
+        """A kernel knows them by number, from 1."""
+        return tuple(
+            Take(node, f"the take from {self._called(node.args[0])} at {self._called(node.args[1])}")
+            for node in self.nodes
+            if node.op is Op.TAKE
+        )
+
+    def _called(self, node: Node) -> str:
+        if name := unviewed(node).name or self.labels.get(node) or self.labels.get(unviewed(node)):
+            return name
+        inputs = [part.name for part in ordered([node], lambda part: part.args) if part.name]
+        return f"an expression of {' and '.join(inputs)}" if inputs else "fixed values"
 
 
 T = TypeVar("T")

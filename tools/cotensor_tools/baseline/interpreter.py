@@ -106,12 +106,14 @@ class Interpreter:
             return library.arange(extents[0])
         if node.op is Op.BROADCAST:
             return args[0]  # left to the operation that uses it
-        if node in self._operators or node.op in VIEWS | REDUCTIONS | {Op.MATMUL, Op.CONV2D}:
+        if node in self._operators or node.op in VIEWS | REDUCTIONS | {Op.MATMUL, Op.CONV2D, Op.TAKE}:
             args = [xp.broadcast_to(a, n.extents(self.shape)) for a, n in zip(args, self._args(node), strict=True)]
         if node in self._operators:
             return self._operators[node].run(*args)
         if node.op in VIEWS:
             return self._view(node, args, extents)
+        if node.op is Op.TAKE:
+            return library.take(node, args[0], args[1].reshape(-1)).reshape(extents)
         if node.op is Op.MATMUL:
             return library.matmul(node, *args)
         if node.op is Op.CONV2D:

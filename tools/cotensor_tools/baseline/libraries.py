@@ -53,6 +53,9 @@ class Eager:
     def reduce(self, op: Op, array: Array, axes: tuple[int, ...]) -> Array:
         return getattr(self.xp, op)(array, axis=axes)
 
+    def take(self, node: Node, array: Array, indices: Array) -> Array:
+        return self.xp.take(array, indices, node.axes[0])
+
     def matmul(self, node: Node, left: Array, right: Array) -> Array:
         return self.convert(left, node.dtype) @ self.convert(right, node.dtype)
 
@@ -111,6 +114,13 @@ class TorchEager(Eager):
 
     def reduce(self, op: Op, array: Array, axes: tuple[int, ...]) -> Array:
         return getattr(self.xp, {Op.MAX: "amax", Op.MIN: "amin"}.get(op, op))(array, axes if len(axes) > 1 else axes[0])
+
+    def take(self, node: Node, array: Array, indices: Array) -> Array:
+        """Only a subscript takes negative indices."""
+        indices = self.convert(indices, node.args[1].dtype.arithmetic)
+        if node.args[1].limits[0] >= 0:
+            return array.index_select(node.axes[0], indices)
+        return array[(*[slice(None)] * node.axes[0], indices)]
 
     def _factors(self, node: Node, *operands: Array) -> list[Array]:
         """In the type that a GPU's matrix units take. It has no general integer product, so those become float64."""

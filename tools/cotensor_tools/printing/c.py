@@ -24,5 +24,5 @@ def print_c(plan: Plan) -> str:
     printers = [_printer(plan, kernel, out) for kernel in plan.kernels]
     for printer in printers:
         printer.print()
-    headers = dict.fromkeys([*HEADERS, *(name for printer in printers for name in printer.HEADERS)])
+    headers = dict.fromkeys([*HEADERS, *(name for printer in printers for name in printer.headers)])
     return "\n".join([*map(header, headers), str(out)])

@@ -4,14 +4,15 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cotensor_tools.printing.source import Lines, StagePrinter, parameters
+from cotensor_tools.printing.source import Lines, parameters
+from cotensor_tools.printing.takes import TakePrinter
 from cotensor_world.dtypes import DType
 from cotensor_world.lowering.kernel import Kernel
 from cotensor_world.lowering.plan import Plan
 from cotensor_world.lowering.scalars import Access, Scalar, Store
 
 
-class CPrinter(StagePrinter):
+class CPrinter(TakePrinter):
     def __init__(self, plan: Plan, kernel: Kernel, out: Lines) -> None:
         super().__init__(plan, kernel, out)
         self.entry_name, self.threads = plan.name(kernel), kernel.threads
@@ -45,6 +46,12 @@ class CPrinter(StagePrinter):
         if dtype is DType.BOOL:
             return f"{element} != 0"
         return f"ct_read_{dtype}({element})" if dtype in (DType.F16, DType.BF16) else element
+
+    def is_live(self, scalar: Scalar) -> str:
+        return "1"  # no loop runs past the stage
+
+    def gather(self, scalar: Scalar, access: Access) -> str:
+        return self.read(scalar, access)
 
     def written(self, store: Store) -> str:
         dtype, value = store.access.buffer.dtype, self.use(store.value)

@@ -26,7 +26,7 @@ def _printers(plan: Plan, kernel: Kernel, out: Lines) -> list[CudaPrinter]:
 def print_cuda(plan: Plan) -> str:
     out = Lines()
     printers = [printer for kernel in plan.kernels for printer in _printers(plan, kernel, out)]
-    headers = dict.fromkeys([*HEADERS, *(name for printer in printers for name in printer.HEADERS)])
+    headers = dict.fromkeys([*HEADERS, *(name for printer in printers for name in printer.headers)])
     if instructions := dict.fromkeys(text for printer in printers for text in printer.instructions):
         out.add("#ifdef __CUDA_ARCH__", *instructions, "#endif", "")
     for printer in printers:

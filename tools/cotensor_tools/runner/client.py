@@ -167,6 +167,6 @@ class Runner:
     def launch(
         self, inputs: Sequence[Placement | float | int], outputs: Sequence[Placement], scratch: Placement
     ) -> str | None:
-        """The guard's refusal, or None once the loaded kernel has run."""
+        """The guard's refusal or its report of an index out of range, or None once the loaded kernel has run well."""
         refusal = self._call("launch", inputs, outputs, scratch)
         return None if refusal is None else str(refusal)

@@ -11,6 +11,7 @@ from cotensor_tools.baseline.interpreter import Interpreter
 from cotensor_tools.baseline.libraries import Eager, TorchEager, best_library
 from cotensor_tools.runtime.arrays import CUPY, Array
 from cotensor_tools.runtime.kernel import Kernel
+from cotensor_tools.timing.lookups import Lookups
 from cotensor_tools.timing.rig import Effort, Operands, Rig
 from cotensor_world.contract import RegionSource
 from cotensor_world.device import Device
@@ -18,7 +19,7 @@ from cotensor_world.dtypes import DType
 from cotensor_world.errors import GuardError
 from cotensor_world.program import Executable
 from cotensor_world.records import Measured
-from cotensor_world.region import Signature
+from cotensor_world.region import Signature, Take
 from cotensor_world.sizes import Shape
 
 
@@ -34,7 +35,7 @@ class Placement:
 class Service:
     def __init__(self, rig: str) -> None:
         self._rig_name = rig
-        self._operands: list[tuple[Signature, Shape, list[Operands]]] = []
+        self._operands: list[tuple[object, list[Operands]]] = []
         self._attachment = ExitStack()
         self._memory: Array = None
         self._kernel: Kernel | None = None
@@ -48,19 +49,23 @@ class Service:
     def _library(self) -> Eager:
         return best_library(on_gpu=self._rig.backend.library is CUPY)
 
-    def _sets(self, signature: Signature, shape: Shape) -> list[Operands]:
+    def _sets(self, signature: Signature, takes: Sequence[Take], shape: Shape) -> list[Operands]:
         """Those of the last shape are kept, since timings come in runs."""
-        if not self._operands or self._operands[0][:2] != (signature, shape):
+        key = signature, shape, Lookups.of(signature, takes, shape)
+        if not self._operands or self._operands[0][0] != key:
             self._operands.clear()
-            self._operands.append((signature, shape, self._rig.operands(signature, shape)))
-        return self._operands[0][2]
+            self._operands.append((key, self._rig.operands(signature, shape, takes)))
+        return self._operands[0][1]
 
     def describe(self) -> Device:
         return self._rig.describe()
 
     def measure(self, executable: Executable, shape: Shape, effort: Effort, energy: bool) -> Measured:
         kernel, program = Kernel(self._rig.backend, [executable]), executable.program
-        sets, scratch = self._sets(program.signature, shape), self._rig.allocate(program.scratch_bytes.at(shape))
+        sets, scratch = (
+            self._sets(program.signature, program.takes, shape),
+            self._rig.allocate(program.scratch_bytes.at(shape)),
+        )
         return self._rig.measure([kernel.bind(one.inputs, one.outputs, scratch) for one in sets], effort, energy=energy)
 
     def baseline_name(self) -> str:
@@ -74,7 +79,7 @@ class Service:
                     library.adopt(value) if tensor.shape else value
                     for tensor, value in zip(signature.inputs, one.inputs, strict=True)
                 ]
-                for one in self._sets(signature, shape)
+                for one in self._sets(signature, source.region.takes, shape)
             ]
             run = Interpreter(source.region, shape, library, inputs[0])
             if run.working_bytes > self._rig.free_bytes():
@@ -94,7 +99,7 @@ class Service:
     def launch(
         self, inputs: Sequence[Placement | float | int], outputs: Sequence[Placement], scratch: Placement
     ) -> str | None:
-        """Runs the loaded kernel to its end. Returns the guard's refusal, if there is one."""
+        """Runs the loaded kernel to its end. Returns the guard's refusal, or its report of an index out of range."""
         assert self._kernel
 
         def placed(item: Placement | float | int) -> Any:
@@ -105,8 +110,10 @@ class Service:
             )
 
         try:
-            self._kernel.bind(list(map(placed, inputs)), list(map(placed, outputs)), placed(scratch))()
+            launch = self._kernel.bind(list(map(placed, inputs)), list(map(placed, outputs)), placed(scratch))
+            launch()
+            self._rig.finish()
+            launch.check()
         except GuardError as refusal:
             return str(refusal)
-        self._rig.finish()
         return None

@@ -1,15 +1,45 @@
 """A design, as something to call."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from cotensor_tools.runtime.arrays import NUMPY, Array, View
 from cotensor_tools.runtime.backend import Argument, Backend, Entry, Planes, Pointer
+from cotensor_tools.runtime.flag import clear_flag, read_flag
 from cotensor_tools.runtime.guard import Call, check_buffers, check_call
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import GuardError
 from cotensor_world.program import Executable, TensorMap, dispatch
+from cotensor_world.region import Take
 from cotensor_world.sizes import Shape, describe_shape
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A guarded call. Calling it queues the launches, and does not wait for them."""
+
+    _launch: Callable[[int], None]
+    _call: Call
+    _takes: tuple[Take, ...]
+    _scratch: int
+
+    def __call__(self) -> None:
+        stream = self._call.library.stream(self._call.device)
+        if self._takes:
+            clear_flag(self._scratch, self._call.device, stream)
+        self._launch(stream)
+
+    def check(self) -> None:
+        """Raises if the last launch met an index out of range. It waits for the stream, if the region has a take."""
+        call = self._call
+        if self._takes and (number := read_flag(self._scratch, call.device, call.library.stream(call.device))):
+            suspects = [self._takes[number - 1]] if 0 < number <= len(self._takes) else self._takes
+            extents = [take.extent.at(call.shape) for take in suspects]
+            raise GuardError(
+                f"an index is out of range in {' or '.join(take.label for take in suspects)}",
+                f"Pass indices {' and '.join(f'from {-extent} to {extent - 1}' for extent in extents)}",
+            )
 
 
 class Kernel:
@@ -45,7 +75,9 @@ class Kernel:
             library.empty(tensor.extents(call.shape), tensor.dtype, device) for tensor in self._signature.outputs
         ]
         scratch = library.empty((self._programs[chosen].scratch_bytes.at(call.shape),), DType.I8, device)
-        self._launcher(chosen, call, [library.view(array) for array in (*outputs, scratch)])()
+        launch = self._launcher(chosen, call, [library.view(array) for array in (*outputs, scratch)])
+        launch()
+        launch.check()
         return outputs
 
     def _run_from_host(self, chosen: int, call: Call, arguments: Sequence[Any], device: int) -> list[Array]:
@@ -63,7 +95,7 @@ class Kernel:
         outputs = self._run(chosen, Call(library, device, call.shape, views), moved)
         return [self._backend.download(output) for output in outputs]
 
-    def bind(self, arguments: Sequence[Any], outputs: Sequence[Array], scratch: Array) -> Callable[[], None]:
+    def bind(self, arguments: Sequence[Any], outputs: Sequence[Array], scratch: Array) -> Bound:
         """Guards a call into the caller's own buffers, and returns the launch. Timing and verification use this."""
         call = check_call(self._signature, arguments)
         if not any(isinstance(view, View) for view in call.arguments):
@@ -86,7 +118,7 @@ class Kernel:
             )
         return chosen
 
-    def _launcher(self, chosen: int, call: Call, buffers: Sequence[View]) -> Callable[[], None]:
+    def _launcher(self, chosen: int, call: Call, buffers: Sequence[View]) -> Bound:
         if (chosen, call.device) not in self._entries:
             self._entries[chosen, call.device] = self._backend.load(self._executables[chosen])
         values: list[Argument] = [Pointer(v.pointer) if isinstance(v, View) else v for v in (*call.arguments, *buffers)]
@@ -96,12 +128,11 @@ class Kernel:
         grids = [min(launch.blocks.at(call.shape), launch.max_blocks) for launch in launches]
         taken = [values + [_planes(mapped, values, call.shape) for mapped in launch.maps] for launch in launches]
 
-        def launch() -> None:
-            stream = call.library.stream(call.device)
+        def launch(stream: int) -> None:
             for entry, blocks, own in zip(entries, grids, taken, strict=True):
                 entry(blocks, own, stream)
 
-        return launch
+        return Bound(launch, call, self._programs[chosen].takes, buffers[-1].pointer)
 
 
 def _planes(mapped: TensorMap, values: Sequence[Argument], shape: Shape) -> Planes:

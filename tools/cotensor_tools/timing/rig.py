@@ -12,12 +12,14 @@ import numpy as np
 
 from cotensor_tools.runtime.arrays import Array, numpy_type
 from cotensor_tools.runtime.backend import Backend
+from cotensor_tools.timing.lookups import Lookups, spread_indices
 from cotensor_world.device import Device
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import UnavailableError
+from cotensor_world.indices import within
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import Measured
-from cotensor_world.region import Signature, Tensor
+from cotensor_world.region import Signature, Take, Tensor
 from cotensor_world.sizes import Shape
 
 MAX_SETS, MIN_SAMPLES, _PAGE, _PATTERN = 256, 3, 512, 1 << 20
@@ -88,25 +90,33 @@ class Rig(ABC):
         """Inside this, PyTorch queues its work where `sampler` looks for it."""
         return nullcontext()
 
-    def operands(self, signature: Signature, shape: Shape) -> list[Operands]:
+    def operands(self, signature: Signature, shape: Shape, takes: Sequence[Take] = ()) -> list[Operands]:
         """Enough sets of random inputs, with outputs, to defeat the caches."""
         if (needed := signature.bytes(shape)) > (free := self.free_bytes()):
             cause = f"the tensors take {format_amount(needed, 'B')}, and {format_amount(free, 'B')} of memory is free"
             raise UnavailableError(cause, "Tune for a smaller size, with shapes or --dim")
-        count = min(MAX_SETS, math.ceil(self.rotation_bytes() / signature.bytes(shape)))
+        lookups = Lookups.of(signature, takes, shape)
+        # A table that is read in part needs more sets to fill the caches. They share its copies, at other indices.
+        unread = sum(t.bytes.at(shape) - lookups.tables[t.name] for t in signature.inputs if t.name in lookups.tables)
+        fewest, count = (min(MAX_SETS, math.ceil(self.rotation_bytes() / size)) for size in (needed, needed - unread))
         generator = np.random.default_rng(0)
 
         def copies(tensor: Tensor, filled: bool) -> list[Any]:
             if filled and not tensor.shape:
                 return [_typical_values(tensor, generator, 1, scalar=True).tolist()[0]] * count
             stride = -(-tensor.bytes.at(shape) // _PAGE) * _PAGE
-            memory = self.allocate(stride * count)
+            made = fewest if filled and tensor.name in lookups.tables else count
+            memory = self.allocate(stride * made)
             if filled:
-                values = _typical_values(tensor, generator, min(_PATTERN, stride * count // tensor.dtype.bytes))
+                length = min(_PATTERN, stride * made // tensor.dtype.bytes)
+                if tensor.name in lookups.ranges and not tensor.dtype.is_float:
+                    values = spread_indices(lookups.ranges[tensor.name], generator, length)
+                else:
+                    values = _typical_values(tensor, generator, length)
                 self.repeat(memory, values.astype(numpy_type(tensor.dtype)).view(np.int8))
-            return [self.carve(memory, stride * number, tensor.extents(shape), tensor.dtype) for number in range(count)]
+            return [self.carve(memory, stride * (n % made), tensor.extents(shape), tensor.dtype) for n in range(count)]
 
-        inputs = [copies(tensor, filled=True) for tensor in signature.inputs]
+        inputs = [copies(within(tensor, lookups.ranges), filled=True) for tensor in signature.inputs]
         outputs = [copies(tensor, filled=False) for tensor in signature.outputs]
         return [Operands([c[number] for c in inputs], [c[number] for c in outputs]) for number in range(count)]
 

@@ -104,6 +104,8 @@ class _Tail:
 
 def _path(region: Region) -> list[Node]:
     """From the contraction to the output."""
+    if region.takes:
+        raise CannotRunError(f"it has {region.takes[0].label}, and the DMA cannot read at indices that come from data")
     products = [node for node in region.nodes if node.op in (Op.MATMUL, Op.CONV2D)]
     if len(products) != 1 or len(region.results) != 1:
         raise CannotRunError(

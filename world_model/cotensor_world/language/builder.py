@@ -172,6 +172,20 @@ class Builder:
         shape = (*first.shape[:axis], sum((node.shape[axis] for node in nodes), ZERO), *first.shape[axis + 1 :])
         return self._add(Node(Op.CONCATENATE, tuple(nodes), shape, dtype, axes=(axis,), limits=limits))
 
+    def take(self, node: Node, indices: Node, axis: int) -> Node:
+        if indices.dtype.is_float or indices.dtype is DType.BOOL:
+            raise InputError(f"take's indices are {indices.dtype}", "Give them an integer type, or cast: i32(indices)")
+        extent, (low, high) = node.shape[axis], indices.limits
+        if max(low, ~high) >= extent.bounds(self.dims)[1]:
+            raise InputError(
+                f"take's indices are {low}{f' to {high}' * (low < high)}, outside an axis of extent {extent}",
+                "Keep them below the extent, and check the axis",
+            )
+        shape = (*node.shape[:axis], *indices.shape, *node.shape[axis + 1 :])
+        return self._add(
+            Node(Op.TAKE, (node, indices), shape, node.dtype, size=extent, axes=(axis,), limits=node.limits)
+        )
+
     def _summed(self, limits: tuple[int, int], count: Size) -> tuple[int, int]:
         most = count.bounds(self.dims)[1]
         return min(limits[0], limits[0] * most), max(limits[1], limits[1] * most)

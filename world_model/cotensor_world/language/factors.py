@@ -24,7 +24,7 @@ def _admitted(operand: Node, other: Node) -> frozenset[Factor]:
     if exact := frozenset(factor for factor in _HALVES if is_exact_in(operand, factor)):
         widened = core.op is Op.CAST and core.dtype is DType.F32 and core.args[0].dtype.is_float
         return frozenset(factor for factor in exact if not widened or is_exact_in(other, factor))
-    sources = {node.dtype for node in ordered([core], lambda node: node.args) if _is_tensor_source(node)}
+    sources = {node.dtype for node in ordered([core], lambda node: node.sources) if _is_tensor_source(node)}
     halves = frozenset(factor for factor in _HALVES if factor.dtype in sources)
     return halves or (_HALVES if sources <= {DType.I8, DType.BOOL} else frozenset())
 

@@ -29,7 +29,7 @@ def size_of(value: object) -> Size:
     if isinstance(value, bool) or not isinstance(value, Size | int):
         raise InputError(
             f"expected a whole number or a dimension, found {kind_of(value)}",
-            "Use whole numbers and dimensions with + - * //; a tensor cannot be an index",
+            "Use whole numbers and dimensions with + - * //; a tensor cannot be an index, but see take",
         )
     return Size.of(value)
 
@@ -168,6 +168,13 @@ def _stack(builder: Builder, arrays: object, axis: object = 0) -> Node:
     return builder.concatenate([builder.reshape(n, (*n.shape[:at], ONE, *n.shape[at:])) for n in nodes], at)
 
 
+def _take(builder: Builder, a: object, indices: object, axis: object = None) -> Node:
+    node = builder.lift(operand(a))
+    if axis is None:
+        node, axis = builder.reshape(node, [node.elements]), 0
+    return builder.take(node, builder.lift(operand(indices)), _axis(axis, len(node.shape)))
+
+
 def _relu(builder: Builder, x: object) -> Node:
     return builder.apply(Op.MAXIMUM, operand(x), 0)
 
@@ -282,6 +289,7 @@ FUNCTIONS: dict[str, Function] = {
     "transpose": transpose,
     "concatenate": _concatenate,
     "stack": _stack,
+    "take": _take,
     "relu": _relu,
     "gelu": _gelu,
     "silu": _silu,

@@ -12,8 +12,9 @@ from cotensor_world.lowering.matrix.rewriting import Graph
 from cotensor_world.lowering.matrix.stage import ProductStage
 from cotensor_world.lowering.matrix.tracing import Anchor, ProductTracer, UnfusableError, anchor_of
 from cotensor_world.lowering.roots import WIDE, Root, peeled, store_of
-from cotensor_world.lowering.scalars import COL, PARTIALS, Buffer, Home, Store, Tally
+from cotensor_world.lowering.scalars import COL, PARTIALS, Access, Buffer, Home, Store, Tally, positions_in
 from cotensor_world.lowering.stage import AnyStage, Stage
+from cotensor_world.lowering.takes import separate_checks
 from cotensor_world.lowering.tracing import Frame, RowTracer, Sources, Tracer
 from cotensor_world.region import PRODUCTS, REDUCTIONS, Node, Op, Signature, ordered
 from cotensor_world.sizes import ONE, Quotient, Range, Size, product
@@ -56,6 +57,7 @@ class Grouper:
         self.signature, self.graph = signature, graph
         self.buffers: dict[Node, Buffer] = {}
         self.tallies: dict[Node, Node] = {}
+        self.checks = separate_checks(graph.results)
         substitutes = {node: self._from_partials(node) for node in tallied}
         dims = {**signature.dims, PARTIALS: Range(min=1, max=1 << 20)}
         self.sources = Sources(dims, graph.labels, substitutes, frozenset([*cuts, *graph.copies]), self._stored)
@@ -146,7 +148,7 @@ class Grouper:
             for node in group.tracer.loaded:
                 if not node.name and not any(self.buffers[node] in other.writes for other in groups):
                     groups.append(self._producer(node))
-        final = [group for group in groups if any(buffer.home is Home.OUTPUT for buffer in group.writes)]
+        final = [g for g in groups if any(r.buffer.home is Home.OUTPUT or r.node in self.checks for r in g.roots)]
         return list(ordered(final, lambda group: _suppliers(group, groups)))
 
     def _merged(self, host: Group, guest: Group) -> Group | None:
@@ -188,6 +190,7 @@ class Grouper:
                 roots.append(Root(node, buffer, supplies=True))
             else:
                 roots += peeled(Root(node.args[0] if node.op is Op.CAST and node not in self.buffers else node, buffer))
+        roots += [Root(check, self._stored(check)) for check in self.checks]
         groups = self._complete([self._alone(root) for root in roots])
         while merge and (fewer := self._merge_one(groups)):
             groups = fewer
@@ -199,11 +202,20 @@ def _suppliers(group: Group, groups: Sequence[Group]) -> list[Group]:
     return [other for other in groups if other is not group and not reads.isdisjoint(other.writes)]
 
 
+def _gathers_runs(access: Access) -> bool:
+    """Whether it reads one element at a time what could be whole vectors, were each index a row's."""
+    return access.leaps(COL) and COL in access.index[-1].symbols and not positions_in(access.index[-1])
+
+
 def _breaks_vectors(stage: Stage) -> bool:
     """Whether some access is scattered, or changes course at columns that are not multiples of a vector."""
-    return max(stage.jumps(COL).values(), default=0) >= WIDE or any(
-        isinstance(atom, Quotient) and COL in atom.symbols and any(c % WIDE for _, c in atom.divisor.terms)
-        for access in stage.accesses
-        for monomial, _ in access.offset.terms
-        for atom in monomial
+    return (
+        max(stage.jumps(COL).values(), default=0) >= WIDE
+        or any(map(_gathers_runs, stage.loads))
+        or any(
+            isinstance(atom, Quotient) and COL in atom.symbols and any(c % WIDE for _, c in atom.divisor.terms)
+            for access in stage.accesses
+            for monomial, _ in access.offset.terms
+            for atom in monomial
+        )
     )

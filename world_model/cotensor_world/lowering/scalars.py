@@ -9,7 +9,7 @@ from functools import cached_property
 
 from cotensor_world.dtypes import DType
 from cotensor_world.region import REDUCTIONS, Op
-from cotensor_world.sizes import ZERO, Size, product
+from cotensor_world.sizes import ZERO, Size, Symbol, product
 
 # No name of the user's starts with a percent sign.
 ROW, COL = "%row", "%col"
@@ -26,6 +26,29 @@ def flatten(index: Iterable[Size], shape: Iterable[Size]) -> Size:
     for position, extent in zip(index, shape, strict=True):
         flat = flat * extent + position
     return flat
+
+
+@dataclass(frozen=True, kw_only=True)
+class Position(Symbol):
+    """An index that comes from data, by a take. Whatever the data, it lies from 0 to `extent - 1`."""
+
+    extent: Size
+    place: Size
+    """Which of the take's indices it is. Nothing else says how it changes: `substitute` leaves it as it is."""
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return self.place.symbols | {self.name}
+
+
+def positions_in(size: Size) -> list[Position]:
+    found: list[Position] = []
+    for atom in (atom for monomial, _ in size.terms for atom in monomial):
+        if isinstance(atom, Position):
+            found.append(atom)
+        elif not isinstance(atom, Symbol):
+            found += positions_in(atom.numerator)
+    return found
 
 
 class Home(StrEnum):
@@ -55,6 +78,14 @@ class Access:
     def offset(self) -> Size:
         return flatten(self.index, self.buffer.shape)
 
+    @cached_property
+    def positions(self) -> list[Position]:
+        return positions_in(self.offset)
+
+    def leaps(self, variable: str) -> bool:
+        """Whether data decides where it goes as a loop variable moves."""
+        return any(variable in position.symbols for position in self.positions)
+
     def __hash__(self) -> int:
         return hash(self.offset)
 
@@ -64,6 +95,9 @@ class Scalar:
     """One value. Its op is elementwise, a reduction over `COL`, a product of its two operands, or one of three leaves.
 
     INPUT loads `access` (or is a scalar argument), CONSTANT is `value`, and SIZE is the integer `size`.
+
+    POSITION checks its operand for take number `value`, and so defines the `Position` that is its `size`. A leaf that
+    uses positions has them as operands. TAKE is its first operand; its second is a POSITION, which must be checked.
     """
 
     op: Op
@@ -92,7 +126,17 @@ class Scalar:
         return self.op in REDUCTIONS or self._uses(ROW) or any(arg.on_row for arg in self.args)
 
     @property
+    def position(self) -> Position:
+        """That a POSITION defines."""
+        return positions_in(self.size)[0]
+
+    @property
     def load(self) -> Access | None:
+        """Its access, if it reads memory at places that are known before the columns are swept."""
+        return self.read if self.access and not self.access.leaps(COL) else None
+
+    @property
+    def read(self) -> Access | None:
         """Its access, if it reads memory."""
         return (
             self.access

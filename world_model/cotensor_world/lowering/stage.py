@@ -15,6 +15,8 @@ from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Scalar, St
 from cotensor_world.region import REDUCTIONS, Op, ordered
 from cotensor_world.sizes import ONE, Shape, Size
 
+_FAR = 1024
+
 
 class Reducer(StrEnum):
     SUM = auto()
@@ -64,6 +66,8 @@ class Pass:
 
 @dataclass(frozen=True)
 class Body:
+    first: tuple[Scalar, ...]
+    """Per-row values that say where the passes load from."""
     passes: tuple[Pass, ...]
     """Each has reductions, except perhaps the last."""
     after: tuple[Scalar, ...]
@@ -108,7 +112,17 @@ class AnyStage(ABC):
 
     @cached_property
     def loads(self) -> tuple[Access, ...]:
-        return tuple(scalar.load for scalar in self.scalars if scalar.load)
+        return tuple(scalar.read for scalar in self.scalars if scalar.read)
+
+    @cached_property
+    def checks(self) -> dict[str, Scalar]:
+        """By the name of the position that each defines."""
+        return {scalar.position.name: scalar for scalar in self.scalars if scalar.op is Op.POSITION}
+
+    @property
+    def positions(self) -> dict[str, Size]:
+        """The extents of the indices that come from data."""
+        return {name: check.position.extent for name, check in self.checks.items()}
 
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
@@ -162,9 +176,13 @@ class Stage(AnyStage):
 
     def jumps(self, variable: str) -> dict[Access, int]:
         """How far each per-element access moves on the first step of a loop variable, for large dimensions."""
-        start = {name: 1024 for access in self.accesses for name in access.offset.symbols} | {ROW: 0, COL: 0}
+        start = {name: _FAR for access in self.accesses for name in access.offset.symbols} | {ROW: 0, COL: 0}
         moving = (access for access in self.accesses if COL in access.offset.symbols)
-        return {access: abs(access.offset.at(start | {variable: 1}) - access.offset.at(start)) for access in moving}
+
+        def jump(size: Size) -> int:
+            return abs(size.at(start | {variable: 1}) - size.at(start))
+
+        return {a: _FAR if any(jump(p.place) for p in a.positions) else jump(a.offset) for a in moving}
 
     def traffic(self, shape: Shape) -> int:
         tallied = sum(tally.buffer.elements.at(shape) * tally.buffer.dtype.bytes for tally in self.tallies)
@@ -222,6 +240,7 @@ class Stage(AnyStage):
             known.update(per_row)
             return per_row, tuple(scalar for scalar in found if scalar.on_col)
 
+        first, _ = needed(arg for scalar in self.scalars if scalar.load and scalar.on_col for arg in scalar.args)
         passes = []
         for depth in range(max(level.values()) + 1):
             here = tuple(reduction for reduction in reductions.values() if level[reduction.term] == depth)
@@ -229,4 +248,4 @@ class Stage(AnyStage):
             tallies = tuple(tally for tally in self.tallies if level[tally.value] == depth)
             if roots := [r.term for r in here] + [s.value for s in stores] + [t.value for t in tallies]:
                 passes.append(Pass(*needed(roots), here, stores, tallies))
-        return Body(tuple(passes), needed(store.value for store in self.row_stores)[0])
+        return Body(first, tuple(passes), needed(store.value for store in self.row_stores)[0])

@@ -7,8 +7,19 @@ from functools import cached_property, reduce
 
 from cotensor_world.dtypes import DType
 from cotensor_world.lowering.idioms import cheaper
-from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Home, Index, Scalar, flatten
-from cotensor_world.region import PRODUCTS, REDUCTIONS, Node, Op
+from cotensor_world.lowering.scalars import (
+    COL,
+    ROW,
+    Access,
+    Buffer,
+    Home,
+    Index,
+    Position,
+    Scalar,
+    flatten,
+    positions_in,
+)
+from cotensor_world.region import PRODUCTS, REDUCTIONS, Node, Op, ordered
 from cotensor_world.sizes import ONE, ZERO, Quotient, Range, Ranges, Size, product
 
 MAX_COPIES = 8
@@ -40,7 +51,7 @@ class Indexer:
     """Index arithmetic that knows the extents of the loop variables."""
 
     def __init__(self, extents: Mapping[str, Size], dims: Ranges) -> None:
-        self.extents, self.ranges = extents, loop_ranges(dims, extents)
+        self.extents, self.ranges = dict(extents), loop_ranges(dims, extents)
 
     def below(self, index: Size, limit: Size) -> bool:
         """Whether `index < limit` is sure to hold."""
@@ -122,6 +133,10 @@ class Tracer(Indexer):
         self._values: dict[tuple[Node, Index], Scalar] = {}
         self._scalars: dict[tuple[object, ...], Scalar] = {}
         self._copies: Counter[Node] = Counter()
+        self._positions: dict[Position, Scalar] = {}
+
+    def _defining(self, size: Size) -> tuple[Scalar, ...]:
+        return tuple(self._positions[position] for position in dict.fromkeys(positions_in(size)))
 
     def _intern(self, scalar: Scalar) -> Scalar:
         key = (scalar.op, scalar.args, scalar.dtype, scalar.access, repr(scalar.value), scalar.size)
@@ -131,8 +146,10 @@ class Tracer(Indexer):
         return value if value.dtype is dtype else self._intern(Scalar(Op.CAST, (value,), dtype))
 
     def _integer(self, size: Size) -> Scalar:
-        wide = max(map(abs, size.bounds(self.ranges))) > DType.I32.limits[1]
-        return self._intern(Scalar(Op.SIZE, (), DType.I64 if wide else DType.I32, size=size))
+        return self._intern(Scalar(Op.SIZE, self._defining(size), self._holding(size), size=size))
+
+    def _holding(self, size: Size) -> DType:
+        return DType.I64 if max(map(abs, size.bounds(self.ranges))) > DType.I32.limits[1] else DType.I32
 
     def _less(self, first: Size, second: Size) -> Scalar:
         return self._intern(Scalar(Op.LT, (self._integer(first), self._integer(second)), DType.BOOL))
@@ -141,7 +158,8 @@ class Tracer(Indexer):
         self.loaded[node] = None
         buffer = self.sources.stored(node)
         label = buffer.name if buffer.home is Home.INPUT else self.sources.labels.get(node, "")
-        return self._intern(Scalar(Op.INPUT, (), buffer.dtype, Access(buffer, index), label=label))
+        access = Access(buffer, index)
+        return self._intern(Scalar(Op.INPUT, self._defining(access.offset), buffer.dtype, access, label=label))
 
     def value(self, node: Node, index: Index, *, computed: bool = False) -> Scalar:
         """One element of `node`. With `computed`, this stage is the one that must produce it."""
@@ -168,6 +186,8 @@ class Tracer(Indexer):
                 return self.value(node.args[0], self.beneath(node, index))
             case Op.PATCHES:
                 return self._patch(node, index)
+            case Op.TAKE | Op.POSITION:
+                return self._take(node, index)
         if node.op in PRODUCTS:
             return self._sum(node, index)
         if node.op in REDUCTIONS:
@@ -224,11 +244,16 @@ class Tracer(Indexer):
         """A reduction or a product. It is read from memory, unless the stage is of a kind that computes it."""
         return self._load(node, index)
 
+    def _take(self, node: Node, index: Index) -> Scalar:
+        """Only a row-wise stage computes one."""
+        return self._load(node, index)
+
 
 class RowTracer(Tracer):
     def __init__(self, frame: Frame, sources: Sources) -> None:
         super().__init__({ROW: frame.rows, COL: frame.cols}, sources)
         self.frame = frame
+        self._checked: dict[tuple[float, Index], Scalar] = {}
 
     def spread(self, index: Index, shape: Sequence[Size], axes: Sequence[int]) -> Index:
         """`index`, with `COL` running over `axes`."""
@@ -244,6 +269,31 @@ class RowTracer(Tracer):
         frame = self.frame
         row = self.per_row([ONE if axis in frame.axes else size for axis, size in enumerate(frame.shape)])
         return self.reshape(self.spread(row, frame.shape, frame.axes), frame.shape, shape)
+
+    def _position(self, node: Node, index: Index) -> Scalar:
+        """Indices that take a reduction or a product to make are stored first, so a row's is known at its start."""
+        if (node.value, index) not in self._checked:
+            indices = node.args[-1]
+            late = any(part.op in REDUCTIONS | PRODUCTS for part in ordered([indices], lambda part: part.args))
+            given = self._load(indices, index) if late else self.value(indices, index)
+            position = Position(
+                f"%position{len(self._positions)}", extent=node.size, place=flatten(index, indices.shape)
+            )
+            self.extents[position.name] = node.size
+            self.ranges = loop_ranges(self.sources.dims, self.extents)
+            size = Size((((position,), 1),))
+            scalar = Scalar(Op.POSITION, (given,), self._holding(size), value=node.value, size=size, label="position")
+            self._checked[node.value, index] = self._positions[position] = scalar
+        return self._checked[node.value, index]
+
+    def _take(self, node: Node, index: Index) -> Scalar:
+        if node.op is Op.POSITION:
+            return self._position(node, index)
+        (first,), (source, indices) = node.axes, node.args
+        last = first + len(indices.shape)
+        position = self._position(node, index[first:last])
+        value = self.value(source, (*index[:first], position.size, *index[last:]))
+        return self._intern(Scalar(Op.TAKE, (value, position), value.dtype, label=self.sources.labels.get(node, "")))
 
     def _sum(self, node: Node, index: Index) -> Scalar:
         operand, frame = node.args[0], self.frame

@@ -10,6 +10,7 @@ from cotensor_world.lowering.matrix.planes import MAX_EXTENT, plane, stride
 from cotensor_world.lowering.matrix.softmax import Attention, attention_at
 from cotensor_world.lowering.matrix.views import index_beneath, transposed, turned, view, viewed, views_of
 from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Home
+from cotensor_world.lowering.takes import numbered
 from cotensor_world.lowering.tracing import Indexer
 from cotensor_world.program import ALIGNMENT
 from cotensor_world.region import PRODUCTS, REDUCTIONS, Convolution, Node, Op, Region, ordered, unviewed
@@ -187,7 +188,7 @@ class _Rewriter:
 
 
 def rewritten(region: Region, units: Units, way: Way) -> Graph:
-    region = region if way is Way.SUMS else hoisted(region)
+    region = numbered(region) if way is Way.SUMS else hoisted(numbered(region))
     rewriter = _Rewriter(region.signature.dims, units, way)
     attentions = {node: found for node in region.nodes if (found := rewriter.attention(node))}
     similarities = {found.similarity for found in attentions.values()}

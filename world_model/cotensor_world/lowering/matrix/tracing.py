@@ -40,7 +40,7 @@ class Anchor:
 
 def keeps_elements(node: Node) -> bool:
     """Whether each element of each operand goes into exactly one of its own."""
-    return node.op in (Op.RESHAPE, Op.TRANSPOSE) or node.op not in VIEWS | REDUCTIONS | PRODUCTS | {Op.PATCHES}
+    return node.op in (Op.RESHAPE, Op.TRANSPOSE) or node.op not in VIEWS | REDUCTIONS | PRODUCTS | {Op.PATCHES, Op.TAKE}
 
 
 def anchor_of(root: Node, target: Node, cuts: frozenset[Node]) -> Anchor | None:
