@@ -123,6 +123,7 @@ class RowFunction(CPrinter):
     def _row(self, phase: int) -> None:
         out, kernel, passes = self.out, self.kernel, self.body.passes
         out.add(*(f"float {self.name(value)}_kept[{self.sized.cols}];" for value in kernel.kept))
+        self._per_row(self.body.first)
         for number, sweep in enumerate(passes[: phase + 1] if kernel.split > 1 else passes):
             out.add("", f"// Pass {number + 1} of {len(passes)}.")
             self._per_row(sweep.before)

@@ -151,6 +151,7 @@ class RowEntry(_Memory):
             f"{f' * {self.lanes}' * self.across};"
         )
         out.add(f"const {self.col_type} part = {part};")
+        self._per_row(self.body.first)
         if kernel.anchor:
             start = self.index(kernel.anchor.offset.substitute(COL, ZERO))
             out.add(f"const int lead = ({start}) & {self.lanes - 1};  // Starts each vector on aligned memory.")

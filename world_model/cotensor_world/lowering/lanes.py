@@ -57,6 +57,8 @@ class Pattern:
 
 
 def _pattern(access: Access, variable: str, lanes: int, dims: Ranges, loops: Ranges) -> Pattern | None:
+    if access.leaps(variable):
+        return None
     offset, ranges = access.offset, dict(loops)
     for name in offset.symbols & dims.keys():
         known = dims[name]
@@ -97,7 +99,7 @@ class Sized:
     def __init__(self, stage: AnyStage, dims: Ranges) -> None:
         self._stage, self.dims = stage, dims
         self.rows, self.cols = stage.rows.bounds(dims)[1], stage.cols.bounds(dims)[1]
-        self.ranges = loop_ranges(dims, stage.extents)
+        self.ranges = loop_ranges(dims, stage.extents | stage.positions)
         self.variable = COL
         """The loop variable that vectors run along."""
         self._patterns: dict[tuple[Access, int, str], Pattern | None] = {}

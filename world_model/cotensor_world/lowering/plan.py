@@ -60,7 +60,7 @@ class Plan:
         sizes: list[tuple[Hashable, Size]] = [(b, b.elements * b.dtype.bytes) for b in self.fusion.scratch]
         sizes += [item for kernel in self.kernels for item in kernel.scratch.items()]
         offsets: dict[Hashable, Size] = {}
-        end = ZERO
+        end = Size.of(SCRATCH_ALIGNMENT if self.region.takes else 0)  # the flag comes first
         for key, size in sizes:
             offsets[key], end = end, end + self.fixed(size).ceil_div(SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
         return offsets | {None: end}
@@ -85,7 +85,8 @@ class Plan:
     @cached_property
     def program(self) -> Program:
         launches = tuple(launch for kernel in self.kernels for launch in self.launches(kernel))
-        return Program(self.region.signature, self.envelope, self.tuned_for, self.scratch[None], launches)
+        signature, takes = self.region.signature, self.region.takes
+        return Program(signature, self.envelope, self.tuned_for, self.scratch[None], launches, takes)
 
     def violations(self) -> Iterator[tuple[str, str]]:
         for kernel in self.kernels:
