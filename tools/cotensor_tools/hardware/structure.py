@@ -138,6 +138,12 @@ class _Elaborator:
         return instance.module, given
 
 
+@lru_cache(maxsize=16)
+def elaborate(verilog: str) -> Callable[[str, Parameters], Module]:
+    """A function from a module's name and parameters to what it is. Either may raise `StructureError`."""
+    return _Elaborator(verilog).module
+
+
 def _expected_ports(bus_bits: int) -> dict[str, Port]:
     inputs = dict.fromkeys(
         ("clk", "reset", "start", "arready", "rvalid", "rid", "rlast", "awready", "wready", "bvalid"), 1
@@ -154,7 +160,7 @@ def _expected_ports(bus_bits: int) -> dict[str, Port]:
 @lru_cache(maxsize=16)
 def check_structure(verilog: str, hardware: Architecture) -> str:
     """What was found. It raises `StructureError` at the first difference."""
-    top, wanted = _Elaborator(verilog).module(TOP, ()), _expected_ports(hardware.bus_bits)
+    top, wanted = elaborate(verilog)(TOP, ()), _expected_ports(hardware.bus_bits)
     for name in sorted(top.ports.keys() | wanted.keys()):
         if top.ports.get(name) != wanted.get(name):
             found, right = (

@@ -1,6 +1,7 @@
 """The Verilog of one architecture, as a single text that needs nothing else."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from cotensor_world.accelerator.architecture import Architecture
@@ -14,8 +15,9 @@ def modules() -> dict[str, str]:
     return {path.stem: path.read_text() for path in sorted(_FOLDER.glob("*.v"))}
 
 
-def print_verilog(hardware: Architecture) -> str:
-    texts = modules()
+def print_verilog(hardware: Architecture, given: Mapping[str, str] | None = None) -> str:
+    """`given` stands in for `modules()`."""
+    texts = dict(modules() if given is None else given)
     for name, value in hardware.parameters.items():
         texts[TOP] = re.sub(rf"(parameter {name} = )\d+", rf"\g<1>{value}", texts[TOP])
     return "\n".join(texts.values())
