@@ -1,6 +1,7 @@
 """The campaign loop. Every decision is made from the ledger, so a resumed campaign just runs the graph again.
 
 (next) -+-> compile -> measure -> (next)
+        +-> recheck -> close -> end
         +-> answer -> (next)                     an outsider's errand
         +-> profile -> learn -> propose -+-> (next)
                                          +-> wait -> (next), or end when idle
@@ -29,7 +30,7 @@ from cotensor_agents.workshop import Workshop
 from cotensor_world.contract import Choice, Objective
 from cotensor_world.history import History
 from cotensor_world.reasoning import AgentRequest, Answer, Errand
-from cotensor_world.records import Proposal, Result, Status
+from cotensor_world.records import Proposal, Status
 from cotensor_world.space import Config, DesignSpace
 from cotensor_world.targets import TARGETS, Designs
 
@@ -168,9 +169,7 @@ class _Campaign:
         judged = history.fresh_judgements(self.workshop.versions)
         # After a resume, what was only inconclusive is tried again.
         settled = [j for j in judged if state["rounds"] or j.status is not Status.INCONCLUSIVE]
-        faulty = {
-            claim.variant for judgement in settled for claim in judgement.claims if claim.result is not Result.PASS
-        }
+        faulty = {claim.variant for judgement in settled for claim in judgement.open_claims}
         configs: Sequence[Config] = finalists(self.contract, [trials(history, group, faulty) for group in self.groups])
         if history.started.unavailable:
             configs = [proposal.config for proposal in history.proposals.values()][:1]
@@ -188,10 +187,18 @@ class _Campaign:
         self.workshop.verify(state["finalists"])
         return {**state, "rounds": state["rounds"] + 1}
 
+    def recheck(self, state: State) -> State:
+        verdicts, asked = self._verdicts(), self.workshop.history().rechecking
+        if due := [name for name in asked if verdicts.get(name, Status.INCONCLUSIVE) is Status.INCONCLUSIVE]:
+            self.workshop.verify(due)
+        return state
+
     def next_evaluation(self, state: State) -> str:
         history = self.workshop.history()
         if history.cancel_requested or state["expired"]:
             return END
+        if history.rechecking:
+            return "recheck"
         if any(history.pending()) and not history.out_of_time:
             return "compile"
         return "answer" if _errands(history) else "profile"
@@ -224,7 +231,8 @@ def run_campaign(workshop: Workshop, designs: Designs, space: DesignSpace, endpo
     """Searches `space` until the budget is spent, then has the best verified."""
     campaign = _Campaign(workshop, designs, space, endpoint)
     graph = StateGraph(State)
-    for name in ("profile", "learn", "propose", "compile", "measure", "answer", "wait", "select", "verify", "close"):
+    searching = ("profile", "learn", "propose", "compile", "measure", "answer", "wait")
+    for name in (*searching, "select", "verify", "recheck", "close"):
         graph.add_node(name, getattr(campaign, name))
     for name in (START, "measure", "answer", "wait"):
         graph.add_conditional_edges(name, campaign.next_evaluation)
@@ -234,6 +242,7 @@ def run_campaign(workshop: Workshop, designs: Designs, space: DesignSpace, endpo
     graph.add_edge("compile", "measure")
     graph.add_conditional_edges("select", lambda state: "verify" if state["finalists"] else "close")
     graph.add_conditional_edges("verify", campaign.next_verification)
+    graph.add_edge("recheck", "close")
     graph.add_edge("close", END)
     with tracing_context(enabled=False):  # whatever the environment says, a campaign calls no service
         graph.compile().invoke(State(proposed=[], expired=False, finalists=[], rounds=0), {"recursion_limit": 1 << 30})

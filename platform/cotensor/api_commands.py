@@ -6,9 +6,10 @@ import shlex
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
-from cotensor.client import CampaignSummary, every
+from cotensor.client import CampaignSummary, NewRecheck, every
 from cotensor.client.upload import Upload
 from cotensor.connection import connect
 from cotensor.service.api import Api
@@ -59,6 +60,14 @@ def resume(server: str, identifier: str, as_json: bool) -> int:
     report = reporter()
     with connect(server) as api:
         return conclude(_watch(api, server, api.resume(identifier), report), as_json)
+
+
+def recheck(server: str, identifier: str, technology: Path | None, as_json: bool) -> int:
+    upload, report = Upload(technology, Overrides()) if technology else None, reporter()
+    with connect(server) as api:
+        with upload.blamed() if upload else nullcontext():
+            summary = api.recheck(identifier, NewRecheck(technology=upload.request if upload else None))
+        return conclude(_watch(api, server, summary, report), as_json)
 
 
 def _watch(api: Api, server: str, summary: CampaignSummary, report: Callable[[str], None]) -> CampaignSummary:

@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from types import TracebackType
 from typing import Protocol, Self
@@ -15,6 +15,7 @@ from cotensor.execution.embedded import Embedded
 from cotensor.execution.ending import CANCELLED
 from cotensor.execution.run import Reins, Report, Run, turn
 from cotensor.execution.site import Site
+from cotensor.rechecking import recheck_order
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.methods import method
 from cotensor_store.database import Database
@@ -115,6 +116,21 @@ class Campaigns:
                 self._owner.append(campaign, [Resumed()])
                 self.carry_on(Run(self.database, campaign, lease, Reins(), self._report))
 
+    def recheck(self, identifier: str, draft: Draft | None = None) -> str:
+        """In this process. It returns the campaign's id."""
+        with self.lease(campaign := self.reader.resolve(identifier)) as lease:
+            history = self._skim(campaign)
+            if order := self.recheck_order(history, identifier, draft):
+                self._owner.append(campaign, [order], blobs=draft.attachments if draft else ())
+                self.carry_on(Run(self.database, campaign, lease, Reins(), self._report))
+            else:
+                self._report("nothing is stale")
+        return campaign
+
+    def recheck_order(self, history: History, identifier: str, draft: Draft | None) -> Resumed | None:
+        with draft.blamed() if draft else nullcontext():
+            return recheck_order(history, self.versions(history), identifier, draft.contract if draft else None)
+
     def finished(self, history: History) -> bool:
         """It ran its course and has a design, so resuming would add nothing. One that was cut short has a reason."""
         stopped = history.stopped
@@ -199,7 +215,7 @@ class Campaigns:
         if (here := toolchain.device_at_a_glance()) and here != judgement.device:
             cause = f"the design was admitted on {judgement.device.name}, which is unlike this machine"
             raise UnavailableError(cause, f"Unset {BROKER_VARIABLE} to search on this one")
-        candidate = history.proposals[judgement.candidate].candidate
+        candidate = history.all_proposals[judgement.candidate].candidate
         executables = [
             toolchain.executable(source, v, judgement.device, self.reader.blob(judgement.builds[v.id].binary))
             for v in candidate.variants + candidate.fallbacks

@@ -39,6 +39,12 @@ def resume(identifier: str, as_json: bool) -> int:
         return conclude(campaigns.summary(campaign), as_json)
 
 
+def recheck(identifier: str, technology: Path | None, as_json: bool) -> int:
+    written = CampaignFile(technology, Overrides(), _default_target) if technology else None
+    with Campaigns(report=reporter()) as campaigns:
+        return conclude(campaigns.summary(campaigns.recheck(identifier, written)), as_json)
+
+
 def demo(as_json: bool) -> int:
     usable = {check.name for check in examine(Home.default(), only=("NVRTC", "CuPy")) if check.present}
     target = local_target() if len(usable) == 2 else "cpu"

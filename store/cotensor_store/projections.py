@@ -17,6 +17,7 @@ from cotensor_world.records import (
     Judgement,
     Observation,
     Opened,
+    Result,
     Resumed,
     Started,
     Status,
@@ -103,6 +104,8 @@ def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iter
             yield Lookup(subject=f"observation:{record.key}", sequence=event.sequence)
         case Verdict(signed=signed):
             # An index only: whoever follows it checks the signature.
-            yield Lookup(
-                subject=f"design:{Judgement.model_validate_json(signed.payload).design}", sequence=event.sequence
-            )
+            judgement = Judgement.model_validate_json(signed.payload)
+            lasting = (check for claim in judgement.claims if claim.obligation.lasting for check in claim.checks)
+            keys = dict.fromkeys(c.key for c in lasting if c.origin is None and c.result is not Result.INCONCLUSIVE)
+            subjects = [f"design:{judgement.design}", *(f"check:{key}" for key in keys)]
+            yield from (Lookup(subject=subject, sequence=event.sequence) for subject in subjects)

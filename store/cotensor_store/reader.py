@@ -16,15 +16,15 @@ from cotensor_store.database import Database
 from cotensor_store.home import write_whole
 from cotensor_store.projections import read_outline, search_subjects
 from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, OutlineRow, storable
-from cotensor_store.trust import ACCEPTED, Checkpoint, verified
+from cotensor_store.trust import ACCEPTED, Checkpoint, trusted, verified
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.history import History, Precedent
 from cotensor_world.outlines import Outline, Sighting, outline
-from cotensor_world.records import Event, Judgement, Opened, Record, Reuse, Started, Status, Verdict
+from cotensor_world.records import Event, Judgement, Opened, Origin, Record, Reuse, Signed, Started, Status, Verdict
 from cotensor_world.values import digest
 
-_PAGE, _SKIMMED, _PRECEDENTS = 512, 8192, 100
+_PAGE, _SKIMMED, _PRECEDENTS, _VOUCHERS = 512, 8192, 100, 8
 _FETCHED = 128
 """Rows. One at a time is slow, and thousands would live long enough to burden the garbage collector."""
 # Built once, as a running campaign asks for its news many times a second.
@@ -262,8 +262,24 @@ class Reader:
             match event.record:
                 case Reuse(event=sequence) if sequence in reused and isinstance(seen := reused[sequence][0], Sighting):
                     history.reuse(seen, reused[sequence][1])
-                case Verdict(signed=signed) if judgement := verified(self.home, signed, Judgement):
+                case Verdict(signed=signed) if judgement := self._vouched(signed):
                     history.judge(judgement, signed.key, event.sequence)
+
+    def _vouched(self, signed: Signed) -> Judgement | None:
+        """A verdict counts only while its own key is trusted, and that of every check that it reused."""
+        judgement = verified(self.home, signed, Judgement)
+        others = {check.origin.key for check in judgement.checks if check.origin} - {signed.key} if judgement else None
+        return None if others and not others <= trusted(self.home).keys() else judgement
+
+    def verdict_with(self, check: str) -> tuple[Judgement, Origin] | None:
+        """The latest of any campaign that made the lasting check with this key, and counts."""
+        query = select(LookupRow.sequence).where(LookupRow.subject == f"check:{check}")
+        with self._database.session() as session:
+            sequences = session.exec(query.order_by(col(LookupRow.sequence).desc()).limit(_VOUCHERS)).all()
+        for record, sequence in ((decode(row).record, row.sequence) for row in filter(None, map(self.row, sequences))):
+            if isinstance(record, Verdict) and (judgement := self._vouched(record.signed)):
+                return judgement, Origin(event=sequence, key=record.signed.key)
+        return None
 
     def _events(self, sequences: Collection[int]) -> dict[int, Event]:
         wanted, rows = list(sequences), list[Row[*tuple[Any, ...]]]()

@@ -71,7 +71,7 @@ class CampaignRow(SQLModel, table=True):
 
 
 class LookupRow(SQLModel, table=True):
-    """A projection: finds an event by what it is about, as `observation:KEY`, `design:ID` or `search:KIND`."""
+    """A projection: finds an event by what it is about, as `observation:KEY`, `check:KEY`, `design:ID` and so on."""
 
     __tablename__ = "lookups"
 

@@ -12,6 +12,7 @@ from cotensor_tools.hardware.structure import StructureError, check_structure
 from cotensor_tools.hardware.synthesis import synthesise
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.runtime import kernel
+from cotensor_verifiers.casebook import Archive
 from cotensor_verifiers.hardware.admission import HardwareJudge
 from cotensor_world.accelerator import programs
 from cotensor_world.accelerator.architecture import Architecture
@@ -50,7 +51,7 @@ def verdict(monkeypatch):
         right = SMALL | {"mapping": "latency"}
         candidate = TARGETS["accelerator"].designs(contract, contract.technology).candidate(right)
         proposal = Proposal(config=config or right, candidate=candidate, author="test", rationale="")
-        ((judgement, _),) = HardwareJudge("c", contract, BUILDS).judge([proposal])
+        ((judgement, _),) = HardwareJudge("c", contract, BUILDS, Archive()).judge([proposal])
         return judgement
 
     return judged

@@ -20,7 +20,7 @@ from cotensor_store.writer import Writer
 from cotensor_ui.dossier import compile_dossier
 from cotensor_verifiers.signing import Signer
 from cotensor_world.errors import CotensorError
-from cotensor_world.obligations import DETERMINISM
+from cotensor_world.obligations.kernels import DETERMINISM
 from cotensor_world.records import Opened, Result, Role, Verdict
 from cotensor_world.targets import TARGETS
 from support.cli import cotensor
@@ -218,7 +218,7 @@ def test_a_decision_lapses_when_its_verdict_goes_stale(ledger, tmp_path, monkeyp
     newer.chmod(0o755)
     monkeypatch.setenv("CC", str(newer))
     done = cotensor("approve", ledger.design, "--reason", "again", code=1)
-    assert "Lapsed: the compiler changed" in done.stdout and "cotensor resume" in done.stderr
+    assert "Lapsed: the compiler changed" in done.stdout and "cotensor recheck" in done.stderr
 
 
 def test_a_stale_design_can_be_rejected(ledger, monkeypatch):

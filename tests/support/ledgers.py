@@ -31,7 +31,7 @@ def observation(subject="variant"):
 
 def verdict(signer, candidate="candidate"):
     empty = dict.fromkeys(("claims", "tasks", "tested_shapes", "not_checked"), ())
-    names = {"campaign": "abc123", "contract": CONTRACT.content_hash(), "candidate": candidate}
+    names = {"campaign": "abc123", "contract": CONTRACT.terms, "candidate": candidate}
     judgement = Judgement(**names, **empty, device=DEVICE, versions={}, builds={"v": BUILT}, metrics={}, seed=0)
     return Verdict(signed=signer.sign(judgement))
 

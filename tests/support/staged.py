@@ -15,14 +15,18 @@ from cotensor_store.writer import Writer
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.profiling.roofline import TimedKernel, gpu_roofline
 from cotensor_verifiers import claims
+from cotensor_verifiers.casebook import Archive, Casebook, Question
 from cotensor_verifiers.checkers import Examination
 from cotensor_verifiers.distributions import DISTRIBUTIONS
+from cotensor_verifiers.findings import Finding
+from cotensor_verifiers.graph import Graph
 from cotensor_verifiers.signing import Signer
 from cotensor_world import reasoning, records
 from cotensor_world.analysis import compulsory_bytes, structure
+from cotensor_world.assurance import tool
 from cotensor_world.contract import Contract
 from cotensor_world.history import dominates
-from cotensor_world.obligations import BUILD, NUMERICS, TIMING
+from cotensor_world.obligations.kernels import BUILD, NUMERICS
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import AUTHORITY, Built, Failed, Measured, Observation, Proposal, Result, Tool
 from cotensor_world.review import Decision, Review
@@ -88,7 +92,7 @@ class Staged:
         self._designs, self._space = design_space(self.contract, self._device)
         self._floor = compulsory_bytes(self._task.region, self._task.shape) / DEVICE.peak_bandwidth
         self._versions = local_versions("cuda") | (versions or {})
-        tools = {tool: version for tool, version in self._versions.items() if tool != "verifier"}
+        tools = {name: version for name, version in self._versions.items() if name not in ("verifier", "prover")}
         started = records.Started(device=self._device, versions=tools, structures=(structure(self._task.region),))
         waits = [records.Waiting(reason=self._say("waiting for a worker with a GPU"))] * (text is not None)
         self._write(records.Opened(contract=self.contract, owner=self._say(owner)), *waits, started)
@@ -283,29 +287,41 @@ class Staged:
         seconds, energy = (trial.seen.outcome.metrics.get(name) for name in ("latency", "energy"))
         measured = self._timed(seconds.value, energy and energy.value / seconds.value)
         metrics = measured.metrics | {"scratch": Quantity(value=0, unit="B", evidence=Evidence.DECLARED)}
-        shapes = [{"tokens": tokens} for tokens in (1, 33, 16384)]
-        tests = [Examination([], True, shapes, set(DISTRIBUTIONS), draws=18, elements=270_000_000, refusals=7)]
-        fault = self._say("at tokens=33: y[32, 4095] is 0, and should be 0.731 ± 0.004")
-        found = [records.Claim(obligation=NUMERICS, result=Result.FAIL, detail=fault, variant=candidate.variants[0].id)]
-        found = [
-            *(found if wrong else claims.test_claims(contract, tests)),
-            *claims.limit_claims(contract, metrics),
-            claims.passed(BUILD, self._say("2 variants rebuilt, the fallback over all of dims")),
-            claims.passed(TIMING, "15 or more samples a shape"),
-        ]
+        graph = self._graph(candidate, builds, metrics, wrong)
         floor = Quantity(value=self._floor, unit="s", evidence=Evidence.PREDICTED)
         bandwidth = Quantity(value=DEVICE.peak_bandwidth, unit="B/s", evidence=Evidence.DECLARED)
         return records.Judgement(
             campaign=self.campaign,
-            contract=contract.content_hash(),
+            contract=contract.terms,
             candidate=candidate.id,
             device=self._device,
             versions=self._versions,
-            claims=claims.settled(TARGET.obligations(contract), found, "an earlier check did not pass"),
+            claims=graph.claims("an earlier check did not pass"),
             builds=builds,
             metrics=metrics,
             tasks=(records.TaskResult(measured=measured, floor=floor, bandwidth=bandwidth),),
             seed=self._random.getrandbits(63),
-            tested_shapes=claims.tested_shapes(tests),
-            not_checked=() if wrong else tuple(map(self._say, claims.not_checked(contract, tests))),
+            tested_shapes=graph.tested_shapes(),
+            not_checked=() if wrong else tuple(map(self._say, claims.not_checked(contract, graph.tested_shapes(), ()))),
+            artefacts=graph.artefacts(),
         )
+
+    def _graph(self, candidate, builds, metrics, wrong):
+        required, variant = TARGET.obligations(self.contract), candidate.variants[0]
+        graph, wording = Graph(Casebook(Archive()), self.contract, required), claims.wording(self.contract)
+        tools = [tool(*item) for item in self._versions.items()]
+        binary = records.Artefact(kind="binary", name=self._say("binary"), digest=builds[variant.id].binary)
+        shapes = [{"tokens": tokens} for tokens in (1, 33, 16384)]
+        tests = Examination({}, True, shapes, set(DISTRIBUTIONS), draws=18, elements=270_000_000, refusals=7)
+        fault = Finding(Result.FAIL, self._say("at tokens=33: y[32, 4095] is 0, and should be 0.731 ± 0.004"))
+        found = claims.test_findings(tests) | ({NUMERICS.name: fault} if wrong else {})
+        found[BUILD.name] = Finding(Result.PASS, self._say("2 variants rebuilt"), makes=(binary,))
+        graph.ask([Question((BUILD,), self._say("tokens=16384"), tuple(tools), lambda: found)])
+        graph.hold_to_limits(metrics, lambda _: ())
+        for obligation in required[1:]:
+            answer = found.get(obligation.name, Finding(Result.PASS, "it holds"))
+            words = wording if obligation.name in found else {}
+            if not obligation.name.endswith("_limit"):
+                question = Question((obligation,), "tokens=16384", (binary,), lambda a=answer: a, variant.id, words)
+                graph.ask_while_sound([question])
+        return graph

@@ -12,6 +12,7 @@ from cotensor_tools.bandwidth import measured_bandwidth
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.runner.client import Runner
 from cotensor_verifiers.admission import KernelJudge
+from cotensor_verifiers.casebook import Archive
 from cotensor_verifiers.workspaces import HostWorkspace
 from cotensor_world.lowering.plan import Planner
 from cotensor_world.records import Proposal, Result, Status
@@ -93,7 +94,7 @@ def verdict(target, shared, monkeypatch):
             designs = TARGETS[target].designs(contract, runner.describe())
             config = narrowed(designs.space, contract).resolve(PLAIN[target] | (pins or {}))
             proposal = Proposal(config=config, candidate=designs.candidate(config), author="test", rationale="")
-            ((judgement, _),) = KernelJudge("c", contract, runner).judge([proposal])
+            ((judgement, _),) = KernelJudge("c", contract, runner, Archive()).judge([proposal])
         monkeypatch.setitem(KERNEL_TOOLCHAINS, target, toolchain)
         return judgement
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
+from cotensor_ui.assurance import AssuranceGraph, assurance_graph
 from cotensor_ui.summary import DecisionSummary, DesignSummary, ShapeSummary, summarise_decisions, summarise_design
 from cotensor_world.analysis import warnings_for
+from cotensor_world.assurance import BLOCK
 from cotensor_world.contract import Contract, RegionSource, Tolerance
 from cotensor_world.history import History
+from cotensor_world.obligations import Assurance
 from cotensor_world.records import Judgement
 from cotensor_world.region import Op, Region, Tensor
 from cotensor_world.review import Binding
@@ -26,6 +29,8 @@ class Dossier(Value):
     """For each output, in words."""
     tested_shapes: tuple[str, ...]
     assumptions: tuple[str, ...]
+    trusted: tuple[str, ...]
+    """What must be right for its checkers to be."""
     not_checked: tuple[str, ...]
     baseline: str | None
     worst_shape: ShapeSummary | None
@@ -35,6 +40,7 @@ class Dossier(Value):
     binding: Binding
     decisions: tuple[DecisionSummary, ...]
     """The oldest first."""
+    graph: AssuranceGraph
 
 
 def _tolerance(region: Region, output: Tensor, declared: Tolerance | None) -> str:
@@ -77,10 +83,12 @@ def _assumptions(contract: Contract, judgement: Judgement) -> Iterator[str]:
         if layer.source.id in contract.sources and (domain := "; ".join(_domain(layer.source))):
             yield f"In {layer.name if len(contract.workload) > 1 else 'every call'}, {domain}"
     yield f"It runs on {judgement.device.name}"
-    yield f"The tools are {', '.join(f'{name} {version}' for name, version in judgement.versions.items())}"
+    named = (f"{name} {version}" for name, version in judgement.versions.items() if not name.startswith(BLOCK))
+    yield f"The tools are {', '.join(named)}"
     yield from warnings_for(contract)
     yield from (f"Something else runs {layer.name}: {layer.reason}" for layer in contract.unsupported)
-    yield "Admission rests on tests of sampled inputs, and on no proof"
+    if all(claim.evidence is not Assurance.PROOF for claim in judgement.claims):
+        yield "Admission rests on tests of sampled inputs, and on no proof"
 
 
 def _tested_shapes(judgement: Judgement) -> tuple[str, ...]:
@@ -91,6 +99,7 @@ def compile_dossier(history: History, judgement: Judgement, versions: Mapping[st
     contract, design = history.contract, summarise_design(history, judgement, versions)
     compared = [shape for shape in design.shapes if "speedup" in shape.metrics]
     baselines = (seen.subject for task in range(len(contract.tasks)) if (seen := history.baseline(task)))
+    graph = assurance_graph(judgement, history.changed(judgement, versions))
     return Dossier(
         campaign=history.campaign,
         name=contract.name,
@@ -100,10 +109,12 @@ def compile_dossier(history: History, judgement: Judgement, versions: Mapping[st
         tolerances=_tolerances(contract),
         tested_shapes=_tested_shapes(judgement),
         assumptions=tuple(_assumptions(contract, judgement)),
+        trusted=tuple(dict.fromkeys(part for edge in graph.edges for part in edge.trusted)),
         not_checked=judgement.not_checked or ("Whatever follows the obligation at which judging stopped",),
         baseline=next(baselines, None),
         worst_shape=min(compared, key=lambda shape: shape.metrics["speedup"].value, default=None),
         obstacles=tuple(obstacles(history, judgement, design.stale)),
         binding=binding(history, judgement),
         decisions=summarise_decisions(history, design.id),
+        graph=graph,
     )

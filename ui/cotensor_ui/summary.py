@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from cotensor_ui.assurance import ObligationSummary, summarise_obligations
 from cotensor_ui.reasoning import ReasoningSummary, summarise_reasoning
 from cotensor_world.analysis import multiply_accumulates, warnings_for
-from cotensor_world.contract import Choice, Contract, Objective, Unsupported
+from cotensor_world.contract import Choice, Contract, Mode, Objective, Unsupported
 from cotensor_world.history import History
 from cotensor_world.quantities import Evidence, Quantity, total
 from cotensor_world.records import (
@@ -19,17 +20,8 @@ from cotensor_world.records import (
     Tool,
 )
 from cotensor_world.review import Binding, Decision
-from cotensor_world.standing import Standing, binding, decisions, standing, verdicts_in_force
+from cotensor_world.standing import Standing, binding, criterion, decisions, standing, verdicts_in_force
 from cotensor_world.values import Value
-
-
-class ObligationSummary(Value):
-    name: str
-    horizon: str
-    result: str
-    evidence: str
-    statement: str
-    detail: str
 
 
 class ShapeSummary(Value):
@@ -61,6 +53,12 @@ class ReviewSummary(Value):
     last: DecisionSummary | None
 
 
+class Certification(Value):
+    certified: bool
+    criterion: dict[str, bool]
+    """Each part, and whether it is met."""
+
+
 class DesignSummary(Value):
     id: str
     candidate: str
@@ -81,6 +79,8 @@ class DesignSummary(Value):
     stale: tuple[str, ...]
     """Why this verdict no longer supports anything."""
     review: ReviewSummary
+    certification: Certification | None
+    """None unless the policy's mode is certified."""
 
 
 class CampaignListing(Value):
@@ -207,6 +207,8 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
     proposal = history.earlier_proposals.get(judgement.candidate) or history.proposals[judgement.candidate]
     contract, shapes, baselines = history.contract, [], []
     comparable = history.started and not history.why_stale(judgement, history.started.versions)
+    review = _review(history, judgement.design, judgement, stale)
+    met = criterion(judgement, stale, review.standing) if contract.policy.mode is Mode.CERTIFIED else None
     for number, (task, result) in enumerate(zip(contract.tasks, judgement.tasks, strict=False)):
         seen = history.baseline(number) if comparable else None
         baselines.append(seen.outcome.metrics if seen and isinstance(seen.outcome, Measured) else {})
@@ -242,10 +244,7 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
         status=STALE if stale else judgement.status,
         config=proposal.config,
         metrics=metrics,
-        obligations=tuple(
-            ObligationSummary(**claim.obligation.model_dump(), result=claim.result, detail=claim.detail)
-            for claim in judgement.claims
-        ),
+        obligations=summarise_obligations(judgement, history.changed(judgement, versions)),
         shapes=tuple(shapes),
         sources=sources,
         area_method=judgement.hardware.method if judgement.hardware else None,
@@ -254,7 +253,8 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
         not_checked=judgement.not_checked,
         cautions=tuple(_cautions(shapes)),
         stale=tuple(stale),
-        review=_review(history, judgement.design, judgement, stale),
+        review=review,
+        certification=Certification(certified=all(met.values()), criterion=met) if met else None,
     )
 
 

@@ -1,17 +1,19 @@
 """Draws summaries as text. The console must have markup off: names and compiler output are shown as they are."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from rich.console import Console
 from rich.text import Text
 
 from cotensor_ui import accelerators
+from cotensor_ui.assurance import ObligationSummary
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.inspection import Inspection
 from cotensor_ui.reasoning import show_reasoning
 from cotensor_ui.summary import (
+    STALE,
     CampaignListing,
     CampaignSummary,
     DecisionSummary,
@@ -93,20 +95,40 @@ def _design(console: Console, summary: CampaignSummary, design: DesignSummary) -
         if "speedup" in design.metrics:
             console.print(f"  The baseline is {summary.baseline}, one operation at a time.")
         console.print("\nSchedule")
-        rows = []
+        schedules = []
         for shape in design.shapes:
             used = shape.resources
             resources = f"; {used.registers} registers, {used.spill_bytes} bytes spilled" if used else ""
             serves = "".join(f"; serves {name} {known}" for name, known in shape.serves.items())
-            rows.append([shape.label, settings(shape.config) + resources + serves])
-        table(console, ["", ""], rows)
+            schedules.append([shape.label, settings(shape.config) + resources + serves])
+        table(console, ["", ""], schedules)
     console.print("\nChecked")
-    table(console, [""] * 4, ([marked(o.result), o.name, o.evidence, o.detail] for o in design.obligations))
+    table(console, [""] * 4, ([marked(o.result), o.name, _evidence(o), _finding(o)] for o in design.obligations))
     if design.not_checked:
         console.print("\nNot checked")
         table(console, [""], ([line] for line in design.not_checked))
     console.print()
     show_standing(console, design.id, design.review)
+    for line in _certification(design):
+        console.print(line)
+
+
+def _evidence(obligation: ObligationSummary) -> str:
+    return obligation.evidence.replace("_", " ")
+
+
+def _finding(obligation: ObligationSummary) -> str:
+    shares = (("stale", obligation.stale), ("reused", obligation.reused))
+    notes = [word if n == obligation.checks else f"{n} of {obligation.checks} {word}" for word, n in shares if n][:1]
+    notes += [f"{obligation.moved_to} holds in its place"] * bool(obligation.moved_to)
+    return obligation.detail + "".join(f" ({note})" for note in notes)
+
+
+def _certification(design: DesignSummary) -> Iterator[str]:
+    if found := design.certification:
+        yield f"{'Certified' if found.certified else 'Not certified'}. The criterion: " + "; ".join(
+            part + " (lacking)" * (not met) for part, met in found.criterion.items()
+        )
 
 
 def _inert(text: str) -> str:
@@ -144,10 +166,12 @@ def show_dossier(console: Console, dossier: Dossier) -> None:
     sections = {
         "Cannot be approved": dossier.obstacles,
         "Performance": [*_performance(dossier), *design.cautions],
-        "Checked": [f"{o.result}: {o.name}, by {o.evidence}; {o.detail}" for o in design.obligations],
+        "Checked": [f"{o.result}: {o.name}, by {_evidence(o)}; {_finding(o)}" for o in design.obligations],
+        "Certification": list(_certification(design)),
         "Tolerance": [f"{name}: {words}" for name, words in dossier.tolerances.items()],
         "Tested shapes": ["; ".join(dossier.tested_shapes) or "None"],
         "Assumptions": dossier.assumptions,
+        "Trusted": ["; ".join(dossier.trusted)] * bool(dossier.trusted),
         "Not checked": dossier.not_checked,
         f"Earlier decisions; it stands {design.review.standing}": [
             *map(_decision, dossier.decisions),
@@ -184,7 +208,10 @@ def show_campaign(console: Console, summary: CampaignSummary) -> None:
         if name not in (design.id for design in shown):
             show_standing(console, name, review)
     show_reasoning(console, summary.reasoning)
-    if summary.status in ("interrupted", "cancelled", "expired", "stale"):
+    if summary.status == STALE:
+        console.print(f"\nTo redo the stale checks: cotensor recheck {summary.campaign}")
+        console.print(f"To search again: cotensor resume {summary.campaign}")
+    elif summary.status in ("interrupted", "cancelled", "expired"):
         console.print(f"\nTo carry on: cotensor resume {summary.campaign}")
 
 

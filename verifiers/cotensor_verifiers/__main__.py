@@ -9,6 +9,7 @@ import os
 import queue
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from cotensor_store.home import Home
 from cotensor_store.reader import Reader
 from cotensor_store.writer import Writer
 from cotensor_tools.targets import turn_on
+from cotensor_verifiers.casebook import Archive
 from cotensor_verifiers.signing import Signer
 from cotensor_verifiers.targets import JUDGES
 from cotensor_world.errors import CotensorError, OutageError
-from cotensor_world.records import Role, Verdict
+from cotensor_world.records import Judgement, Origin, Role, Verdict
 
 CHECKPOINT_SECONDS = 1.0
 
@@ -37,14 +39,20 @@ def _serve(
     reader, writer = Reader(database), Writer(database, Role.VERIFIER)
     history = reader.history(campaign)
     contract, cache = history.contract, database.home.verifier_builds
+
+    def verdicts() -> Iterator[tuple[Judgement, Origin]]:
+        for judgement, event, key in zip(history.judgements, history.judged_at, history.signers, strict=True):
+            yield judgement, Origin(event=event, key=key)
+
     reader.stage(contract, cache)
-    judge = JUDGES[contract.target](campaign, contract, turn_on(contract.target, database.locks.hold), cache)
+    turn, archive = turn_on(contract.target, database.locks.hold), Archive(verdicts, reader.verdict_with, reader.blob)
+    judge = JUDGES[contract.target](campaign, contract, turn, cache, archive)
     ending.callback(judge.close)
     judge.prepare()
     while True:
         candidates = requests.get()
         earlier = reader.follow(history).verdicts
-        for judgement, blobs in judge.judge([history.proposals[candidate] for candidate in candidates]):
+        for judgement, blobs in judge.judge([history.all_proposals[candidate] for candidate in candidates]):
             key = f"verdict:{judgement.candidate}:{earlier}"  # of two verifiers on one job, the first counts
             writer.append(campaign, [Verdict(signed=signer.sign(judgement))], blobs=blobs, key=key)
         print(json.dumps({}), flush=True)

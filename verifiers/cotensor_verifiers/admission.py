@@ -1,60 +1,82 @@
-"""Judges a campaign's kernels. It takes the contract and the proposals from the ledger, and no worker's word."""
+"""Judges a campaign's kernels."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 
 from cotensor_tools.compilers import CompileError
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS, Build
 from cotensor_tools.runner.client import RunError, Runner
 from cotensor_tools.timing.cpu import usable_cores
 from cotensor_tools.timing.rig import THOROUGH
-from cotensor_verifiers import verifier_version
-from cotensor_verifiers.checkers import Examination, examine_variant, failed_run
-from cotensor_verifiers.claims import illegality, limit_claims, not_checked, passed, settled, test_claims, tested_shapes
+from cotensor_verifiers import claims
+from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact
+from cotensor_verifiers.checkers import examine_variant, failed_run
+from cotensor_verifiers.findings import Finding
+from cotensor_verifiers.graph import Graph
+from cotensor_verifiers.judge import Judge
 from cotensor_verifiers.shapes import tests_for, work
 from cotensor_verifiers.trial import Examiner
 from cotensor_verifiers.workspaces import WORKSPACES, Workspace
 from cotensor_world.analysis import impossible
-from cotensor_world.contract import Contract, Objective
-from cotensor_world.device import Device
+from cotensor_world.assurance import DEVICE
+from cotensor_world.contract import Contract, Objective, Task
 from cotensor_world.errors import UnavailableError
-from cotensor_world.obligations import BUILD, TIMING
+from cotensor_world.obligations.kernels import (
+    BUILD,
+    DETERMINISM,
+    GUARD,
+    MEMORY,
+    NUMERICS,
+    PINNED_TOOLS,
+    REPEATS,
+    TIMING,
+)
+from cotensor_world.program import Executable, Program
 from cotensor_world.quantities import Evidence, Quantity, total
-from cotensor_world.records import Candidate, Claim, Judgement, Proposal, Result, Status, TaskResult, Variant
-from cotensor_world.space import DesignSpace
-from cotensor_world.targets import TARGETS, Designs, narrowed
+from cotensor_world.records import (
+    Artefact,
+    Candidate,
+    Check,
+    Judgement,
+    Kind,
+    Proposal,
+    Result,
+    Status,
+    TaskResult,
+    Variant,
+)
+from cotensor_world.targets import TARGETS
+
+_TESTED = (NUMERICS, MEMORY, REPEATS, DETERMINISM, GUARD)
 
 
-class KernelJudge:
+def _all(candidate: Candidate) -> tuple[Variant, ...]:
+    return candidate.variants + candidate.fallbacks
+
+
+class KernelJudge(Judge):
     """What it finds out about a variant serves every candidate that has it."""
 
-    def __init__(self, campaign: str, contract: Contract, runner: Runner) -> None:
-        self._campaign, self._contract, self._runner = campaign, contract, runner
-        self._toolchain, self._target = KERNEL_TOOLCHAINS[contract.target], TARGETS[contract.target]
-        self._builds: dict[str, Build | Claim] = {}
-        self._timings: dict[str, TaskResult | Claim] = {}
-        self._examinations: dict[str, Examination] = {}
-        self._seed = 0
+    GENERATORS = ("generator", "layout")
+
+    def __init__(self, campaign: str, contract: Contract, runner: Runner, archive: Archive) -> None:
+        self._runner, self._toolchain = runner, KERNEL_TOOLCHAINS[contract.target]
         self._unavailable: str | None = None
+        self._wording = claims.wording(contract)
+        self._built: dict[str, Check] = {}
+        """By variant."""
         try:
             self._toolchain.require_hardware()
-            self._device: Device = runner.describe()
+            device = runner.describe()
         except UnavailableError as error:
-            self._device, self._unavailable = self._target.assumed_device, error.cause
+            device, self._unavailable = TARGETS[contract.target].assumed_device, error.cause
+        super().__init__(campaign, contract, device, archive)
 
     @cached_property
     def _workspace(self) -> Workspace:
-        return WORKSPACES[self._contract.target]()
-
-    @cached_property
-    def _designs(self) -> Designs:
-        return self._target.designs(self._contract, self._device)
-
-    @cached_property
-    def _space(self) -> DesignSpace:
-        return narrowed(self._designs.space, self._contract)
+        return WORKSPACES[self.contract.target]()
 
     @cached_property
     def _bandwidth(self) -> Quantity:
@@ -62,140 +84,173 @@ class KernelJudge:
 
     def prepare(self) -> None:
         if not self._unavailable and self._workspace.compiles_on_first_use:
-            self._designs.candidate(self._space.resolve({}))
-            examiner = Examiner(self._workspace, self._runner, self._contract.tolerance, 0)
-            for task in {task.source.id: task for task in self._contract.tasks}.values():
+            designs, space = self._space
+            designs.candidate(space.resolve({}))
+            examiner = Examiner(self._workspace, self._runner, self.contract.tolerance, 0)
+            for task in {task.source.id: task for task in self.contract.tasks}.values():
                 region, allowance = task.region, self._workspace.allowance
                 shape = tests_for(region, region.signature.dims, task.shape, allowance, lambda _: True)[0].shape
                 if work(region, shape) <= allowance.large:
                     examiner.rehearse(region, shape)
 
-    def judge(self, proposals: Sequence[Proposal]) -> Iterator[tuple[Judgement, list[bytes]]]:
-        illegal = {proposal.candidate.id: illegality(self._designs, self._space, proposal) for proposal in proposals}
-        candidates = [proposal.candidate for proposal in proposals]
-        fresh = {
-            v.id: v
-            for c in candidates
-            if not illegal[c.id]
-            for v in c.variants + c.fallbacks
-            if v.id not in self._builds
-        }
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            self._builds |= dict(zip(fresh, pool.map(self._build, fresh.values()), strict=True))
-        self._seed = secrets.randbits(63)  # only now, so that no build can depend on it
-        self._examinations.clear()
-        if not self._unavailable:
-            self._examiner = Examiner(self._workspace, self._runner, self._contract.tolerance, self._seed)
-        for task in range(len(self._contract.tasks)):
-            for candidate in candidates:
-                if not illegal[candidate.id]:
-                    self._time(task, candidate.variants[task])
-
-        objective = self._contract.objectives[0]
-        scores = {c.id: found for c in candidates if (found := self._metrics(c).get(objective))}
-        # Failures first, so that they are recorded.
-        for candidate in sorted(candidates, key=lambda c: scores[c.id].value if c.id in scores else 0.0):
-            rivals = {name: found for name, found in scores.items() if name != candidate.id}
-            judgement = self._judgement(candidate, illegal[candidate.id], rivals)
-            builds = [b for variant in judgement.builds if isinstance(b := self._builds[variant], Build)]
-            yield judgement, [content for build in builds for content in (build.source.encode(), build.binary.content)]
-            if judgement.status is Status.ADMITTED and len(self._contract.objectives) == 1:
-                return
-
     def close(self) -> None:
         """Its runner ends with this process."""
 
-    def _build(self, variant: Variant) -> Build | Claim:
-        plan = self._toolchain.plan(self._contract.sources[variant.region], variant, self._device)
-        try:
-            if broken := next(plan.violations(), None):
-                raise CompileError(": ".join(broken))
-            return self._toolchain.build(plan, self._device)
-        except CompileError as error:
-            return Claim(obligation=BUILD, result=Result.FAIL, detail=str(error)[:2000], variant=variant.id)
+    def judge(self, proposals: Sequence[Proposal]) -> Iterator[tuple[Judgement, list[bytes]]]:
+        casebook, candidates = Casebook(self._archive), [proposal.candidate for proposal in proposals]
+        graphs = {candidate.id: self._graph(casebook, candidate) for candidate in candidates}
+        for proposal in proposals:
+            graphs[proposal.candidate.id].ask([self._legality(proposal)])
+        legal = [candidate for candidate in candidates if graphs[candidate.id].sound]
+        builds = {variant.id: self._building(variant) for candidate in legal for variant in _all(candidate)}
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            answers = pool.map(casebook.answer, builds.values())
+            self._built |= {variant: checks[BUILD.name] for variant, checks in zip(builds, answers, strict=True)}
+        for candidate in legal:
+            graphs[candidate.id].ask(builds[variant.id] for variant in _all(candidate))
 
-    def _time(self, number: int, variant: Variant) -> None:
-        build, task = self._builds[variant.id], self._contract.tasks[number]
-        if variant.id in self._timings or self._unavailable or not isinstance(build, Build):
-            return
-        try:
-            measured = self._runner.measure(
-                build.executable, task.shape, THOROUGH, energy=Objective.ENERGY in self._contract.measured
+        self._seed = secrets.randbits(63)  # only now, so that no build can depend on it
+        if not self._unavailable:
+            self._examiner = Examiner(self._workspace, self._runner, self.contract.tolerance, self._seed)
+            built = [candidate for candidate in legal if graphs[candidate.id].sound]
+            for number, task in enumerate(self.contract.tasks):  # shape by shape, as the runner keeps its operands
+                for candidate in built:
+                    graphs[candidate.id].ask([self._timing(task, candidate.variants[number])])
+
+        objective = self.contract.objectives[0]
+        scores = {name: found for name, graph in graphs.items() if (found := self._metrics(graph).get(objective))}
+        # Failures first, so that they are recorded.
+        for candidate in sorted(candidates, key=lambda c: scores[c.id].value if c.id in scores else 0.0):
+            rivals = {name: found for name, found in scores.items() if name != candidate.id}
+            judgement, blobs = self._finish(candidate, graphs[candidate.id], rivals)
+            yield judgement, blobs
+            if judgement.status is Status.ADMITTED and len(self.contract.objectives) == 1:
+                return
+
+    def _finish(
+        self, candidate: Candidate, graph: Graph, rivals: Mapping[str, Quantity]
+    ) -> tuple[Judgement, list[bytes]]:
+        metrics, variants = self._metrics(graph), _all(candidate)
+        graph.hold_to_limits(metrics, lambda name: graph.checks(BUILD.name if name == "scratch" else TIMING.name))
+        if graph.sound:
+            graph.ask(map(self._rebuilding, variants))
+        if graph.sound and not self._unavailable:
+            graph.ask_while_sound(map(self._testing, variants))
+        legal = graph.checks(BUILD.name)[0].result is Result.PASS
+        builds = {variant.id: self._built[variant.id] for variant in variants if legal}
+        tested = sum(bool(check.shapes) for check in graph.checks(NUMERICS.name)) == len(variants)
+        left_out = claims.not_checked(self.contract, graph.tested_shapes(), graph.not_checked()) if tested else ()
+        why = self._unavailable or "an earlier check did not pass"
+        return self._verdict(candidate, graph, builds, metrics, self._results(graph), [*left_out], why, rivals)
+
+    def _schedule(self, variant: Variant) -> Artefact:
+        """The shape that it was tuned for is no part of it."""
+        name = variant.model_copy(update={"tuned_for": None}).content_hash()
+        return Artefact(kind=Kind.DESIGN, name=f"schedule of {self._label(variant)}", digest=name)
+
+    def _lowered(self, variant: Variant) -> tuple[Artefact, ...]:
+        return self._schedule(variant), self._region(variant), self._around[DEVICE], *self._tools(*self.GENERATORS)
+
+    def _runnable(self, variant: Variant) -> tuple[Artefact, ...]:
+        """All that a run depends on. So a change that leaves the binary and its launches alone costs no run."""
+        made = (node for node in self._built[variant.id].makes if node.kind is Kind.BINARY)
+        tools = self._tools("harness", "verifier")
+        return *made, self._region(variant), self._terms(variant), self._around[DEVICE], *tools
+
+    def _compile(self, variant: Variant) -> Build:
+        plan = self._toolchain.plan(self.contract.sources[variant.region], variant, self._device)
+        if broken := next(plan.violations(), None):
+            raise CompileError(": ".join(broken))
+        return self._toolchain.build(plan, self._device)
+
+    def _building(self, variant: Variant) -> Question:
+        label = self._label(variant)
+
+        def ask() -> Finding:
+            try:
+                build = self._compile(variant)
+            except CompileError as error:
+                return Finding(Result.FAIL, str(error))
+            record, program = build.record, build.executable.program
+            self._made |= {record.source: build.source.encode(), record.binary: build.binary.content}
+            makes = (
+                Artefact(kind=Kind.SOURCE, name=f"source of {label}", digest=record.source),
+                Artefact(kind=Kind.BINARY, name=f"binary of {label}", digest=record.binary),
+                artefact(Kind.BINARY, f"launches of {label}", _spelled(program)),
             )
+            most = program.scratch_bytes.bounds(program.envelope)[1]
+            scratch = {"scratch": Quantity(value=most, unit="B", evidence=Evidence.DECLARED)}
+            return Finding(Result.PASS, metrics=scratch, makes=makes, counts={"variant": 1}, built=record)
+
+        inputs = (*self._lowered(variant), *self._tools("compiler"))
+        return Question((BUILD,), label, inputs, ask, variant.id, self._wording)
+
+    def _rebuilding(self, variant: Variant) -> Question:
+        def ask() -> Finding:
+            try:
+                return claims.same_build(self._compile(variant).record == first.built, self._versions)
+            except CompileError as error:
+                return Finding(Result.INCONCLUSIVE, str(error))
+
+        first = self._built[variant.id]
+        inputs = (*first.makes, *self._tools(*self.GENERATORS, "compiler"))
+        return Question((PINNED_TOOLS,), self._label(variant), inputs, ask)
+
+    def _executable(self, variant: Variant) -> Executable:
+        record = self._built[variant.id].built
+        assert record
+        source, binary = self.contract.sources[variant.region], self._blob(record.artefacts[-1])
+        return self._toolchain.executable(source, variant, self._device, binary)
+
+    def _timing(self, task: Task, variant: Variant) -> Question:
+        ask = partial(self._time, task, variant)
+        return Question((TIMING,), task.label, self._runnable(variant), ask, variant.id, self._wording, _TESTED)
+
+    def _time(self, task: Task, variant: Variant) -> Finding | dict[str, Finding]:
+        energy = Objective.ENERGY in self.contract.measured
+        try:
+            measured = self._runner.measure(self._executable(variant), task.shape, THOROUGH, energy=energy)
         except RunError as error:
-            self._timings[variant.id] = failed_run(error, f"at {task.label}").model_copy(update={"variant": variant.id})
-            return
+            return {MEMORY.name: failed_run(error, f"at {task.label}")}
         if reason := impossible(measured.metrics[Objective.LATENCY], task.region, task.shape, self._device):
-            self._timings[variant.id] = Claim(obligation=TIMING, result=Result.FAIL, detail=reason, variant=variant.id)
-            return
+            return Finding(Result.FAIL, reason)
         floor = self._target.least_time(task, self._bandwidth, self._target.peaks(self._device, {}, [task.region]))
-        self._timings[variant.id] = TaskResult(measured=measured, floor=floor, bandwidth=self._bandwidth)
+        samples = measured.samples[Objective.LATENCY]
+        return Finding(
+            Result.PASS,
+            makes=(artefact(Kind.FIGURES, f"times at {task.label}", samples),),
+            counts={"samples": len(samples)},
+            shapes=(task.shape,),
+            timed=TaskResult(measured=measured, floor=floor, bandwidth=self._bandwidth),
+        )
 
-    def _results(self, candidate: Candidate) -> tuple[TaskResult, ...]:
+    def _testing(self, variant: Variant) -> Question:
+        def ask() -> dict[str, Finding]:
+            region = self.contract.sources[variant.region].region
+            found = examine_variant(self._workspace, self._runner, self._examiner, region, self._executable(variant))
+            return claims.test_findings(found)
+
+        return Question(_TESTED, self._label(variant), self._runnable(variant), ask, variant.id, self._wording)
+
+    def _results(self, graph: Graph) -> tuple[TaskResult, ...]:
         """All of them, or none."""
-        found = tuple(timing for v in candidate.variants if isinstance(timing := self._timings.get(v.id), TaskResult))
-        return found if len(found) == len(self._contract.tasks) else ()
+        found = tuple(check.timed for check in graph.checks(TIMING.name) if check.timed)
+        return found if len(found) == len(self.contract.tasks) else ()
 
-    def _metrics(self, candidate: Candidate) -> dict[str, Quantity]:
+    def _metrics(self, graph: Graph) -> dict[str, Quantity]:
         metrics: dict[str, Quantity] = {}
-        if results := self._results(candidate):
-            counted = list(zip(results, (task.count for task in self._contract.tasks), strict=True))
+        if results := self._results(graph):
+            counted = list(zip(results, (task.count for task in self.contract.tasks), strict=True))
             metrics |= {
                 name.value: total(result.measured.metrics[name].times(count) for result, count in counted)
-                for name in self._contract.measured
+                for name in self.contract.measured
             }
-        builds = [self._builds.get(variant.id) for variant in candidate.variants + candidate.fallbacks]
-        programs = [build.executable.program for build in builds if isinstance(build, Build)]
-        if len(programs) == len(builds):
-            most = max(program.scratch_bytes.bounds(program.envelope)[1] for program in programs)
-            metrics["scratch"] = Quantity(value=most, unit="B", evidence=Evidence.DECLARED)
+        if all(check.result is Result.PASS for check in graph.checks(BUILD.name)):
+            sizes = [check.metrics["scratch"] for check in graph.checks(BUILD.name) if check.metrics]
+            metrics["scratch"] = max(sizes, key=lambda size: size.value)
         return metrics
 
-    def _examination(self, variant: Variant, build: Build) -> Examination:
-        if variant.id not in self._examinations:
-            region = self._contract.sources[variant.region].region
-            found = examine_variant(self._workspace, self._runner, self._examiner, region, build.executable)
-            found.failures = [claim.model_copy(update={"variant": variant.id}) for claim in found.failures]
-            self._examinations[variant.id] = found
-        return self._examinations[variant.id]
 
-    def _judgement(self, candidate: Candidate, illegal: str | None, rivals: dict[str, Quantity]) -> Judgement:
-        contract, variants = self._contract, candidate.variants + candidate.fallbacks
-        required, metrics, results = (
-            self._target.obligations(contract),
-            self._metrics(candidate),
-            self._results(candidate),
-        )
-        builds = {v.id: build for v in variants if isinstance(build := self._builds.get(v.id), Build)}
-        claims = [Claim(obligation=BUILD, result=Result.FAIL, detail=illegal)] if illegal else []
-        for found in (self._builds, self._timings):
-            claims += [claim for variant in variants if isinstance(claim := found.get(variant.id), Claim)]
-        claims += limit_claims(contract, metrics)
-        examinations: list[Examination] = []
-        for variant in variants:
-            if not self._unavailable and all(claim.result is Result.PASS for claim in claims):
-                examinations.append(self._examination(variant, builds[variant.id]))
-                claims += [claim for claim in examinations[-1].failures if claim.obligation in required]
-
-        if all(variant.id in builds for variant in variants):
-            claims.append(passed(BUILD, f"{len(builds)} variants rebuilt, the fallback over all of dims"))
-        if results:
-            fewest = min(len(result.measured.samples[Objective.LATENCY]) for result in results)
-            claims.append(passed(TIMING, f"{fewest} or more samples a shape"))
-        complete = len(examinations) == len(variants) and all(examined.complete for examined in examinations)
-        claims += test_claims(contract, examinations) if complete else []
-        return Judgement(
-            campaign=self._campaign,
-            contract=contract.content_hash(),
-            candidate=candidate.id,
-            device=self._device,
-            versions=self._toolchain.versions() | {"verifier": verifier_version()},
-            claims=settled(required, claims, self._unavailable or "an earlier check did not pass"),
-            builds={variant: build.record for variant, build in builds.items()},
-            metrics=metrics,
-            tasks=results,
-            seed=self._seed,
-            tested_shapes=tested_shapes(examinations),
-            not_checked=tuple(not_checked(contract, examinations)) if complete else (),
-            rivals=rivals,
-        )
+def _spelled(program: Program) -> list[str]:
+    envelope = (f"{name} {known}" for name, known in sorted(program.envelope.items()))
+    return [*envelope, str(program.scratch_bytes), *map(repr, program.launches)]

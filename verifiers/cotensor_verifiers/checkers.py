@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from cotensor_tools.runner.client import RunError, Runner
 from cotensor_verifiers.arena import Layout
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
+from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.shapes import Test, tests_for
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.analysis import constant_outputs
-from cotensor_world.obligations import DETERMINISM, MEMORY, NUMERICS
+from cotensor_world.obligations.kernels import DETERMINISM, MEMORY, NUMERICS
 from cotensor_world.program import Executable
-from cotensor_world.records import Claim, Result
+from cotensor_world.records import Result
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape, describe_shape
 
@@ -21,8 +22,8 @@ from cotensor_world.sizes import Shape, describe_shape
 class Examination:
     """What the tests of one variant showed."""
 
-    failures: list[Claim] = field(default_factory=list)
-    """Claims that did not pass."""
+    failures: dict[str, Finding] = field(default_factory=dict)
+    """By obligation, what did not pass."""
     complete: bool = False
     shapes: list[Shape] = field(default_factory=list)
     distributions: set[Distribution] = field(default_factory=set)
@@ -33,10 +34,10 @@ class Examination:
     """Outputs for which the normal draw, at the tuning shape, was no evidence."""
 
 
-def failed_run(error: RunError, where: str) -> Claim:
+def failed_run(error: RunError, where: str) -> Finding:
     """A crash is the kernel's fault. A timeout might not be, and proves nothing either way."""
     result = Result.INCONCLUSIVE if error.transient else Result.FAIL
-    return Claim(obligation=MEMORY, result=result, detail=f"{where}: {error}")
+    return Finding(result, f"{where}: {error}")
 
 
 def planned_tests(workspace: Workspace, region: Region, executable: Executable) -> list[Test]:
@@ -77,17 +78,15 @@ def examine_variant(
                     report.elements += findings.elements
                     if not findings.repeatable and not report.failures:
                         detail = f"{where}: launches on equal inputs gave different bits"
-                        report.failures.append(Claim(obligation=DETERMINISM, result=Result.FAIL, detail=detail))
+                        report.failures[DETERMINISM.name] = Finding(Result.FAIL, detail)
             report.shapes.append(test.shape)
             shown |= informed if must_inform or program.tuned_for is None else set()
     except Fault as fault:
-        report.failures.append(Claim(obligation=fault.obligation, result=Result.FAIL, detail=f"{where}: {fault}"))
+        report.failures[fault.obligation.name] = Finding(Result.FAIL, f"{where}: {fault}")
     except RunError as error:
-        report.failures.append(failed_run(error, where))
+        report.failures[MEMORY.name] = failed_run(error, where)
     except MemoryError:
-        report.failures.append(
-            Claim(obligation=NUMERICS, result=Result.INCONCLUSIVE, detail=f"{where}: the verifier ran out of memory")
-        )
+        report.failures[NUMERICS.name] = Finding(Result.INCONCLUSIVE, f"{where}: the verifier ran out of memory")
     else:
         report.complete = True
         if blind := sorted(outputs - shown):
@@ -96,7 +95,7 @@ def examine_variant(
                 f"no draw is evidence for {', '.join(blind)}{f' at {tuned}' * bool(tuned)}: the reference is "
                 "mostly NaN or zero, or its error bound is wider than its values. Narrow the inputs with min and max"
             )
-            report.failures.append(Claim(obligation=NUMERICS, result=Result.INCONCLUSIVE, detail=detail))
+            report.failures[NUMERICS.name] = Finding(Result.INCONCLUSIVE, detail)
     return report
 
 

@@ -17,7 +17,8 @@ from cotensor_verifiers.reference import Reference
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.contract import Tolerance
 from cotensor_world.dtypes import DType
-from cotensor_world.obligations import GUARD, MEMORY, NUMERICS, REPEATS, Obligation
+from cotensor_world.obligations import Obligation
+from cotensor_world.obligations.kernels import GUARD, MEMORY, NUMERICS, REPEATS
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape
 

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
+from cotensor_world.assurance import changed_artefacts
 from cotensor_world.contract import EXTERNAL, Contract, Objective
 from cotensor_world.device import Device
 from cotensor_world.errors import CotensorError
@@ -62,6 +63,8 @@ class History:
     waiting: str = ""
     stopped: Stopped | None = None
     cancel_requested: bool = False
+    rechecking: tuple[str, ...] = ()
+    """The candidates that it was last resumed for, if it was not to search."""
     contexts: tuple[Context, ...] = ()
     """One for each task, as of the last start."""
     entries: dict[str, Entry] = field(default_factory=dict)
@@ -113,8 +116,11 @@ class History:
         match event.record:
             case Opened(owner=owner, served=served):
                 self.owner, self.served = owner, served
-            case Resumed(served=served):
+            case Resumed(served=served) as resumed:
                 self.served, self.stopped, self.cancel_requested, self.settled_on_device = served, None, False, False
+                self.rechecking = resumed.recheck
+                if resumed.technology:
+                    self.contract = self.contract.model_copy(update={"technology": resumed.technology})
             case Waiting(reason=reason):
                 self.waiting = reason
             case Started() as started:
@@ -233,7 +239,7 @@ class History:
 
     def judge(self, judgement: Judgement, signer: str, sequence: int) -> None:
         proposed = judgement.candidate in self.entries or judgement.candidate in self.earlier_entries
-        if proposed and (judgement.campaign, judgement.contract) == (self.campaign, self.contract.content_hash()):
+        if proposed and (judgement.campaign, judgement.contract) == (self.campaign, self.contract.terms):
             self.judgements.append(judgement)
             self.signers.append(signer)
             self.judged_at.append(sequence)
@@ -250,7 +256,7 @@ class History:
     @property
     def open_to_outsiders(self) -> bool:
         """It is left to outside proposers, and they could still have something evaluated."""
-        over = self.stopped or self.cancel_requested or self.concluding or self.out_of_time
+        over = self.stopped or self.cancel_requested or self.rechecking or self.concluding or self.out_of_time
         if self.contract.search != EXTERNAL or over or not (self.started and self.settled_on_device):
             return False
         if self.started.unavailable:  # one candidate shows that the region compiles
@@ -379,9 +385,13 @@ class History:
         causes += ["it cites what was not observed"] * (len(contexts) < max(len(hypothesis.evidence), 1))
         return list(dict.fromkeys(causes))
 
+    def changed(self, judgement: Judgement, versions: Mapping[str, str]) -> dict[str, str]:
+        """By id, the artefacts beneath a verdict that are now otherwise, each with how."""
+        device = self.contract.technology or (self.started.device if self.started else None)
+        return changed_artefacts(judgement, versions, device)
+
     def why_stale(self, judgement: Judgement, versions: Mapping[str, str]) -> list[str]:
-        moved = not self.started or judgement.device != self.started.device
-        return changes(judgement.versions, versions) + [f"it was judged on {judgement.device.name}"] * moved
+        return list(dict.fromkeys(self.changed(judgement, versions).values()))
 
     def fresh_judgements(self, versions: Mapping[str, str]) -> list[Judgement]:
         """The latest on each candidate that was made on the present device, under `versions`."""

@@ -1,6 +1,7 @@
 """Everything that the ledger stores. Changing a field here changes the ledger's format."""
 
 import json
+from collections.abc import Iterator
 from enum import StrEnum, auto
 from functools import cached_property
 from typing import Annotated, Literal
@@ -8,8 +9,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cotensor_world.contract import Choice, Contract, Objective
-from cotensor_world.device import Device
-from cotensor_world.obligations import Obligation
+from cotensor_world.device import Device, Technology
+from cotensor_world.obligations import Assurance, Obligation
 from cotensor_world.quantities import Quantity
 from cotensor_world.reasoning import Errand, Move, Reasoning
 from cotensor_world.review import Review
@@ -169,6 +170,10 @@ class Resumed(Value):
 
     kind: Literal["resumed"] = "resumed"
     served: bool = False
+    recheck: tuple[str, ...] = ()
+    """These candidates are to be judged again, and nothing is to be searched."""
+    technology: Technology | None = None
+    """From now on, in place of the contract's. Only its library and its corner differ."""
 
 
 class Waiting(Value):
@@ -239,14 +244,6 @@ class Result(StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
-class Claim(Value):
-    obligation: Obligation
-    result: Result
-    detail: str
-    variant: str | None = None
-    """The variant at fault, where there is one."""
-
-
 class TaskResult(Value):
     """The verifier's own measurement of one variant at its tuning shape."""
 
@@ -257,12 +254,93 @@ class TaskResult(Value):
     """The rate of bytes behind the floor."""
 
 
+class Kind(StrEnum):
+    """Of an artefact."""
+
+    TOOL = auto()
+    DEVICE = auto()
+    LIBRARY = auto()
+    CORNER = auto()
+    REGION = auto()
+    TERMS = auto()  # shapes, a tolerance, a limit
+    DESIGN = auto()  # a configuration, a schedule, a mapping, an architecture
+    SOURCE = auto()
+    BINARY = auto()
+    NETLIST = auto()
+    FIGURES = auto()
+
+
+class Artefact(Value):
+    """A node of the assurance graph."""
+
+    kind: Kind
+    name: str
+    digest: str
+
+    @property
+    def id(self) -> str:
+        """Its name is only a label, and differs between campaigns."""
+        return digest(f"{self.kind}:{self.digest}")[:16]
+
+
+class Origin(Value):
+    """The verdict in which a check was really made."""
+
+    event: int
+    key: str
+
+
+class Check(Value):
+    """An edge of the assurance graph: one obligation, of some artefacts."""
+
+    key: str
+    """Equal for two checks of the same obligation on the same artefacts, so that one can stand for the other."""
+    scope: str
+    inputs: tuple[str, ...]
+    """The ids of all the artefacts that its result depends on."""
+    result: Result
+    detail: str
+    makes: tuple[Artefact, ...] = ()
+    trusted: tuple[str, ...] = ()
+    """Beyond what its obligation always trusts."""
+    cycles: int | None = None
+    """A bounded check looked at only so many from reset."""
+    counts: dict[str, int] = Field(default_factory=dict)
+    shapes: tuple[dict[str, int], ...] = ()
+    not_checked: tuple[str, ...] = ()
+    metrics: dict[str, Quantity] = Field(default_factory=dict)
+    built: Built | Synthesised | None = None
+    timed: TaskResult | None = None
+    seconds: float = 0.0
+    """That the checker ran. Obligations that are checked in one run share its time."""
+    origin: Origin | None = None
+    """Present if it was reused."""
+
+
+class Claim(Value):
+    """All that a verdict says of one obligation."""
+
+    obligation: Obligation
+    result: Result
+    detail: str
+    variant: str | None = None
+    """The variant at fault, where there is one."""
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def evidence(self) -> Assurance:
+        """A bounded check is an exhaustive test, and no proof."""
+        return Assurance.TEST if any(check.cycles is not None for check in self.checks) else self.obligation.evidence
+
+
 class Judgement(Value):
     campaign: str
     contract: str
+    """Its `terms`."""
     candidate: str
     device: Device
     versions: dict[str, str]
+    """Of the tools that its checks rest on."""
     claims: tuple[Claim, ...]
     builds: dict[str, Built]
     """By variant id."""
@@ -275,6 +353,8 @@ class Judgement(Value):
     hardware: Synthesised | None = None
     rivals: dict[str, Quantity] = Field(default_factory=dict)
     """By candidate, the first objective of the others that were timed with it. Most of them get no verdict."""
+    artefacts: tuple[Artefact, ...] = ()
+    """The nodes of its graph."""
 
     @property
     def design(self) -> str:
@@ -282,18 +362,45 @@ class Judgement(Value):
         return digest(f"{self.campaign}:{self.contract}:{self.candidate}")[:16]
 
     @property
+    def checks(self) -> Iterator[Check]:
+        return (check for claim in self.claims for check in claim.checks)
+
+    @property
+    def open_claims(self) -> list[Claim]:
+        """Those that did not pass, less any whose place another has taken."""
+        passed = {claim.obligation.name for claim in self.claims if claim.result is Result.PASS}
+        return [
+            claim
+            for claim in self.claims
+            if claim.result is Result.FAIL or passed.isdisjoint({claim.obligation.name, claim.obligation.moves_to})
+        ]
+
+    def establishing(self, assumption: str) -> list[str]:
+        """The obligations that passed, and meet it."""
+        passed = (claim.obligation for claim in self.claims if claim.result is Result.PASS)
+        return [obligation.name for obligation in passed if assumption in obligation.establishes]
+
+    @property
+    def unmet_assumptions(self) -> list[str]:
+        assumed = ((claim.obligation.name, text) for claim in self.claims for text in claim.obligation.assumes)
+        return [f"{name}: no claim shows that {text}" for name, text in assumed if not self.establishing(text)]
+
+    @property
     def status(self) -> Status:
-        results = {claim.result for claim in self.claims}
-        if Result.FAIL in results:
+        if any(claim.result is Result.FAIL for claim in self.claims):
             return Status.REJECTED
-        return Status.ADMITTED if results == {Result.PASS} else Status.INCONCLUSIVE
+        whole = self.claims and not self.open_claims and not self.unmet_assumptions
+        return Status.ADMITTED if whole else Status.INCONCLUSIVE
 
     @property
     def shortfall(self) -> str:
         """The claim that best explains why it was not admitted, in words. Empty if it was."""
-        unmet = (claim for claim in self.claims if claim.result is not Result.PASS)
-        claim = min(unmet, key=lambda c: (c.result is not Result.FAIL, c.detail.startswith("not run")), default=None)
-        return f"{claim.obligation.name}: {claim.detail}" if claim else ""
+
+        def rank(claim: Claim) -> tuple[bool, ...]:
+            return claim.result is not Result.FAIL, bool(claim.obligation.moves_to), claim.detail.startswith("not run")
+
+        claim = min(self.open_claims, key=rank, default=None)
+        return f"{claim.obligation.name}: {claim.detail}" if claim else next(iter(self.unmet_assumptions), "")
 
 
 class Signed(Value):

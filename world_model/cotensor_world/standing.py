@@ -5,10 +5,14 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum, auto
 
 from cotensor_world.history import History
+from cotensor_world.obligations import Assurance
+from cotensor_world.obligations.kernels import DETERMINISM, PINNED_TOOLS
 from cotensor_world.records import Judgement, Status
 from cotensor_world.review import Binding, Decision, Review
 from cotensor_world.targets import TARGETS
 from cotensor_world.values import digest
+
+_RIGOROUS = (Assurance.PROOF, Assurance.TRANSLATION_VALIDATION)
 
 
 class Standing(StrEnum):
@@ -63,4 +67,21 @@ def obstacles(history: History, judgement: Judgement, stale: Sequence[str]) -> l
         return [f"its verdict is {judgement.status}", *stale]
     judged = {claim.obligation.name for claim in judgement.claims}
     demanded = TARGETS[history.contract.target].obligations(history.contract)
-    return [*stale, *(f"it was not judged on {item.name}" for item in demanded if item.name not in judged)]
+    return [
+        *stale,
+        *(f"it was not judged on {item.name}" for item in demanded if item.name not in judged and not item.optional),
+    ]
+
+
+def criterion(judgement: Judgement, stale: Sequence[str], reviewed: Standing) -> dict[str, bool]:
+    """What certified mode demands, each with whether it is met."""
+    unmet = {claim.obligation.name for claim in judgement.open_claims}
+    held = {claim.obligation.name for claim in judgement.claims} - unmet
+    proofs = {claim.obligation.name for claim in judgement.claims if claim.obligation.evidence in _RIGOROUS}
+    return {
+        "every test and limit": judgement.status is Status.ADMITTED,
+        "the proofs, none of them bounded": bool(proofs) and proofs <= held,
+        "bitwise repeatability": DETERMINISM.name in held,
+        "pinned tools": PINNED_TOOLS.name in held and not stale,
+        "an approval": reviewed is Standing.APPROVED,
+    }

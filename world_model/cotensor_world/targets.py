@@ -16,7 +16,9 @@ from cotensor_world.errors import InputError
 from cotensor_world.lowering.matrix.work import needed_macs
 from cotensor_world.lowering.schedules import CPU, CUDA
 from cotensor_world.lowering.search_space import KernelSpace
-from cotensor_world.obligations import Obligation, accelerator_obligations, kernel_obligations
+from cotensor_world.obligations import Obligation
+from cotensor_world.obligations.hardware import accelerator_obligations
+from cotensor_world.obligations.kernels import kernel_obligations
 from cotensor_world.peaks import Peaks, accelerator_peaks, cpu_peaks, gpu_peaks
 from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.records import Candidate

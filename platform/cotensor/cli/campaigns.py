@@ -122,6 +122,25 @@ def resume(identifier: Id, server: Server = None, as_json: Json = False) -> None
 
 
 @app.command()
+def recheck(
+    identifier: Id,
+    technology: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A campaign file, whose library and corner are now to hold.")
+    ] = None,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """Redo the checks of a design that have gone stale, and no others."""
+    if server is not None:
+        from cotensor import api_commands
+
+        raise typer.Exit(api_commands.recheck(server, identifier, technology, as_json))
+    from cotensor import commands
+
+    raise typer.Exit(commands.recheck(identifier, technology, as_json))
+
+
+@app.command()
 def cancel(identifier: Id, server: Server = None, as_json: Json = False) -> None:
     """Stop a campaign. What it has measured is kept."""
     from cotensor import api_commands

@@ -21,6 +21,7 @@ from cotensor.service.messages import (
     NewCampaign,
     NewHypothesis,
     NewProposal,
+    NewRecheck,
     NewReview,
     NewVerdictRequest,
     Page,
@@ -88,6 +89,10 @@ class Client:
 
     def resume(self, campaign: str, *, key: str | None = None) -> CampaignSummary:
         return self._write(CampaignSummary, _path("campaigns", campaign, "resume"), None, key)
+
+    def recheck(self, design: str, request: NewRecheck, *, key: str | None = None) -> CampaignSummary:
+        """Returns at once. A campaign's id stands for all its designs."""
+        return self._write(CampaignSummary, _path("designs", design, "rechecks"), request, key)
 
     def space(self, campaign: str) -> Space:
         return self._get(Space, _path("campaigns", campaign, "space"))

@@ -11,7 +11,7 @@ from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_store.database import Database
 from cotensor_store.jobs import Board
 from cotensor_store.writer import Writer
-from cotensor_verifiers import verifier_version
+from cotensor_verifiers import verifier_versions
 from cotensor_world.analysis import structure, warnings_for
 from cotensor_world.device import Device
 from cotensor_world.errors import CotensorError, OutageError, UnavailableError
@@ -60,7 +60,7 @@ def _search(run: Run, crew: Crew, spaces: Spaces, endpoint: Endpoint | None) -> 
     from cotensor_agents.loop import run_campaign
 
     designs, space = spaces(started.device)
-    versions = started.versions | {"verifier": verifier_version()}
+    versions = started.versions | verifier_versions(contract.target)
     while True:
         run_campaign(LedgerWorkshop(run, crew, versions), designs, space, endpoint)
         with turn(run.database, run.campaign):

@@ -12,7 +12,7 @@ from cotensor.execution.verifier_process import VerifierProcess
 from cotensor_store.database import Database
 from cotensor_tools.targets import TOOLCHAINS, local_target, turn_on
 from cotensor_ui.summary import WorkerSummary
-from cotensor_verifiers import verifier_version
+from cotensor_verifiers import verifier_versions
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
@@ -22,7 +22,7 @@ from cotensor_world.targets import TARGETS
 
 
 def local_versions(target: str) -> dict[str, str]:
-    return TOOLCHAINS[target].versions() | {"verifier": verifier_version()}
+    return TOOLCHAINS[target].versions() | verifier_versions(target)
 
 
 class LocalCrew:

@@ -21,7 +21,7 @@ def ending(history: History, versions: Mapping[str, str], space: DesignSpace) ->
         return Stopped(status=Status.EXPIRED, reason=expiry)
     if history.cancel_requested:
         return CANCELLED
-    if not history.proposals:
+    if not (history.proposals or history.rechecking):
         refused = [f"the last that was refused: {refusal.reason}" for refusal in history.minutes.refusals[-1:]]
         causes = filter(None, ["no legal configuration was found", space.violation(space.resolve({})), *refused])
         return Stopped(status=Status.REJECTED, reason="; ".join(causes))

@@ -16,7 +16,7 @@ from cotensor_store.jobs import Board, JobState
 from cotensor_store.trust import trusted
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_ui.summary import WorkerSummary
-from cotensor_verifiers import verifier_version
+from cotensor_verifiers import verifier_versions
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
@@ -65,7 +65,7 @@ class FleetCrew:
         return max(options, key=merit, default=None)
 
     def _need(self, started: Started, work: Work) -> Need:
-        versions = started.versions | ({"verifier": verifier_version()} if work is Work.VERIFY else {})
+        versions = started.versions | (verifier_versions(self._target) if work is Work.VERIFY else {})
         return Need.on(started.device, work, self._target, versions)
 
     def device(self) -> Device | None:
@@ -184,7 +184,7 @@ class Fleet(Site):
         """With no worker to ask, only a change in our own code is known."""
         offered = [need.versions for need in self._roster.usable(target, Work.COMPILE)]
         tools = min(offered, key=lambda versions: len(changes(then, versions)), default={})
-        return tools | TOOLCHAINS[target].code_versions() | {"verifier": verifier_version()}
+        return tools | TOOLCHAINS[target].code_versions() | verifier_versions(target)
 
     def crew(self, contract: Contract) -> Crew:
         return FleetCrew(contract, self._board, self._roster, self._broker)

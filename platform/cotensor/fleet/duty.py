@@ -43,6 +43,8 @@ class Working:
     def do(self, job: Job, give_up: GiveUp) -> None:
         assert not isinstance(job.order, Verify)
         contract, cache = self._opening(job.campaign).contract, self._database.home.builds
+        if contract.technology:  # a recheck may have exchanged its library
+            contract = contract.model_copy(update={"technology": job.order.about[1].device})
         self._reader.stage(contract, cache)
         if (kind := (contract.target, contract.technology)) not in self._benches:
             turn = turn_on(contract.target, self._database.locks.hold)

@@ -14,6 +14,7 @@ from cotensor.service.messages import (
     NewCampaign,
     NewHypothesis,
     NewProposal,
+    NewRecheck,
     NewReview,
     NewVerdictRequest,
     Page,
@@ -150,6 +151,13 @@ def review_design(api: Caller, design: Id, review: NewReview, key: Key = None) -
     return api.review(design, review, key=key)
 
 
+def recheck_design(api: Caller, design: Id, request: NewRecheck, key: Key = None) -> CampaignSummary:
+    """Have the stale checks of one's own design redone
+
+    It returns at once. A campaign's id stands for all its designs."""
+    return api.recheck(design, request, key=key)
+
+
 def list_events(api: Caller, campaign: Only = None, cursor: After = None, limit: Limit = _PAGE) -> Page[Event]:
     """List the ledger's events, in order"""
     return api.events(campaign, cursor=cursor, limit=limit)
@@ -184,6 +192,9 @@ OPERATIONS = (
     Operation("GET", f"{PREFIX}/artefacts/{{digest}}", AccessRole.VIEWER, get_artefact, media_type=_BYTES),
     Operation("GET", f"{PREFIX}/designs/{{design}}", AccessRole.VIEWER, get_dossier),
     Operation("POST", f"{PREFIX}/designs/{{design}}/reviews", AccessRole.REVIEWER, review_design, 201),
+    Operation(
+        "POST", f"{PREFIX}/designs/{{design}}/rechecks", AccessRole.OWNER, recheck_design, 202, limits.BODY_BYTES
+    ),
     Operation("GET", f"{PREFIX}/events", AccessRole.VIEWER, list_events),
     Operation("GET", f"{PREFIX}/workers", AccessRole.VIEWER, list_workers),
 )

@@ -153,7 +153,11 @@ class DesignBrief(Value):
             config=_if_short(design.config),
             metrics=_rounded({name: found for name, found in design.metrics.items() if name in _HEADLINES}),
             passed=tuple(o.name for o in design.obligations if o.result == Result.PASS),
-            unmet={o.name: _clipped(f"{o.result}: {o.detail}") for o in design.obligations if o.result != Result.PASS},
+            unmet={
+                o.name: _clipped(f"{o.result}: {o.detail}")
+                for o in design.obligations
+                if o.result != Result.PASS and not o.moved_to
+            },
             stale=design.stale,
             not_checked=design.not_checked if caveats else (),
         )

@@ -9,6 +9,7 @@ from cotensor.service.messages import (
     NewCampaign,
     NewHypothesis,
     NewProposal,
+    NewRecheck,
     NewReview,
     NewVerdictRequest,
     Page,
@@ -38,6 +39,9 @@ class Api(Protocol):
     def cancel(self, campaign: str, *, key: str | None = None) -> CampaignSummary: ...
 
     def resume(self, campaign: str, *, key: str | None = None) -> CampaignSummary: ...
+
+    def recheck(self, design: str, request: NewRecheck, *, key: str | None = None) -> CampaignSummary:
+        """Returns at once. A campaign's id stands for all its designs."""
 
     def space(self, campaign: str) -> Space: ...
 

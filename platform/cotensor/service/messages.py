@@ -42,6 +42,12 @@ class NewCampaign(Value):
     dims: dict[Name, int] = Field(default_factory=dict)
 
 
+class NewRecheck(Value):
+    technology: NewCampaign | None = Field(
+        default=None, description="A campaign whose library and corner are to replace this one's."
+    )
+
+
 class Space(Value):
     contract: Contract
     device: str

@@ -61,7 +61,7 @@ def _require_possible(found: Dossier, request: NewReview) -> None:
         cause = f"design {name}, its evidence or the policy has changed since you read it"
         raise CotensorError(cause, "Read it again, then decide", code="changed", key=("binding",))
     if request.decision is Decision.APPROVE and found.obstacles:
-        remedy = f"To have it judged again: cotensor resume {found.campaign}"
+        remedy = f"To have it judged again: cotensor recheck {name}"
         raise CotensorError(
             f"design {name} cannot be approved: {'; '.join(found.obstacles)}",
             remedy if found.design.stale else "Approve a design that is admitted",

@@ -1,6 +1,6 @@
 """One user's way in. It writes as an owner or as an agent, so nothing here can write an observation or a verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from cotensor.campaigns import Campaigns, already_running
@@ -15,6 +15,7 @@ from cotensor.service.messages import (
     NewCampaign,
     NewHypothesis,
     NewProposal,
+    NewRecheck,
     NewReview,
     NewVerdictRequest,
     Receipt,
@@ -93,15 +94,28 @@ class Session(Reading):
         return self.campaign(campaign)
 
     def resume(self, campaign: str, *, key: str | None = None) -> CampaignSummary:
-        campaign, retry = self._own(campaign), Retry(self._principal.user, key, "resume")
+        def order(history: History) -> Resumed | None:
+            return None if self._campaigns.finished(history) else Resumed()
+
+        return self._reopen(self._own(campaign), Retry(self._principal.user, key, "resume"), order)
+
+    def recheck(self, design: str, request: NewRecheck, *, key: str | None = None) -> CampaignSummary:
+        campaign, retry = self._own(design), Retry(self._principal.user, key, f"recheck {design}", request)
+        draft = self._draft(request.technology)[0] if request.technology else None
+        order = partial(self._campaigns.recheck_order, identifier=design, draft=draft)
+        return self._reopen(campaign, retry, order, draft.attachments if draft else ())
+
+    def _reopen(
+        self, campaign: str, retry: Retry, order: Callable[[History], Resumed | None], blobs: Sequence[bytes] = ()
+    ) -> CampaignSummary:
         with self._campaigns.turn(campaign):
             with self._histories.read(campaign) as history:
-                finished = self._campaigns.finished(history)
-            if not finished and not retry.earlier(self._reader, campaign):
+                resumed = order(history)
+            if resumed and not retry.earlier(self._reader, campaign):
                 if self.campaign(campaign).status == Status.RUNNING:
                     raise already_running(campaign)
                 self._require_room()
-                self._owner.append(campaign, [Resumed(served=True)], key=retry.key)
+                self._owner.append(campaign, [resumed.model_copy(update={"served": True})], blobs=blobs, key=retry.key)
         self._conductor.notify(campaign)
         return self.campaign(campaign)
 

@@ -14,8 +14,10 @@ def by_horizon(
     found: dict[Horizon, list[tuple[Obligation, Result | None, str]]] = {horizon: [] for horizon in Horizon}
     claims = judgement.claims if judgement else ()
     for claim in claims:
-        found[claim.obligation.horizon].append((claim.obligation, claim.result, claim.detail))
+        found[claim.obligation.horizon].append(
+            (claim.obligation.but(evidence=claim.evidence), claim.result, claim.detail)
+        )
     for obligation in TARGETS[contract.target].obligations(contract):
-        if all(claim.obligation.name != obligation.name for claim in claims):
+        if not obligation.optional and all(claim.obligation.name != obligation.name for claim in claims):
             found[obligation.horizon].append((obligation, None, ""))
     return {horizon: some for horizon, some in found.items() if some}

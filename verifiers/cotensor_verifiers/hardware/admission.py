@@ -2,97 +2,105 @@
 
 import secrets
 import statistics
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from cotensor_tools.compilers import CompileError
+from cotensor_tools.hardware import verilog
 from cotensor_tools.hardware.driver import Driver, Package
-from cotensor_tools.hardware.simulators import default_simulator
 from cotensor_tools.hardware.structure import StructureError, check_structure
 from cotensor_tools.hardware.synthesis import synthesise
-from cotensor_tools.hardware.toolchain import compiled, measured, side_by_side
-from cotensor_tools.hardware.verilog import print_verilog
+from cotensor_tools.hardware.toolchain import compiled
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.runner.client import RunError
-from cotensor_tools.targets import TOOLCHAINS
-from cotensor_verifiers import verifier_version
-from cotensor_verifiers.claims import illegality, limit_claims, passed, settled
-from cotensor_verifiers.hardware.checkers import PRESSURE, Trial, probe_guard
-from cotensor_verifiers.hardware.self_test import self_test
-from cotensor_verifiers.hardware.stimuli import extremes, full_range, lowest, unsaturated
-from cotensor_verifiers.shapes import Allowance, tests_for, work
+from cotensor_tools.timing.cpu import usable_cores
+from cotensor_verifiers import block_name
+from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact
+from cotensor_verifiers.claims import same_build
+from cotensor_verifiers.findings import Finding
+from cotensor_verifiers.graph import Graph
+from cotensor_verifiers.hardware.simulation import Simulations
+from cotensor_verifiers.judge import Judge
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.accelerator.physical import ENERGY_TABLE
 from cotensor_world.accelerator.refusals import CannotRunError
-from cotensor_world.analysis import compulsory_bytes, multiply_accumulates
-from cotensor_world.contract import Contract, Task
-from cotensor_world.obligations import (
+from cotensor_world.analysis import multiply_accumulates
+from cotensor_world.assurance import DEVICE, LIBRARY
+from cotensor_world.contract import Contract, Objective, Task
+from cotensor_world.obligations.hardware import (
     BUILD,
-    RTL_DETERMINISM,
-    RTL_MEMORY,
-    RTL_NUMERICS,
-    RTL_TIMING,
+    DETERMINISM,
+    GUARD,
+    MEMORY,
+    NUMERICS,
     SELF_TEST,
     STRUCTURE,
     SYNTHESIS,
-    Obligation,
-    rtl_limit_obligation,
+    TIMING,
 )
+from cotensor_world.obligations.kernels import PINNED_TOOLS
 from cotensor_world.quantities import Evidence, Quantity, format_amount, plural, total
 from cotensor_world.records import (
-    Built,
+    Artefact,
     Candidate,
-    Claim,
+    Check,
     Judgement,
+    Kind,
     Proposal,
     Result,
     Status,
-    Synthesised,
     TaskResult,
     Variant,
 )
-from cotensor_world.region import Op
-from cotensor_world.sizes import Shape, describe_shape, largest_shape
-from cotensor_world.targets import TARGETS, narrowed
+from cotensor_world.values import digest
 
-_CHEAP_MACS = 1 << 23
-"""A layer up to this size is also run on extreme values."""
-_LARGEST_MACS = 1 << 27
-"""Up to this size, the largest shape in dims is run."""
-_FALLBACK_SHAPES, _FALLBACK_WORK = 8, 1 << 12
 _SUMMED = ("latency", "energy", "cycles", "predicted_cycles", "read_bytes", "written_bytes")
+_BUILT = {BUILD.name: "the Verilog and {mapping} rebuilt"}
+T = TypeVar("T")
+
+
+def _attempt(check: Callable[[], T]) -> T | Finding:
+    try:
+        return check()
+    except (CompileError, StructureError, CannotRunError, RunError) as error:
+        return Finding(Result.INCONCLUSIVE if isinstance(error, RunError) else Result.FAIL, str(error))
 
 
 @dataclass
-class _Findings:
-    claims: list[Claim] = field(default_factory=list)
-    builds: dict[str, Built] = field(default_factory=dict)
-    blobs: list[bytes] = field(default_factory=list)
-    hardware: Synthesised | None = None
-    tasks: tuple[TaskResult, ...] = ()
-    trials: list[Trial] = field(default_factory=list)
-    seed: int = 0
+class _Case:
+    """One candidate."""
+
+    candidate: Candidate
+    graph: Graph
+    hardware: Architecture
+    verilog: str
+    builds: dict[str, Check] = field(default_factory=dict)
 
     @property
-    def sound(self) -> bool:
-        return all(claim.result is Result.PASS for claim in self.claims)
+    def architecture(self) -> Artefact:
+        return artefact(Kind.DESIGN, str(self.hardware), self.hardware.parameters)
 
-    def attempt(self, obligation: Obligation, check: Callable[[], str]) -> None:
-        try:
-            self.claims.append(passed(obligation, check()))
-        except (CompileError, StructureError, CannotRunError, RunError) as error:
-            result = Result.INCONCLUSIVE if isinstance(error, RunError) else Result.FAIL
-            self.claims.append(Claim(obligation=obligation, result=result, detail=str(error)[:2000]))
+    @property
+    def source(self) -> Artefact:
+        return Artefact(kind=Kind.SOURCE, name="Verilog", digest=digest(self.verilog))
+
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        return self.candidate.variants + self.candidate.fallbacks
 
 
-class HardwareJudge:
-    def __init__(self, campaign: str, contract: Contract, cache: Path) -> None:
+class HardwareJudge(Judge):
+    GENERATORS = ("mapper", "layout")
+
+    def __init__(self, campaign: str, contract: Contract, cache: Path, archive: Archive) -> None:
         assert contract.technology
-        self._campaign, self._contract, self._technology = campaign, contract, contract.technology
-        self._target, self._workbench = TARGETS[contract.target], Workbench(cache)
-        self._designs = self._target.designs(contract, self._technology)
+        super().__init__(campaign, contract, contract.technology, archive)
+        self._technology, self._workbench = contract.technology, Workbench(cache)
+        self._pool, self._simulations = ThreadPoolExecutor(usable_cores()), Simulations(contract, self._workbench)
 
     def prepare(self) -> None:
         """The search needs the cores."""
@@ -101,144 +109,121 @@ class HardwareJudge:
         self._workbench.close()
 
     def judge(self, proposals: Sequence[Proposal]) -> Iterator[tuple[Judgement, list[bytes]]]:
-        space = narrowed(self._designs.space, self._contract)
+        casebook = Casebook(self._archive)
         for proposal in proposals:
-            found = _Findings()
-            if reason := illegality(self._designs, space, proposal):
-                found.claims.append(Claim(obligation=BUILD, result=Result.FAIL, detail=reason))
-            else:
-                self._build(proposal.candidate, found)
-            if found.sound:
-                self._simulate(proposal.candidate, found)
-            judgement = self._judgement(proposal.candidate, found)
-            yield judgement, found.blobs
-            if judgement.status is Status.ADMITTED and len(self._contract.objectives) == 1:
+            graph = self._graph(casebook, candidate := proposal.candidate)
+            graph.ask([self._legality(proposal)])
+            judgement, blobs = self._examine(candidate, graph) if graph.sound else self._conclude(candidate, graph, {})
+            yield judgement, blobs
+            if judgement.status is Status.ADMITTED and len(self.contract.objectives) == 1:
                 return
 
-    def _package(self, variant: Variant) -> Package:
-        return Package.of(self._contract.sources[variant.region], variant, self._technology)
-
-    def _build(self, candidate: Candidate, found: _Findings) -> None:
+    def _examine(self, candidate: Candidate, graph: Graph) -> tuple[Judgement, list[bytes]]:
         hardware = Architecture.of(candidate.shared, self._technology)
-        verilog = print_verilog(hardware)
+        case = _Case(candidate, graph, hardware, verilog.print_verilog(hardware))
+        builds = [self._printing(case), *(self._mapping(case, variant) for variant in case.variants)]
+        graph.ask([*builds, self._synthesis(case), self._structure(case)], self._pool.map)
+        case.builds |= {v.id: check for v, check in zip(case.variants, graph.checks(BUILD.name)[2:], strict=True)}
+        self._seed = secrets.randbits(62)  # only now, so that no build can depend on it
+        self._simulations.reseed(self._seed)
+        for stage in (self._pinning, self._self_test, self._layers):
+            if graph.sound:
+                graph.ask(stage(case), self._longest_first)
+        return self._conclude(candidate, graph, case.builds)
 
-        def build() -> str:
-            Driver(self._workbench).build(hardware)
-            for variant in candidate.variants + candidate.fallbacks:
-                found.builds[variant.id], artefacts = compiled(self._package(variant))
-                found.blobs += artefacts
-            return f"the Verilog and {plural(len(found.builds), 'mapping')} rebuilt"
+    def _longest_first(self, answer: Callable[[Question], T], questions: Sequence[Question]) -> list[T]:
+        """So that the cores finish together."""
+        sizes = {task.label: multiply_accumulates(task.region, task.shape) for task in self.contract.tasks}
+        order = sorted(range(len(questions)), key=lambda at: -sizes.get(questions[at].scope, 0))
+        futures = {at: self._pool.submit(answer, questions[at]) for at in order}
+        return [futures[at].result() for at in range(len(questions))]
 
-        def gates() -> str:
-            found.hardware = synthesise(self._workbench, verilog, hardware, self._technology)
-            found.blobs.append(verilog.encode())
-            return found.hardware.method
+    def _package(self, variant: Variant) -> Package:
+        return Package.of(self.contract.sources[variant.region], variant, self._technology)
 
-        checks: dict[Obligation, Callable[[], str]] = {
-            BUILD: build,
-            SYNTHESIS: gates,
-            STRUCTURE: partial(check_structure, verilog, hardware),
-        }
-        side_by_side([partial(found.attempt, *item) for item in checks.items()], self._workbench)
+    def _blocks(self, names: Sequence[str]) -> tuple[Artefact, ...]:
+        return self._tools(*map(block_name, names))
 
-    def _layer_trials(self, task: Task, variant: Variant) -> Iterator[Trial]:
-        """The first is undisturbed, and gives the layer's cycles."""
-        trial = partial(Trial, task.label, self._package(variant), task.shape, tolerances=self._contract.tolerance)
-        yield trial(full_range, repeat=self._contract.deterministic)
-        yield trial(unsaturated, PRESSURE)
-        if multiply_accumulates(task.region, task.shape) <= _CHEAP_MACS:
-            yield from (trial(draw, PRESSURE) for draw in (extremes, lowest))
+    def _printing(self, case: _Case) -> Question:
+        def ask() -> Finding:
+            Driver(self._workbench).build(case.hardware)
+            return Finding(Result.PASS, "the Verilog printed, and its simulator built", makes=(case.source,))
 
-    def _fallback_trials(self, variant: Variant) -> Iterator[Trial]:
-        package = self._package(variant)
-        region = package.source.region
-        least = max(work(region, {name: known.min for name, known in variant.envelope.items()}), _FALLBACK_WORK)
-        allowance = Allowance(small=2 * least, large=8 * least, tiled=2 * least)
-        tests = tests_for(region, variant.envelope, None, allowance, bool)[:_FALLBACK_SHAPES]
-        largest = largest_shape(variant.envelope)
-        shapes = [test.shape for test in tests if test.shape != largest]
-        for shape in shapes + [largest] * (not shapes or multiply_accumulates(region, largest) <= _LARGEST_MACS):
-            label = f"the fallback at {describe_shape(shape)}"
-            yield Trial(label, package, shape, unsaturated, PRESSURE, tolerances=self._contract.tolerance)
+        inputs = (case.architecture, *self._blocks(list(verilog.modules())))
+        return Question((BUILD,), "the Verilog", inputs, partial(_attempt, ask))
 
-    def _run(self, trials: Sequence[Trial], seed: int) -> None:
-        """The longest first, so that the cores finish together."""
-        ordered = sorted(trials, key=lambda trial: -multiply_accumulates(trial.package.source.region, trial.shape))
-        jobs = [partial(trial.run, self._workbench, seed + number) for number, trial in enumerate(ordered)]
-        side_by_side(jobs, self._workbench)
+    def _mapped(self, variant: Variant) -> tuple[Artefact, ...]:
+        """What its programs are written from."""
+        mapping = Artefact(kind=Kind.DESIGN, name=f"mapping of {self._label(variant)}", digest=variant.id)
+        return mapping, self._region(variant), self._around[DEVICE], *self._tools(*self.GENERATORS)
 
-    def _simulate(self, candidate: Candidate, found: _Findings) -> None:
-        contract = self._contract
-        found.seed = secrets.randbits(62)  # only now, so that no build can depend on it
-        self._run(stresses := list(self_test(candidate.shared, self._technology)), found.seed)
-        failures = [trial.failure for trial in stresses if trial.failure]
-        found.claims += [claim.model_copy(update={"obligation": SELF_TEST, "variant": None}) for claim in failures]
-        if failures:
-            return
-        found.claims.append(
-            passed(SELF_TEST, f"{len(stresses)} runs that reach every cell and fill every buffer, bit-exact")
-        )
+    def _mapping(self, case: _Case, variant: Variant) -> Question:
+        label = self._label(variant)
 
-        layers = [list(self._layer_trials(*pair)) for pair in zip(contract.tasks, candidate.variants, strict=True)]
-        found.trials = [
-            trial for trials in (*layers, *map(self._fallback_trials, candidate.fallbacks)) for trial in trials
-        ]
-        self._run(found.trials, found.seed + len(stresses))
-        found.claims += [trial.failure for trial in found.trials if trial.failure]
-        timed = [self._timed(task, trials[0], found) for task, trials in zip(contract.tasks, layers, strict=True)]
-        if all(timed):
-            found.tasks = tuple(filter(None, timed))
-        if found.sound:
-            runs, elements = len(found.trials), sum(trial.elements for trial in found.trials)
-            count = plural(len(layers), "distinct layer")
-            exactness = "within the region's bound" if self._inexact else "bit-exact"
-            found.claims += [
-                passed(RTL_NUMERICS, f"{count} {exactness}: {elements:,} outputs in {runs} runs"),
-                passed(
-                    RTL_MEMORY, f"in {sum(bool(t.pressure) for t in found.trials)} of those runs under back-pressure"
-                ),
-                passed(RTL_TIMING, f"counted by the RTL and by the testbench, with {default_simulator().version()}"),
-                passed(RTL_DETERMINISM, "the same bits under other stalls, on every layer"),
-                probe_guard(layers[0][0].package, contract.tasks[0].shape, self._workbench),
-            ]
+        def ask() -> Finding:
+            record, contents = compiled(self._package(variant))
+            self._made |= dict(zip(record.artefacts, contents, strict=True))
+            package = Artefact(kind=Kind.BINARY, name=f"package of {label}", digest=record.binary)
+            return Finding(Result.PASS, f"{label} mapped", makes=(package,), counts={"mapping": 1}, built=record)
 
-    @property
-    def _inexact(self) -> bool:
-        """Whether a layer scales by a real number, or has a declared tolerance."""
-        nodes = (node for task in self._contract.tasks for node in task.region.nodes)
-        return bool(self._contract.tolerance) or any(node.dtype.is_float and node.op is not Op.INPUT for node in nodes)
+        inputs = (*self._mapped(variant), case.source, *self._tools("harness"))
+        return Question((BUILD,), label, inputs, partial(_attempt, ask), variant.id, _BUILT)
 
-    def _timed(self, task: Task, trial: Trial, found: _Findings) -> TaskResult | None:
-        if (run := trial.result) is None:
-            return None
-        hardware, clock = trial.package.hardware, self._technology.clock_hz
-        rate = 2 * hardware.bus_bytes / hardware.beat_cycles(self._technology)  # reading and writing at once
-        working = multiply_accumulates(task.region, task.shape) / hardware.cells
-        least = max(working, compulsory_bytes(task.region, task.shape) / rate)
-        counters = run.counters
-        # The counters give the latency and the energy, so none is taken on trust.
-        counted = (counters.cycles, counters.read_bytes, counters.written_bytes, counters.array_cycles)
-        witnessed = (*run.witnessed, run.expected.activity.array_cycles)
-        if counted != witnessed or counters.cycles < least or counters.array_cycles < working:
-            detail = (
-                f"{task.label}: the RTL counted {counted} cycles, bytes read, bytes written and cycles of work; "
-                f"the testbench and the program give {witnessed}, and the physical limit is {least:,.0f} cycles"
+    def _structure(self, case: _Case) -> Question:
+        def ask() -> Finding:
+            return Finding(Result.PASS, check_structure(case.verilog, case.hardware))
+
+        inputs = (case.source, case.architecture, *self._tools("harness"))
+        return Question((STRUCTURE,), "the Verilog", inputs, partial(_attempt, ask))
+
+    def _synthesis(self, case: _Case) -> Question:
+        def ask() -> Finding:
+            record = synthesise(self._workbench, case.verilog, case.hardware, self._technology)
+            self._made[record.source] = case.verilog.encode()
+            gates = artefact(Kind.NETLIST, "gates", record.content_hash())
+            return Finding(Result.PASS, record.method, metrics=record.metrics, makes=(gates,), built=record)
+
+        around = (self._around[DEVICE], self._around[LIBRARY])
+        inputs = (case.source, *around, *self._tools("synthesiser", "harness", "mapper"))
+        return Question((SYNTHESIS,), "the gates", inputs, partial(_attempt, ask))
+
+    def _pinning(self, case: _Case) -> Iterator[Question]:
+        def ask(variant: Variant) -> Finding:
+            return same_build(compiled(self._package(variant))[0] == case.builds[variant.id].built, self._versions)
+
+        for variant in case.variants:
+            inputs = (*case.builds[variant.id].makes, *self._tools(*self.GENERATORS, "synthesiser", "simulator"))
+            yield Question((PINNED_TOOLS,), self._label(variant), inputs, partial(ask, variant))
+
+    def _simulated(self, case: _Case) -> tuple[Artefact, ...]:
+        """A program is written at each call, so a run depends on the mapper too."""
+        tools = self._tools(*self.GENERATORS, "simulator", "harness", "verifier")
+        return case.source, self._around[DEVICE], *tools
+
+    def _self_test(self, case: _Case) -> Iterator[Question]:
+        ask = partial(self._simulations.self_test, case.candidate.shared, self._technology)
+        yield Question((SELF_TEST,), "the hardware", self._simulated(case), ask)
+
+    def _layers(self, case: _Case) -> Iterator[Question]:
+        def question(variant: Variant, task: Task | None) -> Question:
+            package = self._package(variant)
+            ask = (
+                partial(self._simulations.layer, package, task) if task else partial(self._simulations.ranged, package)
             )
-            found.claims.append(Claim(obligation=RTL_TIMING, result=Result.FAIL, detail=detail))
-            return None
-        return TaskResult(
-            measured=measured(run, hardware, self._technology),
-            floor=Quantity(value=least / clock, unit="s", evidence=Evidence.PREDICTED),
-            bandwidth=Quantity(value=rate * clock, unit="B/s", evidence=Evidence.DECLARED),
-        )
+            obligations = (NUMERICS, MEMORY, *(TIMING, DETERMINISM) * bool(task))
+            inputs = (*case.builds[variant.id].makes, self._terms(variant), *self._simulated(case))
+            return Question(obligations, self._label(variant), inputs, ask, variant.id, self._simulations.wording)
 
-    def _metrics(self, found: _Findings) -> dict[str, Quantity]:
-        metrics = dict(found.hardware.metrics) if found.hardware else {}
-        if found.tasks:
-            layers = [
-                (result.measured.metrics, task.count)
-                for result, task in zip(found.tasks, self._contract.tasks, strict=True)
-            ]
+        tasks, first = self.contract.tasks, case.variants[0]
+        yield from map(question, case.variants, [*tasks, *[None] * len(case.candidate.fallbacks)])
+        probe = partial(self._simulations.guard, self._package(first), tasks[0].shape)
+        yield replace(question(first, tasks[0]), obligations=(GUARD,), ask=probe, variant=None)
+
+    def _metrics(self, graph: Graph, results: Sequence[TaskResult]) -> dict[str, Quantity]:
+        metrics = {name: quantity for check in graph.checks() for name, quantity in check.metrics.items()}
+        if results:
+            counts = (task.count for task in self.contract.tasks)
+            layers = [(result.measured.metrics, count) for result, count in zip(results, counts, strict=True)]
             metrics |= {name: total(layer[name].times(count) for layer, count in layers) for name in _SUMMED}
             busy = sum(layer["utilisation"].value * layer["cycles"].value * count for layer, count in layers)
             errors = [abs(layer["predicted_cycles"].value / layer["cycles"].value - 1) for layer, _ in layers]
@@ -250,34 +235,26 @@ class HardwareJudge:
             metrics |= {name: Quantity(value=v, unit="", evidence=Evidence.SIMULATED) for name, v in shares.items()}
         return metrics
 
-    def _not_checked(self, shapes: Collection[Shape]) -> Iterator[str]:
+    def _not_checked(self, graph: Graph) -> Iterator[str]:
         yield "Inputs were sampled: these are simulations, not proofs, and the gates were not simulated"
         yield f"That the logic meets the declared clock, {format_amount(self._technology.clock_hz, 'Hz')}"
         yield f"Area and energy against a layout. Energy is activity priced by the table {ENERGY_TABLE}, no leakage"
         yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
-        for source in self._contract.sources.values():
+        yield from graph.not_checked()
+        for source in self.contract.sources.values():
             for name, known in source.region.signature.dims.items():
-                most = max(shape.get(name, 0) for shape in shapes)
+                most = max(shape.get(name, 0) for shape in graph.tested_shapes())
                 yield f"{name} at sizes other than the few that were run, of which the largest is {most} of {known.max}"
-        if skipped := len(self._contract.unsupported):
+        if skipped := len(self.contract.unsupported):
             yield f"The {plural(skipped, 'layer')} that the hardware cannot run"
 
-    def _judgement(self, candidate: Candidate, found: _Findings) -> Judgement:
-        contract, metrics = self._contract, self._metrics(found)
-        claims = [*found.claims, *limit_claims(contract, metrics, rtl_limit_obligation)]
-        shapes = {describe_shape(trial.shape): dict(trial.shape) for trial in found.trials}
-        return Judgement(
-            campaign=self._campaign,
-            contract=contract.content_hash(),
-            candidate=candidate.id,
-            device=self._technology,
-            versions=TOOLCHAINS[contract.target].versions() | {"verifier": verifier_version()},
-            claims=settled(self._target.obligations(contract), claims, "another check did not pass"),
-            builds=found.builds,
-            metrics=metrics,
-            tasks=found.tasks,
-            seed=found.seed,
-            tested_shapes=tuple(shapes.values()),
-            not_checked=tuple(self._not_checked(shapes.values())) if found.sound else (),
-            hardware=found.hardware,
-        )
+    def _conclude(self, candidate: Candidate, graph: Graph, builds: dict[str, Check]) -> tuple[Judgement, list[bytes]]:
+        def sources(metric: str) -> list[Check]:
+            own = [check for check in graph.checks() if metric in check.metrics]
+            return graph.checks(TIMING.name) if metric in (Objective.LATENCY, Objective.ENERGY) else own
+
+        timed = [check.timed for check in graph.checks(TIMING.name) if check.timed]
+        results = timed if len(timed) == len(self.contract.tasks) else []
+        left_out = list(self._not_checked(graph)) if graph.sound else []
+        graph.hold_to_limits(metrics := self._metrics(graph, results), sources)
+        return self._verdict(candidate, graph, builds, metrics, results, left_out)

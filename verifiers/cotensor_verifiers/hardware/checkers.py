@@ -9,11 +9,13 @@ from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.runner.client import RunError
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_verifiers.comparison import compare
+from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.hardware.stimuli import Arguments, Draw, full_range, readers
 from cotensor_world.contract import Tolerance
 from cotensor_world.errors import GuardError
-from cotensor_world.obligations import GUARD, RTL_DETERMINISM, RTL_MEMORY, RTL_NUMERICS, Obligation
-from cotensor_world.records import Claim, Result
+from cotensor_world.obligations import Obligation
+from cotensor_world.obligations.hardware import DETERMINISM, MEMORY, NUMERICS
+from cotensor_world.records import Result
 from cotensor_world.sizes import Shape
 
 PRESSURE = 25
@@ -34,15 +36,14 @@ class Trial:
     rehearse: bool = False
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
     result: Run | None = None
-    failure: Claim | None = None
+    failure: tuple[str, Finding] | None = None
+    """With the name of its obligation."""
     elements: int = 0
 
     def _fail(self, obligation: Obligation, detail: str, result: Result = Result.FAIL) -> None:
         where = f"{self.label}, with {self.draw.__name__.replace('_', '-')} inputs"
         where += " under back-pressure" * bool(self.pressure)
-        self.failure = Claim(
-            obligation=obligation, result=result, detail=f"{where}: {detail}", variant=self.package.variant.id
-        )
+        self.failure = obligation.name, Finding(result, f"{where}: {detail}")
 
     def run(self, workbench: Workbench, seed: int) -> None:
         region, generator = self.package.source.region, np.random.default_rng(seed)
@@ -52,19 +53,19 @@ class Trial:
             output, self.result = kernel(*arguments), driver.last
             driver.pressure, driver.seed = PRESSURE, seed + 1
             if self.repeat and not np.array_equal(output, kernel(*arguments)):
-                self._fail(RTL_DETERMINISM, "two runs on equal inputs gave different bits")
+                self._fail(DETERMINISM, "two runs on equal inputs gave different bits")
         except GuardError as refusal:
-            self._fail(GUARD, f"a call within the contract was refused: {refusal}")
+            self._fail(NUMERICS, f"a call within the contract was refused: {refusal}")
         except RunError as error:
-            self._fail(RTL_MEMORY, str(error), Result.INCONCLUSIVE if error.transient else Result.FAIL)
+            self._fail(MEMORY, str(error), Result.INCONCLUSIVE if error.transient else Result.FAIL)
         else:
             given, found = readers(region.signature.inputs, arguments), readers(region.signature.outputs, [output])
             if mismatch := compare(np, region, self.shape, given, found, self.tolerances, _PIECE).mismatch:
-                self._fail(RTL_NUMERICS, mismatch)
+                self._fail(NUMERICS, mismatch)
             self.elements = output.size
 
 
-def probe_guard(package: Package, shape: Shape, workbench: Workbench) -> Claim:
+def probe_guard(package: Package, shape: Shape, workbench: Workbench) -> Finding:
     region, driver = package.source.region, Driver(workbench)
     kernel, arguments = Kernel(driver, [package.executable]), full_range(np.random.default_rng(0), region, shape)
     wrong: dict[str, Arguments] = {"an extra argument": [*arguments, 0]}
@@ -82,5 +83,5 @@ def probe_guard(package: Package, shape: Shape, workbench: Workbench) -> Claim:
         except GuardError:
             if driver.last is None:
                 continue
-        return Claim(obligation=GUARD, result=Result.FAIL, detail=f"a call with {description} reached the hardware")
-    return Claim(obligation=GUARD, result=Result.PASS, detail=f"{len(wrong)} wrong calls refused, nothing run")
+        return Finding(Result.FAIL, f"a call with {description} reached the hardware")
+    return Finding(Result.PASS, f"{len(wrong)} wrong calls refused, nothing run")
