@@ -53,6 +53,7 @@ ACCESS = {
     ("GET", f"{API}/artefacts/{{digest}}"): READERS,
     ("GET", f"{API}/designs/{{design}}"): READERS,
     ("POST", f"{API}/designs/{{design}}/reviews"): {"reviewer"},
+    ("POST", f"{API}/designs/{{design}}/rechecks"): {"owner"},
     ("GET", f"{API}/events"): READERS,
     ("GET", f"{API}/events/stream"): READERS,
     ("GET", f"{API}/workers"): READERS,

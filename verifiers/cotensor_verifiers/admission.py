@@ -12,7 +12,7 @@ from cotensor_tools.timing.cpu import usable_cores
 from cotensor_tools.timing.rig import THOROUGH
 from cotensor_verifiers import claims
 from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact
-from cotensor_verifiers.checkers import examine_variant, failed_run
+from cotensor_verifiers.checkers import examine_indices, examine_variant, failed_run
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.graph import Graph
 from cotensor_verifiers.judge import Judge
@@ -27,6 +27,8 @@ from cotensor_world.obligations.kernels import (
     BUILD,
     DETERMINISM,
     GUARD,
+    INDEX_BOUNDS,
+    INDEX_CHECK,
     MEMORY,
     NUMERICS,
     PINNED_TOOLS,
@@ -131,11 +133,13 @@ class KernelJudge(Judge):
         self, candidate: Candidate, graph: Graph, rivals: Mapping[str, Quantity]
     ) -> tuple[Judgement, list[bytes]]:
         metrics, variants = self._metrics(graph), _all(candidate)
+        indexed = [variant for variant in variants if self.contract.sources[variant.region].region.takes]
         graph.hold_to_limits(metrics, lambda name: graph.checks(BUILD.name if name == "scratch" else TIMING.name))
         if graph.sound:
             graph.ask(map(self._rebuilding, variants))
+            graph.ask(map(self._bounding, indexed))
         if graph.sound and not self._unavailable:
-            graph.ask_while_sound(map(self._testing, variants))
+            graph.ask_while_sound([*map(self._testing, variants), *map(self._straying, indexed)])
         legal = graph.checks(BUILD.name)[0].result is Result.PASS
         builds = {variant.id: self._built[variant.id] for variant in variants if legal}
         tested = sum(bool(check.shapes) for check in graph.checks(NUMERICS.name)) == len(variants)
@@ -231,6 +235,18 @@ class KernelJudge(Judge):
             return claims.test_findings(found)
 
         return Question(_TESTED, self._label(variant), self._runnable(variant), ask, variant.id, self._wording)
+
+    def _bounding(self, variant: Variant) -> Question:
+        takes = " and ".join(take.label for take in self.contract.sources[variant.region].region.takes)
+        finding = Finding(Result.INCONCLUSIVE, f"the index of {takes} is data, of which a schedule says nothing")
+        return Question((INDEX_BOUNDS,), self._label(variant), self._lowered(variant), lambda: finding)
+
+    def _straying(self, variant: Variant) -> Question:
+        def ask() -> Finding:
+            region = self.contract.sources[variant.region].region
+            return examine_indices(self._workspace, self._runner, self._examiner, region, self._executable(variant))
+
+        return Question((INDEX_CHECK,), self._label(variant), self._runnable(variant), ask, variant.id)
 
     def _results(self, graph: Graph) -> tuple[TaskResult, ...]:
         """All of them, or none."""

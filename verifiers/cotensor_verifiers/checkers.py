@@ -7,6 +7,7 @@ from cotensor_tools.runner.client import RunError, Runner
 from cotensor_verifiers.arena import Layout
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.findings import Finding
+from cotensor_verifiers.indexing import probe_indices
 from cotensor_verifiers.shapes import Test, tests_for
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_verifiers.workspaces import Workspace
@@ -97,6 +98,18 @@ def examine_variant(
             )
             report.failures[NUMERICS.name] = Finding(Result.INCONCLUSIVE, detail)
     return report
+
+
+def examine_indices(
+    workspace: Workspace, runner: Runner, examiner: Examiner, region: Region, executable: Executable
+) -> Finding:
+    shape = planned_tests(workspace, region, executable)[0].shape
+    try:
+        runner.load([executable])
+        with examiner.arena(region, shape, executable.program.scratch_bytes.at(shape)) as arena:
+            return probe_indices(examiner, arena, region, shape)
+    except RunError as error:
+        return failed_run(error, "on loading")
 
 
 def _in_order(test: Test, region: Region) -> Iterator[Distribution]:

@@ -15,7 +15,7 @@ from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_world.dtypes import DType
 from cotensor_world.indices import deciding, declared, ends_of
-from cotensor_world.obligations import GUARD, MEMORY
+from cotensor_world.obligations.kernels import GUARD, MEMORY
 from cotensor_world.records import Result
 from cotensor_world.region import Region, Take, Tensor
 from cotensor_world.sizes import Shape

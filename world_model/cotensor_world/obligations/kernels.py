@@ -126,5 +126,10 @@ def kernel_obligations(contract: Contract, foreign: bool = False) -> tuple[Oblig
     """A foreign kernel has no schedule to prove anything of."""
     certified = contract.policy.mode is Mode.CERTIFIED
     declared = [DETERMINISM] * (contract.deterministic or certified) + [PINNED_TOOLS] * certified
-    limits = map(limit_obligation, contract.limits)
-    return BUILD, NUMERICS, MEMORY, REPEATS, GUARD, TIMING, *declared, *limits
+    tests = [NUMERICS, MEMORY, REPEATS, GUARD, TIMING]
+    proofs = []
+    if any(task.region.takes for task in contract.tasks):
+        proofs.append(INDEX_BOUNDS)
+        tests[1] = MEMORY.but(assumes=(*MEMORY.assumes, _VALID_INDICES))
+        tests.append(INDEX_CHECK)
+    return BUILD, *(() if foreign else proofs), *tests, *declared, *map(limit_obligation, contract.limits)
