@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -124,7 +125,7 @@ def _waits(instruction):
 
 
 def _drop_wait(program, at, random):
-    """From this instruction on, as a later one's wait would often stand in for it."""
+    """Of this instruction, or of all its unit's from here on."""
     name, unit = random.choice(_waits(program[at])), type(program[at])
     for later in range(at, len(program) if random.random() < 0.5 else at + 1):
         if isinstance(program[later], unit):
@@ -185,18 +186,24 @@ MUTATIONS = {f"wrong {kind}": _field(kind) for kind in _FIELD_KINDS} | {
 }
 
 
+def _mutant(kind, program, random):
+    at, altered = random.randrange(len(program)), list(program)
+    if not (change := MUTATIONS[kind](altered, at, random)) or altered == program:
+        return None
+    try:
+        for instruction in altered[at : at + 1]:
+            encode(instruction)
+    except OverflowError:
+        return None
+    unit = type(program[at])
+    number = sum(isinstance(instruction, unit) for instruction in program[: at + 1])
+    return Mutant(kind, f"{unit.__name__.lower()} {number}: {change}", altered)
+
+
 def mutants(program, random):
-    """Without end. Each can be encoded, and differs from `program`."""
-    while True:
-        kind, at, altered = random.choice(list(MUTATIONS)), random.randrange(len(program)), list(program)
-        if (change := MUTATIONS[kind](altered, at, random)) and altered != program:
-            try:
-                [encode(instruction) for instruction in altered[at : at + 1]]
-            except OverflowError:
-                continue
-            unit = type(program[at])
-            number = sum(isinstance(instruction, unit) for instruction in program[: at + 1])
-            yield Mutant(kind, f"{unit.__name__.lower()} {number}: {change}", altered)
+    """Without end, and of each kind in turn if the program allows it. Each differs, and can be encoded."""
+    for kind in cycle(MUTATIONS):
+        yield from islice(filter(None, (_mutant(kind, program, random) for _ in range(100))), 1)
 
 
 class Outcome(NamedTuple):

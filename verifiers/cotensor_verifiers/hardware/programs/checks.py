@@ -8,7 +8,7 @@ from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.hardware.programs.capacity import Room, check_capacity
 from cotensor_verifiers.hardware.programs.coverage import check_coverage
 from cotensor_verifiers.hardware.programs.deadlock import check_deadlock
-from cotensor_verifiers.hardware.programs.decoding import ProgramError, decode
+from cotensor_verifiers.hardware.programs.decoding import ProgramError, decode, named
 from cotensor_verifiers.hardware.programs.hazards import check_hazards
 from cotensor_verifiers.hardware.programs.layer import read_layer
 from cotensor_verifiers.hardware.programs.requantisation import UnreadableError
@@ -60,12 +60,22 @@ def check_instructions(
 ) -> dict[str, Finding]:
     findings = _Findings()
     try:
-        loads, executes, stores = (b"".join(map(encode, stream)) for stream in streams(instructions))
-    except OverflowError as error:
+        loads, executes, stores = (_encoded(unit, stream) for unit, stream in enumerate(streams(instructions)))
+    except ProgramError as error:
         findings.failed("capacity", error)
     else:
         _check((loads, executes, stores), package, shape, scalars, findings)
     return findings.all()
+
+
+def _encoded(unit: int, stream: Sequence[Instruction]) -> bytes:
+    code: list[bytes] = []
+    for instruction in stream:
+        try:
+            code.append(encode(instruction))
+        except OverflowError as error:
+            raise ProgramError(f"{named(unit, len(code))}: {error}") from None
+    return b"".join(code)
 
 
 def _check(

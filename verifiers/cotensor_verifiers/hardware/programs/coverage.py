@@ -222,7 +222,8 @@ def _pairs(rows: Sequence[Numbers]) -> list[tuple[int, ...]]:
 
 
 def _makers(tile: Tile) -> str:
-    return named(EXECUTE, tile.executes[0]) + f" to {tile.executes[-1] + 1}" * (len(tile.executes) > 1)
+    first, last = tile.executes[0], tile.executes[-1]
+    return named(EXECUTE, first) if first == last else f"executes {first + 1} to {last + 1}"
 
 
 class _Coverage:
@@ -251,10 +252,8 @@ class _Coverage:
         last = self._writers[outputs]
         for at in map(tuple, np.argwhere((earlier >= 0) | (last != own))[:1]):
             other = earlier[at] if earlier[at] >= 0 else stores[last[at] // offsets.size]
-            raise ProgramError(
-                f"{layer.output(outputs[at])} is written twice: by {named(STORE, stores[at[0]])} "
-                f"and by {named(STORE, other)}"
-            )
+            first, second = (named(STORE, store) for store in sorted((stores[at[0]], other)))
+            raise ProgramError(f"{layer.output(outputs[at])} is written twice: by {first} and by {second}")
         self._writers[outputs] = stores[:, None, None]
         return outputs
 

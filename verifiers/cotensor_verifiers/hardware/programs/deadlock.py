@@ -7,6 +7,7 @@ fetches its own instructions, only when it has room for them, and a load that ha
 from collections.abc import Sequence
 
 from cotensor_verifiers.hardware.programs.decoding import TOKENS, UNITS, Program, ProgramError, named
+from cotensor_world.quantities import plural
 
 Clock = Sequence[int]
 """For each unit, how many of its instructions have surely retired."""
@@ -25,7 +26,7 @@ def check_deadlock(program: Program) -> Clocks:
         pass
     if stuck := [
         f"{named(unit, len(clocks[unit]))} waits for {named(other, needed - 1)}"
-        + (f", but there are {len(waits[other])} {UNITS[other]}s" if needed > len(waits[other]) else "")
+        + (f", and the program has {plural(len(waits[other]), UNITS[other])}" if needed > len(waits[other]) else "")
         for unit, stream in enumerate(waits)
         if len(clocks[unit]) < len(stream)
         for other, needed in zip(_OTHERS[unit], stream[len(clocks[unit])], strict=True)
