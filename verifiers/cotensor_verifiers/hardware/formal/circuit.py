@@ -66,8 +66,8 @@ class Circuit:
             ports.setdefault(name, {})[int(index or 0)] = new[bit >> 1] ^ bit & 1
         return {name: [bits[index] for index in sorted(bits)] for name, bits in ports.items()}
 
-    def cone(self, bits: Iterable[int], *, through_registers: bool = False) -> list[int]:
-        """The nodes that these depend on, each after those that feed it."""
+    def cone(self, bits: Iterable[int], through: Mapping[int, int] | None = None) -> list[int]:
+        """The nodes that these depend on, each after those that feed it. `through` leads on from some leaves."""
         seen, waiting = {0}, [bit >> 1 for bit in bits]
         while waiting:
             if (node := waiting.pop()) in seen:
@@ -75,8 +75,8 @@ class Circuit:
             seen.add(node)
             if gate := self._gates[node]:
                 waiting += gate[0] >> 1, gate[1] >> 1
-            elif through_registers and 2 * node in self.registers:
-                waiting.append(self.registers[2 * node].next >> 1)
+            elif through and 2 * node in through:
+                waiting.append(through[2 * node] >> 1)
         return sorted(seen)[1:]
 
     def leaves(self, bits: Iterable[int]) -> list[int]:
@@ -101,14 +101,14 @@ class Circuit:
                 values[node] = leaves.get(2 * node, 0)
         return [values[bit >> 1] ^ -(bit & 1) for bit in bits]
 
-    def write(self, outputs: Sequence[int], *, clocked: bool) -> tuple[bytes, list[int]]:
-        """A binary file, and its inputs. If `clocked`, the registers start at zero; if not, they are inputs too."""
-        nodes = self.cone(outputs, through_registers=clocked)
-        registers = [node for node in nodes if clocked and 2 * node in self.registers]
+    def write(self, outputs: Sequence[int], nexts: Mapping[int, int]) -> tuple[bytes, list[int]]:
+        """A binary file, and its inputs: every leaf but those in `nexts`, which are registers that start at zero."""
+        nodes = self.cone(outputs, nexts)
+        registers = [node for node in nodes if 2 * node in nexts]
         gates = {node: gate for node in nodes if (gate := self._gates[node])}
         inputs = sorted(set(nodes).difference(registers, gates))
         new = {node: 2 * number for number, node in enumerate([0, *inputs, *registers, *gates])}
-        listed = [*(self.registers[2 * node].next for node in registers), *outputs]
+        listed = [*(nexts[2 * node] for node in registers), *outputs]
         text = f"aig {len(nodes)} {len(inputs)} {len(registers)} {len(outputs)} {len(gates)}\n"
         content = bytearray((text + "".join(f"{new[bit >> 1] ^ bit & 1}\n" for bit in listed)).encode())
         for node, gate in gates.items():

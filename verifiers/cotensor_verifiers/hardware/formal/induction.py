@@ -5,7 +5,7 @@ A harness instantiates the RTL, and marks wires of its own with attributes:
 - `rule`: it is true in every cycle. This is the specification.
 - `lemma`: so is this, which the induction needs. If one is false the proof is lost, but the RTL may still be right.
 - `assumption`: only runs in which it is always true are considered.
-- `goal`: one such run must make each of these true at some time, or the assumptions leave too little to prove.
+- `goal`: some such run must make it true, or the assumptions leave too little to prove.
 - `shown`: a counterexample gives its value.
 
 It reads a wire within the RTL by declaring that one's full name with the attribute `hierconn`.
@@ -18,12 +18,11 @@ from pathlib import Path
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.hardware.yosys import run_yosys
 from cotensor_verifiers.findings import Finding
-from cotensor_verifiers.hardware.formal import solvers
-from cotensor_verifiers.hardware.formal.circuit import FALSE, Circuit, Register
+from cotensor_verifiers.hardware.formal.circuit import TRUE, Circuit
+from cotensor_verifiers.hardware.formal.solvers import Solver, never
 from cotensor_world.records import Result
 
 HARNESSES = Path(__file__).parent / "harnesses"
-SEARCH_CYCLES = 40
 _MARKS = ("rule", "lemma", "assumption", "goal", "shown")
 _DIRECT = ("add", "sub", "eq", "ne", "lt", "le", "gt", "ge", "mux", "logic_and", "logic_or", "logic_not", "reduce_bool")
 TO_AND_GATES = f"techmap {' '.join(f'-dont_map ${kind}' for kind in _DIRECT)}\naigmap"
@@ -62,8 +61,12 @@ class Harness:
 
 @dataclass(frozen=True)
 class _Model:
-    circuit: Circuit
+    solver: Solver
     marked: dict[str, dict[str, list[int]]]
+
+    @property
+    def circuit(self) -> Circuit:
+        return self.solver.circuit
 
     def bits(self, *marks: str) -> dict[str, int]:
         return {name: self.circuit.all(bits) for mark in marks for name, bits in self.marked[mark].items()}
@@ -92,13 +95,17 @@ def _model(workbench: Workbench, folder: Path, harness: Harness, *, cut: bool) -
     circuit = Circuit()
     ports = circuit.read((folder / "circuit.aag").read_text())
     names = {mark: [n.partition("/")[2] for n in (folder / f"{mark}.txt").read_text().split()] for mark in _MARKS}
-    return _Model(circuit, {mark: {name: ports[name] for name in sorted(names[mark])} for mark in _MARKS})
+    marked = {mark: {name: ports[name] for name in sorted(names[mark])} for mark in _MARKS}
+    return _Model(Solver(workbench, folder, circuit), marked)
 
 
-def _is_inductive(workbench: Workbench, folder: Path, model: _Model) -> bool:
-    circuit, registers, assumed = model.circuit, model.circuit.registers, model.assumed
-    claims = model.bits("rule", "lemma").values()
-    held = circuit.all(bit for bit in claims if solvers.by_trying_all(circuit, bit ^ 1) is not False)
+def _unsettled(model: _Model, *marks: str) -> dict[str, int]:
+    return {name: bit for name, bit in model.bits(*marks).items() if not never(model.circuit, bit ^ 1)}
+
+
+def _is_inductive(model: _Model) -> bool:
+    circuit, registers = model.circuit, model.circuit.registers
+    claims = [model.assumed, *_unsettled(model, "rule", "lemma").values()]
 
     def at_first(leaf: int) -> int:
         return initial if leaf in registers and (initial := registers[leaf].initial) is not None else leaf
@@ -106,27 +113,17 @@ def _is_inductive(workbench: Workbench, folder: Path, model: _Model) -> bool:
     def a_cycle_later(leaf: int) -> int:
         return registers[leaf].next if leaf in registers else circuit.free()
 
-    broken = circuit.both(assumed, held ^ 1)
-    (base,), (later,) = (circuit.replaced([broken], leaf) for leaf in (at_first, a_cycle_later))
-    step = circuit.all([assumed, held, later])
-    return not solvers.by_sat(workbench, folder, circuit, circuit.both(base ^ 1, step ^ 1) ^ 1)
+    failures = []
+    for moment, before in ((at_first, TRUE), (a_cycle_later, circuit.all(claims))):
+        assumed, *held = circuit.replaced(claims, moment)
+        held.sort(key=lambda bit: len(circuit.cone([bit])))
+        failures += [circuit.all([before, assumed, bit ^ 1]) for bit in held]
+    return model.solver.none_can_be_true(failures)
 
 
-def _reaches_its_goals(workbench: Workbench, folder: Path, model: _Model) -> bool:
-    circuit, reached = model.circuit, []
-    for goal in model.bits("goal").values():
-        before = circuit.free()
-        reached.append(circuit.both(before ^ 1, goal ^ 1) ^ 1)
-        circuit.registers[before] = Register(reached[-1], FALSE)
-    search = solvers.from_power_on(workbench, folder, circuit, circuit.all(reached), model.assumed, SEARCH_CYCLES)
-    return bool(reached and search.trace)
-
-
-def _refutation(workbench: Workbench, folder: Path, model: _Model) -> Finding:
-    circuit = model.circuit
-    rules = {n: bit for n, bit in model.bits("rule").items() if solvers.by_trying_all(circuit, bit ^ 1) is not False}
-    broken = circuit.all(rules.values()) ^ 1
-    cycles, trace = solvers.from_power_on(workbench, folder, circuit, broken, model.assumed, SEARCH_CYCLES)
+def _refutation(model: _Model) -> Finding:
+    circuit, rules = model.circuit, _unsettled(model, "rule")
+    cycles, trace = model.solver.search(circuit.all(rules.values()) ^ 1, model.assumed)
     if not trace:
         detail = f"the induction fails, though no rule is broken in the first {cycles} cycles"
         return Finding(Result.INCONCLUSIVE, detail, cycles=cycles)
@@ -150,12 +147,12 @@ def prove(workbench: Workbench, folder: Path, harness: Harness, verilog: str) ->
     for path in HARNESSES.glob("*.v"):
         (folder / path.name).write_bytes(path.read_bytes())
     model = _model(workbench, folder, harness, cut=harness.cuts_products)
-    if not _is_inductive(workbench, folder, model):
+    if not _is_inductive(model):
         # A cut point could make up a counterexample.
-        exact = _model(workbench, folder, harness, cut=False) if harness.cuts_products else model
-        return _refutation(workbench, folder, exact)
-    if not _reaches_its_goals(workbench, folder, model):
-        goals = "; ".join(map(_words, model.marked["goal"]))
-        return Finding(Result.INCONCLUSIVE, f"the rules may hold vacuously, as no run was found with all of: {goals}")
+        return _refutation(_model(workbench, folder, harness, cut=False) if harness.cuts_products else model)
+    goals = model.bits("goal")
+    for name, reached in zip(goals, model.solver.reached([*goals.values()], model.assumed), strict=True):
+        if not reached:
+            return Finding(Result.INCONCLUSIVE, f'the rules may hold vacuously: no run was found with "{_words(name)}"')
     assumptions = tuple(f"assumed: {_words(name)}" for name in model.marked["assumption"])
     return Finding(Result.PASS, f"{len(model.marked['rule'])} rules hold in every cycle, by induction", assumptions)

@@ -74,8 +74,11 @@ function [4:0] beats_before(input [SEGMENT-1:0] s, input [21:0] position, input 
     end
 endfunction
 wire [4:0] entry_beats = beats_before(entry, entry[43:22], 1), head_beats = beats_before(head, head[43:22], 1);
-wire [4:0] used =
+wire [4:0] passed =
     !has_head ? 5'd0 : it.load.written >= head[43:22] ? head_beats : beats_before(head, it.load.written, 0);
+reg [4:0] used;
+wire [4:0] now_used = used + it.load.beat_taken;
+always @(posedge clk) used <= halt || pops ? 5'd0 : now_used;
 
 tally #(.MOST(16), .BITS(14)) beats (clk, halt, running, pushes, pops, has_head, segments, entry_beats, head_beats);
 tally ends (clk, halt, running, pushes, pops, has_head, segments, entry[SEGMENT-1], head[SEGMENT-1]);
@@ -90,6 +93,8 @@ wire [10:0] coming = (arvalid && arid ? arlen + 11'd1 : 11'd0) + beats_owed + be
 (* lemma *) wire the_segments_fit = !running || it.load.segments.stored <= IN_FLIGHT;
 (* lemma *) wire the_back_is_within_its_segment =
     !running || it.load.written == 0 || (has_head && it.load.written < head[21:0]);
+(* lemma *) wire the_back_has_taken_the_beats_it_has_passed = !running || used == passed;
+(* lemma *) wire the_back_takes_each_beat_of_a_segment = !(running && pops) || now_used == head_beats;
 (* lemma *) wire the_segments_need_the_awaited_beats = !running || beats.total == it.load.awaited + used;
 (* lemma *) wire the_awaited_beats_are_coming = !running || (it.load.awaited == coming && coming < IN_FLIGHT + 16);
 (* lemma *) wire each_unretired_load_has_a_last_segment =

@@ -4,11 +4,11 @@
 localparam AHEAD = 22;
 function [AHEAD-1:0] appended(input [AHEAD-1:0] earlier, input [7:0] length);
     integer i;
-    reg [AHEAD-1:0] free;
+    reg [AHEAD-1:0] claimed;
     begin
-        free = 1;
-        for (i = 0; i < AHEAD; i = i + 1) if (earlier[i]) free = 2 << i;
-        appended = earlier | (free << length[3:0]);
+        claimed = earlier;
+        for (i = AHEAD - 2; i >= 0; i = i - 1) claimed[i] = claimed[i] | claimed[i+1];
+        appended = earlier | (({claimed[AHEAD-2:0], 1'b1} & ~claimed) << length[3:0]);
     end
 endfunction
 (* hierconn *) wire \aw.waiting ;
@@ -44,14 +44,21 @@ wire [1:0] misalignment = it.store_queue.operands[2:1] + it.store.memory_offset[
 (* assumption *) wire a_stored_run_is_not_empty = !it.store_queue.valid || store_length != 0;
 (* assumption *) wire a_run_of_words_is_aligned = !(it.store_queue.valid && wide) || misalignment == 0;
 
-// The same bits, from what the store unit has yet to send: the rest of its burst, each stage, and the waiting beat.
+// The beats of its burst that follow the one which the store unit is filling.
+(* hierconn *) wire \it.store.issue ;
+(* hierconn *) wire [TAG-1:0] \it.store.tag ;
+reg [3:0] to_come;
+wire [3:0] now_to_come = it.store.burst_starts ? it.store.more_beats[3:0] : to_come;
+always @(posedge clk) if (it.store.issue) to_come <= now_to_come - it.store.tag[TAG-3];
+
+// The same bits as `lasts`, from what is yet to be sent: the rest of the burst, each stage, and the waiting beat.
 reg [AHEAD-1:0] unsent;
 reg [2:0] bursts_unsent;
 reg [3:0] finals;
 reg sound, final_chunk, ends_burst, ends_beat;
 integer stage;
 always @* begin
-    unsent = it.store.burst_starts ? 0 : 1 << it.store.more_beats[3:0];
+    unsent = it.store.burst_starts ? 0 : 22'd1 << to_come;
     {bursts_unsent, sound} = {2'd0, !it.store.burst_starts, 1'b1};
     for (stage = 0; stage < 4; stage = stage + 1) begin
         {final_chunk, ends_burst, ends_beat} = it.store.moving[stage] ? it.store.tags[stage*TAG + TAG-1 -: 3] : 3'd0;
@@ -70,6 +77,7 @@ end
 (* lemma *) wire a_draining_store_is_present = !(running && it.store.draining) || it.store_queue.valid;
 (* lemma *) wire a_begun_run_has_outputs_left =
     !running || it.store.taken == 0 || (it.store_queue.valid && !it.store.draining && it.store.taken < store_length);
+(* lemma *) wire a_begun_burst_keeps_its_length = !running || now_to_come == it.store.more_beats[3:0];
 (* lemma *) wire the_unsent_beats_are_those_offered = !running || unsent == lasts;
 (* lemma *) wire the_unanswered_bursts_add_up =
     !running || (it.store.unanswered == {1'b0, addressed} + awvalid && it.store.unanswered <= 32768
