@@ -1,6 +1,7 @@
 """Search where cost relations predict every metric: rank the whole space, and evaluate what would widen the front."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from random import Random
 
@@ -8,13 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotensor_agents import moves
+from cotensor_agents.clocks import at_every_clock, path_errors, worth_trying
 from cotensor_agents.searchers import Problem, Progress, Suggestion
 from cotensor_agents.surrogate import Floats
-from cotensor_world.space import Config, Point, Prediction
+from cotensor_agents.trials import Trial
+from cotensor_world.accelerator.architecture import EFFORTS, effort_of
+from cotensor_world.accelerator.clocking import TimingConstraint
+from cotensor_world.accelerator.search_space import Rise
+from cotensor_world.device import CLOCK
+from cotensor_world.space import Config
 
 _RANKED, _SAMPLES = 8000, 4096
 _MARGIN = 0.15
 """How far beyond the worst point of the predicted front a design still counts, as a logarithm."""
+_HOPELESS = 0.15
+"""Once a timer has shown that every point would miss its clock by more, none is tried."""
 
 
 def undominated(points: Floats) -> NDArray[np.intp]:
@@ -27,60 +36,121 @@ def undominated(points: Floats) -> NDArray[np.intp]:
 
 
 class Frontier:
-    """All its arithmetic is on logarithms, so that a tenth less area is worth as much as a tenth less time."""
+    """All its arithmetic is on logarithms, so that a tenth less area is worth as much as a tenth less time.
+
+    Its columns are the relations' metrics. Where a timer checks the clock, one more is the critical path's share of
+    the period, with a limit of 1.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self._space, self._seed = problem.space, problem.seed
-        self._names = [relation.objective for relation in self._space.relations]
+        relations, constraints = self._space.relations, self._space.constraints
+        self._names = [relation.objective for relation in relations]
         self._objectives = [self._names.index(name) for name in problem.objectives]
-        self._limits = np.log([max(problem.limits.get(name, np.inf), 1e-300) for name in self._names])
+        self._timing = [constraint for constraint in constraints if isinstance(constraint, TimingConstraint)]
+        self._origins = np.array([r.origin if isinstance(r, Rise) else 0 for r in relations] + [0] * len(self._timing))
+        limits = [problem.limits.get(name, np.inf) for name in self._names] + [1] * len(self._timing)
+        self._limits = self._logarithms(np.array(limits))
+        self._clocks: list[Config] = [
+            {CLOCK: clock} for variable in self._space.variables if variable.name == CLOCK for clock in variable.domain
+        ] or [{}]
+
+    def _logarithms(self, values: Floats) -> Floats:
+        return np.log(np.maximum(values - self._origins, 1e-300))  # type: ignore[no-any-return]
+
+    def _predicted(self, configs: Iterable[Config]) -> Floats:
+        relations, timing = self._space.relations, self._timing
+        rows = [[r.predict(c).quantity.value for r in relations] + [t.share(c) for t in timing] for c in configs]
+        return np.array(rows).reshape(-1, len(self._origins))
 
     @cached_property
-    def _predictions(self) -> dict[Point, list[Prediction]]:
-        space, random = self._space, Random(self._seed)
+    def _points(self) -> list[Config]:
+        """The legal ones, each at the slowest clock."""
+        slowest, random = self._clocks[0], Random(self._seed)
+        variables = (replace(v, domain=v.domain[:1]) if v.name in slowest else v for v in self._space.variables)
+        space = replace(self._space, variables=tuple(variables))
         sampled = (moves.anywhere(space, random) for _ in range(_RANKED))
-        return {
-            tuple(config.items()): [relation.predict(config) for relation in space.relations]
-            for config in (moves.everything(space) if space.points <= _RANKED else sampled)
-            if not space.violation(config)
-        }
+        listed = space.points <= _RANKED * (len(EFFORTS) if self._timing else 1)
+        found = {tuple(config.items()): config for config in (moves.everything(space) if listed else sampled)}
+        return [config for config in found.values() if not space.violation(config)]
+
+    @cached_property
+    def _predictions(self) -> Floats:
+        """By point, clock and column."""
+        slowest = self._predicted(self._points)
+        fastest = self._predicted({**p, **self._clocks[-1]} for p in self._points) if self._clocks[1:] else slowest
+        clocks = np.array([float(clock.get(CLOCK, 1)) for clock in self._clocks])
+        return self._logarithms(at_every_clock(slowest, fastest, clocks))
+
+    def _errors(self, configs: Sequence[Config], tried: Sequence[Trial]) -> tuple[Floats, Floats]:
+        """What the models get wrong on the whole, such as another cell library's scale; and the caution in timing."""
+        errors, count = np.zeros((len(configs), len(self._origins))), len(self._names)
+        if seen := [trial for trial in tried if trial.metrics]:
+            missed = self._observed(seen) - self._logarithms(self._predicted(trial.config for trial in seen))
+            errors[:] = missed.mean(axis=0)
+            efforts, theirs = (np.array([*map(effort_of, some)]) for some in (configs, (t.config for t in seen)))
+            for effort in set(theirs):
+                errors[efforts == effort] = missed[theirs == effort].mean(axis=0)
+        caution = np.zeros(len(configs))
+        for timing in self._timing:
+            timed = [trial for trial in tried if trial.path_share]
+            ratios = np.log([(trial.path_share or 1) / timing.share(trial.config) for trial in timed])
+            errors[:, count], caution = path_errors(configs, timed, ratios)
+        return errors, caution
+
+    def _observed(self, tried: Sequence[Trial]) -> Floats:
+        rows = [
+            [trial.metrics[name] for name in self._names] + [trial.path_share or 1] * len(self._timing)
+            for trial in tried
+            if trial.metrics
+        ]
+        return self._logarithms(np.array(rows).reshape(-1, len(self._origins)))
+
+    def _offers(self, tried: Sequence[Trial]) -> tuple[NDArray[np.intp], Floats]:
+        """The point and the clock of each, and what is expected of it."""
+        errors, caution = self._errors(self._points, tried)
+        expected = self._predictions + errors[:, None]
+        safe = expected[..., len(self._names) :].sum(axis=2) + caution[:, None] <= 0
+        slower_pays = bool((expected[0, -1] > expected[0, 0])[self._objectives].any())
+        clocks = worth_trying(np.maximum(expected - self._limits, 0).sum(axis=2), safe, slower_pays)
+        offers = np.argwhere((clocks[..., None] == np.arange(len(self._clocks))).any(axis=1))
+        return offers, expected[offers[:, 0], offers[:, 1]]
 
     def suggest(self, progress: Progress, count: int) -> list[Suggestion]:
-        points, tried = list(self._predictions), progress.tried
-        if not points:
+        if not self._points:
             return []
-        rows = {point: row for row, point in enumerate(points)}
-        quantities = [[part.quantity for part in parts] for parts in self._predictions.values()]
-        expected = np.log([[quantity.value for quantity in row] for row in quantities])
-        doubt = np.array([quantity.uncertainty / quantity.value for quantity in quantities[0]])
-        seen = {rows[t.point]: t.metrics for t in tried if t.metrics and t.point in rows}
-        known = np.log([[metrics[name] for name in self._names] for metrics in seen.values()]).reshape(-1, len(doubt))
-        if seen:  # what the models get wrong on the whole, such as another cell library's scale, is taken out
-            expected += (known - expected[list(seen)]).mean(axis=0)
-        untried = np.setdiff1d(np.arange(len(points)), [rows[t.point] for t in tried if t.point in rows])
-        chosen = list(self._choose(expected, doubt, untried, known, count))
-        return [Suggestion(dict(points[row]), f"{why}; {self._foretold(points[row])}") for row, why in chosen]
+        offers, expected = self._offers(tried := progress.tried)
+        if self._timing and not any(trial.path_share for trial in tried):
+            count = 1  # it tells how fast the library is
+        elif self._timing and expected[:, -1].min() > _HOPELESS:
+            return []
+        configs = [{**self._points[point], **self._clocks[clock]} for point, clock in offers]
+        taken = {trial.point for trial in tried}
+        untried = np.flatnonzero([tuple(config.items()) not in taken for config in configs])
+        first = [relation.predict(configs[0]).quantity for relation in self._space.relations]
+        doubt = [q.uncertainty / (q.value - origin) for q, origin in zip(first, self._origins, strict=False)]
+        chosen = self._choose(
+            expected, np.array(doubt + [0] * len(self._timing)), untried, self._observed(tried), count
+        )
+        return [Suggestion(configs[row], f"{why}; {self._foretold(configs[row])}") for row, why in chosen]
 
     def appraise(self, progress: Progress, configs: Sequence[Config]) -> Sequence[float]:
         """By how much each is predicted to beat every trial on some objective, less its excess over the limits."""
-        relations = self._space.relations
-
-        def predicted(some: Sequence[Config]) -> Floats:
-            return np.log([[relation.predict(config).quantity.value for relation in relations] for config in some])
-
-        expected = predicted(configs)
+        expected = self._logarithms(self._predicted(configs))
+        expected[:, len(self._names) :] += self._errors(configs, progress.tried)[0][:, len(self._names) :]
         excess, scores = np.maximum(expected - self._limits, 0).sum(axis=1), expected[:, self._objectives]
-        rivals = predicted([trial.config for trial in progress.tried if trial.metrics] or configs)[:, self._objectives]
+        others = [trial.config for trial in progress.tried if trial.metrics] or configs
+        rivals = self._logarithms(self._predicted(others))[:, self._objectives]
         return ((rivals[None] - scores[:, None]).max(axis=2).min(axis=1) - 10 * excess).tolist()  # type: ignore[no-any-return]
 
     def weights(self, progress: Progress) -> Sequence[float]:
         """It uses no prior: the models are nearer the truth than another workload's results."""
         return []
 
-    def _foretold(self, point: Point) -> str:
-        parts = self._predictions[point]
+    def _foretold(self, config: Config) -> str:
+        parts = [relation.predict(config) for relation in self._space.relations]
         amounts = ", ".join(str(part.quantity) for part in parts)
-        return f"of {len(self._predictions):,} ranked, the models predict {amounts}, limited by {parts[0].limited_by}"
+        return f"of {len(self._points):,} ranked, the models predict {amounts}, limited by {parts[0].limited_by}"
 
     def _choose(
         self, expected: Floats, doubt: Floats, untried: NDArray[np.intp], known: Floats, count: int

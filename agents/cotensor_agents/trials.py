@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cotensor_world.contract import Objective
 from cotensor_world.history import History
-from cotensor_world.records import Failed, Observation, Profiled, Proposal, Tool
+from cotensor_world.records import Failed, Observation, Profiled, Proposal, Synthesised, Tool
 from cotensor_world.space import Config, DesignSpace, Point
 
 
@@ -23,6 +23,8 @@ class Trial:
     """A successful one."""
     advisers: tuple[str, ...] = ()
     """The roles of a language model that had a part in it."""
+    path_share: float | None = None
+    """Its critical path over its clock's period, where a timer has looked. Above 1 it failed."""
 
     @property
     def point(self) -> Point:
@@ -49,6 +51,8 @@ def _trial(
         metrics |= {name: sum(part[name] for part in parts) for name in parts[0]}
     settled = [seen for item in variants if (seen := history.evaluation(*item))]
     profiles = (history.seen(Tool.PROFILE, *item) for item in variants)
+    gates = history.synthesis(proposal.candidate.hardware) if proposal.candidate.hardware else None
+    timed = gates.outcome.metrics if gates and isinstance(gates.outcome, Synthesised) else {}
     return Trial(
         config,
         proposal.candidate.id,
@@ -57,4 +61,5 @@ def _trial(
         evidence=tuple(seen.key for seen in settled),
         profile=next((seen for seen in profiles if seen and isinstance(seen.outcome, Profiled)), None),
         advisers=tuple(move.author for move in proposal.moves if move.tasks == tasks),
+        path_share=timed["clock"].value / timed["fastest_clock"].value if "fastest_clock" in timed else None,
     )

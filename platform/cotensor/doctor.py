@@ -11,7 +11,7 @@ from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader
-from cotensor_tools.hardware import simulators, yosys
+from cotensor_tools.hardware import simulators, timer, yosys
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.profiling import nsight
 from cotensor_tools.runner.client import Runner
@@ -79,6 +79,7 @@ def examine(home: Home, only: Collection[str] = ()) -> list[Check]:
         ("C++ compiler", "the accelerator target", simulators.compiler_version),
         ("Yosys", "the accelerator target", yosys.version),
         ("Verilator", "faster builds and simulation of accelerators", simulators.verilator_version),
+        ("OpenSTA", "a checked clock and the power of gates, given a liberty file", timer.version),
         ("PyTorch", "a PyTorch baseline in place of CuPy's or NumPy's", lambda: _package("torch", "Install torch")),
         ("language model", "role agents beside the guided search", _model),
     ]

@@ -134,7 +134,9 @@ def test_a_technology_is_filled_in_only_for_a_target_that_takes_one():
     assert read(accelerator()).technology.name == "28 nm at 500 MHz, simulated"
     given = {"node": "0.18 um", "clock": "1.2GHz", "memory_latency": 7, "memory_bandwidth": 4}
     contract = read(accelerator(technology=given))
-    assert contract.technology == Technology(node_nm=180, clock_hz=1.2e9, memory_latency=7, memory_bandwidth=4)
+    assert contract.technology == Technology(
+        node_nm=180, clock_hz=1.2e9, pinned=True, memory_latency=7, memory_bandwidth=4
+    )
     assert Contract.model_validate_json(contract.model_dump_json()) == contract
 
 
@@ -146,6 +148,8 @@ def test_a_technology_is_filled_in_only_for_a_target_that_takes_one():
         ("clock", "500 GHz", "the clock is 500 GHz.*100 GHz"),
         ("memory_latency", 0, "from 1 to 1000"),
         ("memory_bandwidth", 2048, "from 1 to 1024"),
+        ("corner", "slwo", "unknown corner 'slwo'.*nominal, typical, slow, fast"),
+        ("corner", {"derate": 2}, "has no 'name'"),
         ("clok", "1 GHz", "unknown key.*'clock'"),
     ],
 )
@@ -159,6 +163,45 @@ def test_a_mistaken_technology_gets_its_line(key, value, message):
 @pytest.mark.parametrize("area", ["2 mm2", "2mm²", "2 mm^2", "2e6 µm²", "2000000 um2", "2e6 um^2"])
 def test_an_area_is_read_in_any_spelling_and_shown_in_one(area):
     assert str(read(accelerator(constraints={"area": area})).limits["area"]) == "2 mm²"
+
+
+@pytest.mark.parametrize(
+    ("metric", "spellings", "shown"),
+    [
+        ("power", ["0.25 W", "250mW"], "250 mW"),
+        ("temperature", ["85 °C", "85C", "85° C", "85 ℃", "358.15 K"], "85 °C"),
+        ("temperature", ["-10 C", "263.15K"], "-10 °C"),
+        ("cost", ["$1.50", "$ 1.5", "1.5 USD", "1.5$"], "1.5 USD"),
+    ],
+)
+def test_physical_limits_are_read_in_any_spelling(metric, spellings, shown):
+    assert {str(read(accelerator(constraints={metric: text})).limits[metric]) for text in spellings} == {shown}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"constraints": {"temperature": 0}}, "known unit.*°C"),
+        ({"constraints": {"temperature": "-300 C"}}, "known unit"),
+        ({"constraints": {"power": "-1 W"}}, "known unit"),
+        ({"constraints": {"cost": "$5 USD"}}, "known unit"),
+        ({"technology": {"corner": {"name": "c", "derate": 0}}}, "the derate is 0.*from 0.1 to 10"),
+        ({"technology": {"corner": {"name": "c", "ambient": "85 K"}}}, "the ambient is -188.15 °C"),
+        ({"space": {"clock_mhz": 100}}, "only with a cell library.*technology.clock"),
+    ],
+)
+def test_a_mistaken_physical_setting_is_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        read(accelerator(**keys))
+
+
+def test_a_corner_starts_from_the_known_one_of_its_name():
+    given = ("Slow", {"name": "slow", "cooling": "20 C/W"}, {"name": "desert", "ambient": "55 C"})
+    assert [str(read(accelerator(technology={"corner": corner})).technology.corner) for corner in given] == [
+        "slow (delays ×1.25, ambient 85 °C, cooling 1.04 K/W)",
+        "slow (delays ×1.25, ambient 85 °C, cooling 20 K/W)",
+        "desert (delays ×1, ambient 55 °C, cooling 1.04 K/W)",
+    ]
 
 
 def test_cycles_are_shown_whole():

@@ -1,6 +1,6 @@
 """Draws networks and accelerator designs as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import Console
 
@@ -8,10 +8,13 @@ from cotensor_ui.inspection import RegionSummary
 from cotensor_ui.summary import CampaignSummary, DesignSummary, ShapeSummary
 from cotensor_ui.tables import settings, table
 from cotensor_world.contract import Unsupported
-from cotensor_world.quantities import plural
+from cotensor_world.device import CLOCK
+from cotensor_world.quantities import Quantity, plural
 from cotensor_world.sizes import describe
 
 _NAMED = 4
+_ALWAYS = ("latency", "area", "energy")
+_PHYSICAL = ("power", "temperature", "cost")
 
 
 def _scope(summary: CampaignSummary) -> str:
@@ -49,20 +52,23 @@ def show_unsupported(console: Console, layers: Sequence[Unsupported], *, in_full
 
 def show_front(console: Console, summary: CampaignSummary) -> None:
     console.print(f"\nPareto set, for {_scope(summary)}")
+    first = summary.designs[0]
+    chosen = {"bus": "bus_bits", "mapping": "mapping", "effort": "effort", "MHz": CLOCK}
+    chosen = {heading: name for heading, name in chosen.items() if name in first.config}
+    figures = [name for name in (*_ALWAYS, *_PHYSICAL) if all(name in design.metrics for design in summary.designs)]
     rows = (
         [
             design.id,
             "{rows}×{cols} {dataflow}".format(**design.config).replace("_stationary", ""),
             "{scratchpad_kib} + {accumulator_kib}".format(**design.config),
-            *(str(design.config[name]) for name in ("bus_bits", "mapping")),
-            *(str(design.metrics[name]) for name in ("latency", "area", "energy")),
+            *(str(design.config[name]) for name in chosen.values()),
+            *(str(design.metrics[name]) for name in figures),
             *(f"{design.metrics[name].value:.1%}" for name in ("utilisation", "model_error")),
         ]
         for design in summary.designs
     )
-    headings = ["design", "array", "KiB", "bus", "mapping", "latency", "area", "energy", "utilisation", "model error"]
-    table(console, headings, rows)
-    console.print("  Latency is simulated; area and energy are estimates. Each design passed the checks below.")
+    table(console, ["design", "array", "KiB", *chosen, *figures, "utilisation", "model error"], rows)
+    console.print("  Cycles are simulated; the rest is estimated before layout. Each design passed the checks below.")
     console.print("  The first follows. For another: cotensor show DESIGN")
 
 
@@ -73,6 +79,21 @@ def _mapping(shape: ShapeSummary) -> str:
     return (
         tiles + buffers + ", swapped" * bool(config["swap"]) + f", {config['fold']} folded" * (config["fold"] != "none")
     )
+
+
+def _physical(metrics: Mapping[str, Quantity]) -> Iterator[list[str]]:
+    """As far as the verifier came."""
+    if "slack" in metrics:
+        yield ["clock", "{clock}, with a slack of {slack} before layout; at most {fastest_clock}".format(**metrics)]
+    if "power" in metrics:
+        yield [
+            "power",
+            "{power} when busy, before layout: {logic_power} in logic, {sram_power} in SRAM".format(**metrics),
+        ]
+    if "temperature" in metrics:
+        yield ["temperature", f"{metrics['temperature']} at that power, before layout"]
+    if "cost" in metrics:
+        yield ["cost", f"{metrics['cost']} a good die, before layout, at a yield of {metrics['yield'].value:.2%}"]
 
 
 def show_design(console: Console, summary: CampaignSummary, design: DesignSummary) -> None:
@@ -93,6 +114,7 @@ def show_design(console: Console, summary: CampaignSummary, design: DesignSummar
             "energy",
             f"{metrics['energy']} estimated, with {metrics['read_bytes']} read and {metrics['written_bytes']} written",
         ],
+        *_physical(metrics),
     ]
     table(console, ["", ""], facts)
     console.print()

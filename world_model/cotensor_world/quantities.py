@@ -30,6 +30,10 @@ class Quantity(Value):
         return format_amount(self.value, self.unit)
 
 
+def predicted(unit: str, **values: float) -> dict[str, Quantity]:
+    return {name: Quantity(value=value, unit=unit, evidence=Evidence.PREDICTED) for name, value in values.items()}
+
+
 def total(parts: Iterable[Quantity]) -> Quantity:
     """The sum of independent quantities of one unit and one kind of evidence."""
     quantities = list(parts)

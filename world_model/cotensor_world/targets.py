@@ -101,8 +101,8 @@ TARGETS: dict[str, Target] = {
         cpu_peaks,
     ),
     "accelerator": Target(
-        (Objective.LATENCY, Objective.AREA, Objective.ENERGY),
-        ("area", "latency", "energy"),
+        (Objective.LATENCY, Objective.AREA, Objective.ENERGY, Objective.POWER, Objective.TEMPERATURE, Objective.COST),
+        ("area", "latency", "energy", "power", "temperature", "cost"),
         AcceleratorSpace,
         accelerator_obligations,
         Technology(),

@@ -23,7 +23,7 @@ from cotensor_world.accelerator.recognition import contraction_of
 from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.accelerator.replay import Forecast, forecast
 from cotensor_world.contract import RegionSource
-from cotensor_world.device import Technology, at_clock
+from cotensor_world.device import CLOCK, Technology, at_clock
 from cotensor_world.errors import CotensorError, GuardError
 from cotensor_world.program import Executable, Launch, Program
 from cotensor_world.records import Variant
@@ -72,6 +72,12 @@ class Package(Value):
     @cached_property
     def hardware(self) -> Architecture:
         return Architecture.of(self.variant.config, self.technology)
+
+    @property
+    def behaviour(self) -> str:
+        """A hash of all that decides its cycles and its results, which neither the clock nor the effort does."""
+        left_out = {"variant": {"config": {CLOCK, "effort"}}, "technology": {"clock_hz", "pinned"}}
+        return digest(json.dumps(self.model_dump(mode="json", exclude=left_out), sort_keys=True))  # type: ignore[arg-type]
 
     @property
     def executable(self) -> Executable:

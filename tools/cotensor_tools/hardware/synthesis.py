@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 from cotensor_tools.compilers import CompileError
-from cotensor_tools.hardware import yosys
+from cotensor_tools.hardware import buffers, yosys
 from cotensor_tools.hardware.verilog import SRAM, TOP
 from cotensor_tools.hardware.workbench import Workbench
+from cotensor_tools.worker import code_version
 from cotensor_world.accelerator.architecture import EFFORTS, Architecture
 from cotensor_world.accelerator.physical import AREA_TABLE, sram_area, transistor_area
 from cotensor_world.device import Library, Technology
@@ -34,7 +35,7 @@ techmap
 opt_expr
 opt_clean
 """
-_SCRIPTS = {"area": "strash;dc2;amap", "speed": "strash;dc2;map;topo;buffer,-p;upsize;dnsize"}
+_SCRIPTS = {"area": "strash;dc2;amap", "speed": "strash;map;topo;buffer;upsize;dnsize"}
 # Transistors are counted only in plain flip-flops, so the others are first rewritten as those.
 _COUNTED = f"""
 dfflegalize -cell $_DFF_P_ x
@@ -48,6 +49,14 @@ dfflibmap -liberty cells.lib
 abc -liberty cells.lib -script +{{script}}
 opt_clean
 select -assert-none t:$_*
+read_verilog -icells -noopt probe.v
+abc -liberty cells.lib -constr probe.constr -script +strash;map;topo;upsize {buffers.PROBE}
+read_liberty -lib cells.lib
+write_json mapped.json
+"""
+_PROBE = f"module {buffers.PROBE} (input a, output y); \\$_BUF_ buffer (.A(a), .Y(y)); endmodule"
+_BUFFERED = f"""
+read_json buffered.json
 tee -q -o statistics.json stat -json -liberty cells.lib -top {TOP}
 """
 _WRITTEN = f"""
@@ -71,12 +80,17 @@ def netlist(
     Without a library they are Verilog's operators. Raises `CompileError` if Yosys refuses the design or the library.
     """
     library = technology.liberty
-    script = _TO_GATES + (_MAPPED.format(script=_SCRIPTS[effort]) if library else _COUNTED) + _WRITTEN
+    mapping = _TO_GATES + _MAPPED.format(script=_SCRIPTS[effort]) if library else ""
+    script = (_BUFFERED if library else _TO_GATES + _COUNTED) + _WRITTEN
 
     def make(folder: Path) -> Path:
         (folder / "design.v").write_text(verilog)
         if library:
             (folder / "cells.lib").write_bytes(cells(workbench, library))
+            (folder / "probe.v").write_text(_PROBE)
+            (folder / "probe.constr").write_text("set_load 100\n")
+            yosys.run_yosys(workbench, folder, mapping)
+            (folder / "buffered.json").write_text(buffers.buffered((folder / "mapped.json").read_text()))
         yosys.run_yosys(workbench, folder, script)
         design = json.loads((folder / "statistics.json").read_text())["design"]
         size = design.get("area", 0) if library else design["estimated_num_transistors"].rstrip("+")
@@ -86,7 +100,8 @@ def netlist(
         )
         return made
 
-    return workbench.made([yosys.version(), script, verilog, library.digest if library else ""], make)
+    mapped_by = [mapping, code_version([Path(buffers.__file__)]), library.digest] if library else []
+    return workbench.made([yosys.version(), script, verilog, *mapped_by], make)
 
 
 def synthesise(

@@ -11,11 +11,11 @@ import numpy as np
 
 import cotensor_world
 from cotensor_tools.compilers import CompileError
-from cotensor_tools.hardware import yosys
+from cotensor_tools.hardware import timer, yosys
 from cotensor_tools.hardware.driver import Driver, Package, Run
 from cotensor_tools.hardware.simulators import compiler_version, default_simulator
 from cotensor_tools.hardware.structure import StructureError, check_structure
-from cotensor_tools.hardware.synthesis import synthesise
+from cotensor_tools.hardware.synthesis import netlist, synthesise
 from cotensor_tools.hardware.verilog import print_verilog
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.profiling.stalls import stall_profile
@@ -26,16 +26,21 @@ from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.timing.cpu import usable_cores
 from cotensor_tools.units import Unit
 from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe, observe_compile
-from cotensor_world.accelerator.architecture import Architecture
+from cotensor_world.accelerator.architecture import Architecture, effort_of
+from cotensor_world.accelerator.clocking import Timing
 from cotensor_world.accelerator.instructions import spell
 from cotensor_world.accelerator.mapper import usual_scalars
 from cotensor_world.accelerator.physical import ENERGY_TABLE, energy
+from cotensor_world.accelerator.power import busy_power, describe_power, gate_power
+from cotensor_world.accelerator.thermal import hottest
+from cotensor_world.accelerator.wafers import Die
 from cotensor_world.contract import Contract, RegionSource
-from cotensor_world.device import Device, Technology
+from cotensor_world.device import Device, Technology, at_clock
 from cotensor_world.errors import UnavailableError
 from cotensor_world.program import Executable
-from cotensor_world.quantities import Evidence, Quantity
-from cotensor_world.records import Built, Failed, Measured, Observation, Outcome, Tool, Variant
+from cotensor_world.quantities import Evidence, Quantity, predicted
+from cotensor_world.records import Built, Failed, Measured, Observation, Outcome, Synthesised, Tool, Variant
+from cotensor_world.space import Config
 from cotensor_world.values import digest
 
 LISTED_INSTRUCTIONS = 200
@@ -67,14 +72,14 @@ def measured(run: Run, hardware: Architecture, technology: Technology) -> Measur
     }
     simulated["latency"] = (seconds := counters.cycles / technology.clock_hz), "s"
     simulated["utilisation"] = activity.macs / hardware.cells / counters.cycles, ""
-    predicted = {
+    estimated = {
         "predicted_cycles": (expected.cycles, "cycles"),
         "energy": (energy(activity, hardware, technology), "J"),
     }
     return Measured(
         metrics={
             name: Quantity(value=value, unit=unit, evidence=evidence)
-            for evidence, values in ((Evidence.SIMULATED, simulated), (Evidence.PREDICTED, predicted))
+            for evidence, values in ((Evidence.SIMULATED, simulated), (Evidence.PREDICTED, estimated))
             for name, (value, unit) in values.items()
         },
         samples={"latency": (seconds,)},
@@ -110,6 +115,30 @@ class HardwareBench:
     def describe(self) -> Device:
         return self._technology
 
+    def _timing(self, config: Config) -> Timing | None:
+        """None without a library. The tools run once for an architecture and an effort, whatever the clock."""
+        if not self._technology.liberty:
+            return None
+        hardware = Architecture.of(config, self._technology)
+        gates = netlist(self._workbench, print_verilog(hardware), hardware, self._technology, effort_of(config))
+        return Timing(timer.analyse(self._workbench, gates, self._technology), at_clock(self._technology, config))
+
+    def _estimated(self, verilog: str, hardware: Architecture, config: Config) -> Synthesised:
+        """A clock that is missed is no failure here, since a search needs to know by how much."""
+        technology = at_clock(self._technology, config)
+        found, timing = (
+            synthesise(self._workbench, verilog, hardware, technology, effort_of(config)),
+            self._timing(config),
+        )
+        power = busy_power(hardware, technology, gate_power(timing.gates, technology) if timing else None)
+        kelvin, _ = hottest(hardware, technology, found.metrics["logic_area"].value, power)
+        die = Die(found.metrics["area"].value, technology.node_nm)
+        metrics = found.metrics | power.metrics | predicted("K", temperature=kelvin) | die.metrics
+        methods = [found.method, describe_power(power, technology, timing.gates if timing else None)]
+        if timing:
+            metrics, methods = metrics | timing.metrics, [*methods, f"{timer.version()}: {timing}"]
+        return Synthesised(source=found.source, metrics=metrics, method=". ".join(methods))
+
     def _synthesise(self, request: Shared) -> Report:
         verilog = print_verilog(hardware := Architecture.of(request.config, self._technology))
 
@@ -118,16 +147,20 @@ class HardwareBench:
                 check_structure(verilog, hardware)
             except StructureError as error:
                 return Failed(reason=str(error))
-            return synthesise(self._workbench, verilog, hardware, self._technology)
+            return self._estimated(verilog, hardware, request.config)
 
         return Report(observe(Tool.SYNTHESISE, request.hardware, request.context, run), (verilog.encode(),))
 
     def _build_ahead(self, request: Shared) -> None:
         with suppress(CompileError, RunError):  # it is met again, and recorded, by the first simulation
-            Driver(self._workbench).build(Architecture.of(request.config, self._technology))
+            if not (timing := self._timing(request.config)) or timing.met:
+                Driver(self._workbench).build(Architecture.of(request.config, self._technology))
 
     def synthesise(self, requests: Sequence[Shared], give_up: GiveUp) -> list[Report]:
-        steps: tuple[Callable[[Shared], Report | None], ...] = self._build_ahead, self._synthesise
+        steps: list[Callable[[Shared], Report | None]] = [self._build_ahead, self._synthesise]
+        if self._technology.liberty:
+            timer.version()  # without OpenSTA, stop before the work and not after it
+            steps.reverse()
         jobs = [partial(step, request) for step in steps for request in requests]
         return [report for report in side_by_side(jobs, self._workbench, give_up) if report]
 
@@ -137,9 +170,30 @@ class HardwareBench:
     def compile(self, requests: Sequence[Request]) -> list[Report]:
         return [observe_compile(self._compile, request) for request in requests]
 
-    def _simulate(self, request: Request, binary: bytes) -> Outcome:
+    def _evaluate(self, request: Request, binary: bytes) -> Outcome:
+        """With a library, what misses its clock is not simulated, and all clocks and efforts share one simulation."""
+        package = Package.model_validate_json(binary)
+        if not (timing := self._timing(request.variant.config)):
+            return self._simulate(request, package)
+        if not timing.met:
+            return Failed(reason=str(timing))
+
+        def make(folder: Path) -> Path:
+            (kept := folder / "measured.json").write_text(self._simulate(request, package).model_dump_json())
+            return kept
+
+        tools = [default_simulator().version(), *_code_versions().values()]
+        kept = self._workbench.made([package.behaviour, *tools], make)
+        found = Measured.model_validate_json(kept.read_bytes())
+        seconds = found.metrics["cycles"].value / timing.technology.clock_hz
+        latency = Quantity(value=seconds, unit="s", evidence=Evidence.SIMULATED)
+        return found.model_copy(
+            update={"metrics": found.metrics | {"latency": latency}, "samples": {"latency": (seconds,)}}
+        )
+
+    def _simulate(self, request: Request, package: Package) -> Measured:
         """No cycle depends on the data, so the tensors are zeros."""
-        package, driver = Package.model_validate_json(binary), Driver(self._workbench)
+        driver = Driver(self._workbench)
         signature, shape = request.source.region.signature, request.context.shape
         scalars = usual_scalars(signature)
         arguments = [
@@ -147,10 +201,10 @@ class HardwareBench:
         ]
         Kernel(driver, [package.executable])(*arguments)
         assert driver.last
-        return measured(driver.last, package.hardware, self._technology)
+        return measured(driver.last, package.hardware, package.technology)
 
     def measure(self, jobs: Sequence[tuple[Request, bytes]], give_up: GiveUp) -> list[Observation]:
-        runs = [partial(observe, Tool.MEASURE, r.variant.id, r.context, partial(self._simulate, r, b)) for r, b in jobs]
+        runs = [partial(observe, Tool.MEASURE, r.variant.id, r.context, partial(self._evaluate, r, b)) for r, b in jobs]
         return side_by_side(runs, self._workbench, give_up)
 
     def profile(
@@ -197,8 +251,9 @@ class HardwareToolchain:
 
     def versions(self) -> dict[str, str]:
         found = self.code_versions()
-        for name, version in (("synthesiser", yosys.version), ("simulator", default_simulator().version)):
-            with suppress(UnavailableError):  # a machine that only reads the ledger needs neither
+        tools = {"synthesiser": yosys.version, "simulator": default_simulator().version, "timer": timer.version}
+        for name, version in tools.items():
+            with suppress(UnavailableError):  # a machine that only reads the ledger needs none
                 found[name] = version()
         return found
 

@@ -31,7 +31,15 @@ KEYS = (
 NETWORK_TARGET = "accelerator"
 MAX_EVALUATIONS, MAX_SEED = 100_000, 2**63 - 1
 _MOST_OF_TOOLS = {"tokens": 10**9, "profiles": MAX_EVALUATIONS}
-_LIMIT_UNITS = {"scratch": "B", "latency": "s", "energy": "J", "area": "mm²"}
+_LIMIT_UNITS = {
+    "scratch": "B",
+    "latency": "s",
+    "energy": "J",
+    "area": "mm²",
+    "power": "W",
+    "temperature": "K",
+    "cost": "USD",
+}
 
 
 @dataclass(frozen=True)
@@ -113,6 +121,9 @@ def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundi
     constraints = _section(fields, "constraints", (*_LIMIT_UNITS, "deterministic"))
     deterministic = constraints.pop("deterministic", None)
     outputs = list({output.name: None for layer in network.layers for output in layer.source.outputs})
+    built_in = technology.read_technology(process, around.open_liberty) if offers.takes_technology else None
+    if built_in:
+        technology.check_pins(built_in, _section(fields, "space"))
     return Contract(
         name=name,
         workload=network.layers,
@@ -130,9 +141,9 @@ def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundi
         seed=overrides.seed,
         space={key: tuple(item.choice() for item in entry.items()) for key, entry in _section(fields, "space").items()},
         tolerance={key: _tolerance(entry) for key, entry in _section(fields, "tolerance", outputs).items()},
-        technology=technology.read_technology(process, around.open_liberty) if offers.takes_technology else None,
+        technology=built_in,
         unsupported=(*network.unsupported, *_refused(network.layers, offers.refusal)),
-        notes=(*network.notes, *technology.technology_notes(process)),
+        notes=(*network.notes, *technology.technology_notes(process, built_in)),
     )
 
 
