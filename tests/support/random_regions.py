@@ -3,6 +3,7 @@
 import random
 
 from cotensor_world.errors import InputError
+from cotensor_world.indices import can_be_valid
 from support.regions import campaign, read
 
 _UNARY = [
@@ -76,9 +77,13 @@ _VIEWS = [
     ),
     *("{0} + arange({0}.shape[-1])", "{0} @ {1}.mT", "{0} * {0}.shape[0]"),
 ]
+_TAKES = [
+    *(f"take({{0}}, {index}, {axis})" for index in ("i", "i", "j", "k", "j[0] + 3") for axis in (0, 0, -1, 1, None)),
+    *("take({0}, take(i, j), 0)", "take({0}, argmax({1}, -1), -1)", "take({0}, i[::-1] // 2, -1)"),
+]
 
 
-def random_region(seed):
+def random_region(seed, takes=False):
     """A campaign's text."""
     generator = random.Random(seed)
     choose = generator.choice
@@ -93,6 +98,8 @@ def random_region(seed):
         "w": f"{choose(types)}[{axes[-1]}]",
         "alpha": {"type": "f32", "min": 0.5, "max": 2},
     }
+    if takes:
+        inputs |= {"i": f"{choose(['i8', 'i32', 'i64'])}[{axes[0]}]", "j": f"i32[3, {axes[-1]}]", "k": "i32"}
     names, lines = ["w", "z", "x"], []
 
     def text(outputs):
@@ -101,12 +108,13 @@ def random_region(seed):
     steps = generator.randint(2, 8)
     while len(lines) < steps:
         first, second = choose(names[-3:]), choose(names)
-        template = choose(choose([_UNARY, _BINARY, _ALONG, _ALONG, _VIEWS]))
+        template = choose(choose([_UNARY, _BINARY, _ALONG, _ALONG, _VIEWS, *[_TAKES] * 3 * takes]))
         second = choose(["-1", "-1", "0", "1", "(0, -1)", "(-2, -1)"]) if template in _ALONG else second
         lines.append(f"t{len(lines)} = {template.format(first, second)}")
         try:
             (task,) = read(text({f"t{len(lines) - 1}": "f32"})).tasks
             small = max(node.elements.bounds(task.region.signature.dims)[1] for node in task.region.nodes) < 400_000
+            small &= can_be_valid(task.region.signature, task.region.takes, task.shape)
         except InputError:
             small = False
         if small:

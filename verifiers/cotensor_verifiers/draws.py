@@ -49,8 +49,8 @@ class Landmarks:
             tuple(sorted({int(value) + step for value in constants | extents for step in (-1, 0, 1)})),
             tuple(sorted(extents)),
             dict(_weights(region, shape)),
-            valid_ranges(region.signature, region.takes, shape) or {},
-            valid_ranges(region.signature, region.takes, shape, usual=True) or {},
+            valid_ranges(region.signature, region.takes, shape),
+            valid_ranges(region.signature, region.takes, shape, usual=True),
         )
 
 

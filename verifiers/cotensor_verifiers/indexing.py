@@ -20,7 +20,8 @@ from cotensor_world.records import Result
 from cotensor_world.region import Region, Take, Tensor
 from cotensor_world.sizes import Shape
 
-_WORD = 1 << 32
+_LEAPS = (3_000_017, 23_000_009, 700_000_001, 1 << 32)
+"""The first few land outside all memory without overflowing an address. The last changes no bit of the low word."""
 
 
 def has_take(region: Region) -> bool:
@@ -78,10 +79,11 @@ class _Probe:
         inputs = {other.name: declared(other) for other in self._region.signature.inputs}
         low, high = inputs[tensor.name]
         ends = ends_of([take.indices], self._shape, inputs | {tensor.name: (min(low, value), max(high, value))})
-        return all(n.dtype.finite_range[0] <= a and b <= n.dtype.finite_range[1] for n, (a, b) in ends.items())
+        whole = ((node.dtype.limits, *found) for node, found in ends.items() if not node.dtype.is_float)
+        return all(least <= low and high <= most for (least, most), low, high in whole)
 
     def _bad_values(self, take: Take, spot: _Spot, good: int) -> Iterator[int]:
-        """On each side the nearest and the farthest, and one that is valid in its low 32 bits."""
+        """On each side the nearest, the farthest, and some between."""
         tensor = spot.tensor
         limits = tensor.dtype.finite_range if tensor.shape else declared(tensor)  # the guard checks a scalar's range
         is_safe = partial(self._is_safe, take, spot)
@@ -89,8 +91,8 @@ class _Probe:
             end = int(min(max(limit, DType.I64.limits[0]), DType.I64.limits[1]))
             if not is_safe(huge := _farthest(partial(self._is_held, take, tensor), good, end)):
                 nearest = _farthest(is_safe, good, huge) + side if is_safe(good) else huge
-                aliases = [good + side * _WORD] * (abs(huge - good) >= _WORD)
-                yield from (value for value in dict.fromkeys([nearest, *aliases, huge]) if not is_safe(value))
+                between = [good + side * leap for leap in _LEAPS if leap < abs(huge - good)]
+                yield from (value for value in dict.fromkeys([nearest, *between, huge]) if not is_safe(value))
 
     def _call(self, take: Take, spot: _Spot, value: int) -> None:
         arena = self._arena

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
-from cotensor_world.indices import valid_ranges
+from cotensor_world.indices import can_be_valid
 from cotensor_world.quantities import Quantity, format_amount
 from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region, unviewed
 from cotensor_world.sizes import Shape
@@ -116,7 +116,7 @@ def warnings_for(contract: Contract) -> list[str]:
         f"no inputs were found that keep {take.label} in range{f' at {task.label}' * bool(task.shape)}"
         for task in contract.tasks
         for take in task.region.takes
-        if valid_ranges(task.region.signature, [take], task.shape) is None
+        if not can_be_valid(task.region.signature, [take], task.shape)
     ]
     return [*contract.notes, *unsafe] + [
         f"output '{name}' does not depend on the input{f' at {task.label}' * bool(task.shape)}"

@@ -122,7 +122,7 @@ class _Search:
                     yield tensor.name, side, moved
 
     def run(self) -> bool:
-        """Walks to one valid value for each input, then widens them in turn. False if it found none."""
+        """Walks to the best value for each input, then widens them in turn. False if they are not sure to be valid."""
         if not self._excess(self.ranges):
             return True
         self.ranges = {name: (min(max(0, low), high),) * 2 for name, (low, high) in self.ranges.items()}
@@ -130,27 +130,31 @@ class _Search:
         for name, _, moved in self._moves(_STEPS[::-1] * 2 if excess else ()):
             if (nearer := self._excess(self.ranges | {name: (moved, moved)})) < excess:
                 self.ranges[name], excess = (moved, moved), nearer
-        for name, side, moved in self._moves(() if excess else _STEPS + _STEPS[::-1]):
+        for name, side, moved in self._moves(_STEPS + _STEPS[::-1]):
             wider = (self.ranges[name][0], moved) if side else (moved, self.ranges[name][1])
-            if not self._excess(self.ranges | {name: wider}):
+            if self._excess(self.ranges | {name: wider}) <= excess:
                 self.ranges[name] = wider
         return not excess
 
 
-def valid_ranges(
-    signature: Signature, takes: Sequence[Take], shape: Shape, *, usual: bool = False
-) -> dict[str, Ends] | None:
-    """For each deciding input, values that keep every index in range. None if none were found.
+def can_be_valid(signature: Signature, takes: Sequence[Take], shape: Shape) -> bool:
+    """Whether inputs were found that are sure to keep every index in range."""
+    return _Search(signature, takes, shape, wraps=True, clips=True).run()
+
+
+def valid_ranges(signature: Signature, takes: Sequence[Take], shape: Shape, *, usual: bool = False) -> dict[str, Ends]:
+    """For each deciding input, values that keep every index in range, or else that come nearest to it.
 
     With `usual`, the indices are also not negative and not clipped, as far as that is possible.
     """
+    takes = [take for take in takes if deciding(signature, [take])]
     for wraps, clips in ((False, False), (False, True), (True, True))[0 if usual else 2 :]:
         if (search := _Search(signature, takes, shape, wraps, clips)).run():
-            return search.ranges
-    return None
+            break
+    return search.ranges
 
 
-def within(tensor: Tensor, ranges: Mapping[str, Ends] | None) -> Tensor:
+def within(tensor: Tensor, ranges: Mapping[str, Ends]) -> Tensor:
     """As if it had been declared with its range, if it has one that is narrower."""
-    low, high = ends = (ranges or {}).get(tensor.name, declared(tensor))
+    low, high = ends = ranges.get(tensor.name, declared(tensor))
     return tensor if ends == declared(tensor) else replace(tensor, min=low, max=high)

@@ -26,7 +26,7 @@ class Lookups:
             if (table := unviewed(take.node.args[0])).op is Op.INPUT
             and take.node.elements.at(shape) < table.elements.at(shape)
         }
-        return Lookups(valid_ranges(signature, takes, shape, usual=True) or {}, tables)
+        return Lookups(valid_ranges(signature, takes, shape, usual=True), tables)
 
 
 def spread_indices(ends: Ends, generator: np.random.Generator, count: int) -> Array:

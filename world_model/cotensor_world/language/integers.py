@@ -16,7 +16,7 @@ def narrowest(limits: Limits) -> DType:
             return dtype
     raise InputError(
         "this integer arithmetic could overflow 64 bits",
-        "Declare the inputs' ranges, as in {type: 'i64[n]', min: 0, max: 1000}, or cast to f32 first",
+        "Declare the inputs' ranges, as in {type: 'i64[n]', min: 0, max: 1000}, or cast to i32 or f32 first",
     )
 
 

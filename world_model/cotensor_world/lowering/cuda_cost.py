@@ -90,7 +90,8 @@ def _waiting(kernel: CudaKernel, cached: bool) -> float:
     )
     later = (CACHE_LATENCY if cached else MEMORY_LATENCY) * kernel.steps if kernel.keep is Keep.REREAD else 0
     exchange = CLUSTER_BARRIER if kernel.cluster > 1 else BARRIER * (1 + (kernel.warps_in_team > 1))
-    return first + later * (len(kernel.body.passes) - 1) + exchange * kernel.body.levels
+    index = MEMORY_LATENCY * bool(kernel.stage.checks)  # it must arrive before what it points to is asked for
+    return index + first + later * (len(kernel.body.passes) - 1) + exchange * kernel.body.levels
 
 
 def _instructions(kernel: CudaKernel) -> float:
