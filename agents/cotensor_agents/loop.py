@@ -19,12 +19,13 @@ from langsmith import tracing_context
 
 from cotensor_agents import spending
 from cotensor_agents.coordinator import Advice, Coordinator
-from cotensor_agents.finalists import finalists
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.methods import Method, agents, method
 from cotensor_agents.retrieval import retrieve
+from cotensor_agents.rewrites import Rewrites
 from cotensor_agents.searchers import Problem, Suggestion
-from cotensor_agents.subject import subject
+from cotensor_agents.sources import Sources
+from cotensor_agents.subject import Subject, subject
 from cotensor_agents.trials import Trial, trials
 from cotensor_agents.workshop import Workshop
 from cotensor_world.contract import Choice, Objective
@@ -48,31 +49,46 @@ class State(TypedDict):
 
 class _Campaign:
     def __init__(self, workshop: Workshop, designs: Designs, space: DesignSpace, endpoint: Endpoint | None) -> None:
-        self.workshop, self.designs, self.groups = workshop, designs, space.groups()
-        history, precedents = workshop.history(), workshop.precedents()
+        self.workshop, self.endpoint, self._generated = workshop, endpoint, (designs, space)
+        history = workshop.history()
         assert history.started
-        self.contract = contract = history.contract
-        self.method = method(contract.search)
-        if history.started.unavailable:  # nothing can be timed, so a model's tokens would be wasted
+        self.contract, self._sources = history.contract, Sources(history, designs, space)
+        self.method = method(self.contract.search)
+        # With nothing to time, or no schedule to change, a model's tokens would be wasted.
+        if history.started.unavailable or self._sources.main:
             self.method = replace(self.method, roles=())
+        self.problems = self._problems(self._sources.main)
+        self.coordinator = Coordinator(self.method, self.problems, workshop, endpoint)
+        self.rewrites = Rewrites(workshop, endpoint if self.coordinator.advised else None)
+
+    @property
+    def sources(self) -> Sources:
+        if (history := self.workshop.history()).contract.kernels != self._sources.kernels:
+            self._sources = Sources(history, *self._generated)
+        return self._sources
+
+    def _problems(self, kernel: str | None) -> list[tuple[Problem, Subject]]:
+        history, contract = self.workshop.history(), self.contract
+        assert history.started
+        precedents = () if kernel else self.workshop.precedents()
         asked = contract.objectives, contract.bounds, contract.seed, contract.budget.evaluations
-        self.problems = [
+        return [
             (
                 Problem(group, *asked, retrieve(history, group, precedents)),
                 subject(contract.name, [contract.tasks[task] for task in group.tasks], history.started.device),
             )
-            for group in self.groups
+            for group in self.sources.groups[kernel]
         ]
-        self.endpoint, self.coordinator = endpoint, Coordinator(self.method, self.problems, workshop, endpoint)
 
     def _proposals(self, name: str, by: Method, merged: Merged) -> list[Proposal]:
-        proposals = []
-        for config, parts in merged:
+        proposals, sources = [], self.sources
+        for partial_config, parts in merged:
             moves = tuple(move for part in parts if isinstance(part, Advice) for move in part.moves)
+            config, candidate = sources.completed(partial_config)
             proposals.append(
                 Proposal(
-                    config=dict(config),
-                    candidate=self.designs.candidate(config),
+                    config=config,
+                    candidate=candidate,
                     author=name if moves else by.searcher.name,
                     rationale=" | ".join(part.rationale for part in parts),
                     parent=parts[0].parent,
@@ -85,9 +101,6 @@ class _Campaign:
         self.workshop.propose(proposals := self._proposals(self.contract.search, self.method, merged))
         return [proposal.candidate.id for proposal in proposals]
 
-    def _tried(self, history: History) -> list[list[Trial]]:
-        return [trials(history, group) for group in self.groups]
-
     def profile(self, state: State) -> State:
         for inquiry in self.coordinator.inquiries if self.coordinator.advised else ():
             if request := spending.own_request(self.workshop.history(), inquiry.problem):
@@ -99,13 +112,13 @@ class _Campaign:
         return state
 
     def learn(self, state: State) -> State:
-        self.coordinator.learn(self._tried(self.workshop.history()))
+        self.coordinator.learn([trials(self.workshop.history(), problem.space) for problem, _ in self.problems])
         return state
 
     def _suggested(self, coordinator: Coordinator, most: int) -> Merged:
         """Each candidate tries something new in every group that can, and repeats a known choice in the others."""
-        history = self.workshop.history()
-        tried, counts = self._tried(history), [spending.evaluations(history, group, most) for group in self.groups]
+        history, groups = self.workshop.history(), [inquiry.problem.space for inquiry in coordinator.inquiries]
+        tried, counts = [trials(history, g) for g in groups], [spending.evaluations(history, g, most) for g in groups]
         batches = coordinator.suggest(tried, counts, spending.allowance(history))
         if not all(batch or known for batch, known in zip(batches, tried, strict=True)):
             return []
@@ -119,8 +132,18 @@ class _Campaign:
 
     def propose(self, state: State) -> State:
         batch = 0 if self.workshop.history().concluding else TARGETS[self.contract.target].batch
-        proposed = self._submit(self._suggested(self.coordinator, batch))
+        room = self.rewrites.room_before(batch)
+        proposed = self._submit(self._suggested(self.coordinator, room)) if room or not batch else []
+        while batch and not proposed and self.rewrites.due():
+            if kernel := self.rewrites.attempt():
+                proposed = self._submit(self._tuned(kernel, method("guided"), self.rewrites.share))
+        if room < batch and not proposed:
+            proposed = self._submit(self._suggested(self.coordinator, batch))
         return {**state, "proposed": proposed}
+
+    def _tuned(self, kernel: str, agent: Method, count: int) -> Merged:
+        """Values for a foreign kernel's parameters."""
+        return self._suggested(Coordinator(agent, self._problems(kernel), self.workshop, None), count)
 
     def wait(self, state: State) -> State:
         return {**state, "expired": not self.workshop.wait()}
@@ -134,7 +157,10 @@ class _Campaign:
 
         if isinstance(errand, AgentRequest):
             agent = agents()[errand.agent]
-            merged = self._suggested(Coordinator(agent, self.problems, self.workshop, self.endpoint), errand.count)
+            if errand.kernel:
+                merged = self._tuned(errand.kernel, agent, errand.count)
+            else:
+                merged = self._suggested(Coordinator(agent, self.problems, self.workshop, self.endpoint), errand.count)
             proposals = self._proposals(errand.agent, agent, merged)
             self.workshop.propose(proposals, partial(answer, "it found nothing new and legal within the budget"))
             return state
@@ -170,7 +196,7 @@ class _Campaign:
         # After a resume, what was only inconclusive is tried again.
         settled = [j for j in judged if state["rounds"] or j.status is not Status.INCONCLUSIVE]
         faulty = {claim.variant for judgement in settled for claim in judgement.open_claims}
-        configs: Sequence[Config] = finalists(self.contract, [trials(history, group, faulty) for group in self.groups])
+        configs: Sequence[Config] = self.sources.finalists(history, faulty)
         if history.started.unavailable:
             configs = [proposal.config for proposal in history.proposals.values()][:1]
         best = [(config, [Suggestion(config, "the best measured choice of each group")]) for config in configs]
@@ -228,7 +254,7 @@ def _fastest(known: Sequence[Trial]) -> Config:
 
 
 def run_campaign(workshop: Workshop, designs: Designs, space: DesignSpace, endpoint: Endpoint | None = None) -> None:
-    """Searches `space` until the budget is spent, then has the best verified."""
+    """Searches `space`, which is of the generated `designs`, until the budget is spent, then has the best verified."""
     campaign = _Campaign(workshop, designs, space, endpoint)
     graph = StateGraph(State)
     searching = ("profile", "learn", "propose", "compile", "measure", "answer", "wait")

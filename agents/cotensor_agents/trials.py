@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from cotensor_world.contract import Objective
+from cotensor_world.foreign import SOURCE
 from cotensor_world.history import History
 from cotensor_world.records import Failed, Observation, Profiled, Proposal, Synthesised, Tool
 from cotensor_world.space import Config, DesignSpace, Point
@@ -34,7 +35,10 @@ class Trial:
 def trials(history: History, group: DesignSpace, faulty: Collection[str | None] = ()) -> list[Trial]:
     """In the order proposed. A trial with one of the `faulty` variants counts as failed."""
     found: dict[Point, Trial] = {}
+    source = next((variable.domain[0] for variable in group.variables if variable.local_name == SOURCE), None)
     for proposal in history.proposals.values():
+        if history.contract.kernels and proposal.candidate.variants[group.tasks[0]].config.get(SOURCE) != source:
+            continue
         config = {v.name: proposal.config[v.name] for v in group.variables if v.name in proposal.config}
         if (point := tuple(config.items())) not in found:
             found[point] = _trial(history, proposal, config, group.tasks, faulty)

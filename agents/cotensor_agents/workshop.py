@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+from cotensor_world.foreign import Foreign
 from cotensor_world.history import History, Precedent
 from cotensor_world.reasoning import Answer, Minutes, Reasoning
-from cotensor_world.records import Proposal
+from cotensor_world.records import Proposal, Variant, Widening
 
 
 class Desk(Protocol):
@@ -31,6 +32,11 @@ class Workshop(Desk, Protocol):
 
     def propose(self, proposals: Sequence[Proposal], answer: Callable[[list[str]], Answer] | None = None) -> None:
         """Only those that are new, and that the budget still covers, are recorded; `answer` gets their ids."""
+
+    def template(self, task: int, variant: Variant) -> Foreign:
+        """A generated variant's source, as a foreign kernel to start from."""
+
+    def widen(self, widening: Widening) -> None: ...
 
     def wait(self) -> bool:
         """For an outsider's next move. False once the campaign has been idle for too long."""

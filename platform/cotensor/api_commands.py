@@ -45,7 +45,11 @@ def conclude(summary: CampaignSummary, as_json: bool, *, quiet: bool = False) ->
 
 
 def run(server: str, file: Path, overrides: Overrides, as_json: bool) -> int:
-    upload, report = Upload(file, overrides), reporter()
+    return create(server, Upload(file, overrides), as_json)
+
+
+def create(server: str, upload: Upload, as_json: bool) -> int:
+    report = reporter()
     with connect(server) as api:
         try:
             with upload.blamed():

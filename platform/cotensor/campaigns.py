@@ -16,6 +16,7 @@ from cotensor.execution.ending import CANCELLED
 from cotensor.execution.run import Reins, Report, Run, turn
 from cotensor.execution.site import Site
 from cotensor.rechecking import recheck_order
+from cotensor.service.kernels import EVERY_LANGUAGE, SHARED_LANGUAGES, require_welcome
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.methods import method
 from cotensor_store.database import Database
@@ -31,8 +32,9 @@ from cotensor_ui.summary import STALE, CampaignListing, CampaignSummary, summari
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError, UnavailableError
 from cotensor_world.history import History, changes
-from cotensor_world.records import Basis, CancelRequested, Opened, Resumed, Role, Status
-from cotensor_world.targets import TARGETS, design_space, require_runnable
+from cotensor_world.reasoning import OUTSIDER
+from cotensor_world.records import Basis, CancelRequested, Opened, Resumed, Role, Status, Widening
+from cotensor_world.targets import TARGETS, generated_space, require_runnable
 
 BROKER_VARIABLE = "COTENSOR_BROKER_URL"
 _CANCEL_SECONDS = 10
@@ -74,6 +76,8 @@ class Campaigns:
         self.database, self.user, self._report = Database.default(home), _user(), report
         self.home, self.site = self.database.home, _site(self.database)
         self.reader, self._owner = Reader(self.database), Writer(self.database, Role.OWNER)
+        self.languages = EVERY_LANGUAGE if isinstance(self.site, Embedded) else SHARED_LANGUAGES
+        """Those whose foreign kernels may run here. A server takes fewer."""
 
     def __enter__(self) -> Self:
         return self
@@ -102,16 +106,20 @@ class Campaigns:
         campaign, contract = secrets.token_hex(6), draft.contract
         with draft.blamed():
             require_runnable(contract)
-            endpoint, spaces = _endpoint(contract), cache(partial(design_space, contract))
+            require_welcome(contract, self.languages)
+            endpoint, spaces = _endpoint(contract), cache(partial(generated_space, contract))
             with self.lease(campaign) as lease, closing(self.site.crew(contract)) as crew:
                 spaces(crew.device() or TARGETS[contract.target].assumed_device)  # bad pins leave no campaign
                 self._owner.append(campaign, [Opened(contract=contract, owner=self.user)], blobs=draft.attachments)
+                widenings = [Widening(kernel=kernel, author=OUTSIDER + self.user) for kernel in contract.kernels]
+                Writer(self.database, Role.AGENT).append(campaign, widenings)
                 drive(Run(self.database, campaign, lease, Reins(), self._report), crew, spaces, endpoint)
         return campaign
 
     def resume(self, campaign: str) -> None:
         """In this process."""
-        if not self.finished(self._skim(campaign)):
+        if not self.finished(history := self._skim(campaign)):
+            require_welcome(history.contract, self.languages)
             with self.lease(campaign) as lease:
                 self._owner.append(campaign, [Resumed()])
                 self.carry_on(Run(self.database, campaign, lease, Reins(), self._report))
@@ -119,7 +127,7 @@ class Campaigns:
     def recheck(self, identifier: str, draft: Draft | None = None) -> str:
         """In this process. It returns the campaign's id."""
         with self.lease(campaign := self.reader.resolve(identifier)) as lease:
-            history = self._skim(campaign)
+            require_welcome((history := self._skim(campaign)).contract, self.languages)
             if order := self.recheck_order(history, identifier, draft):
                 self._owner.append(campaign, [order], blobs=draft.attachments if draft else ())
                 self.carry_on(Run(self.database, campaign, lease, Reins(), self._report))
@@ -140,7 +148,7 @@ class Campaigns:
     def carry_on(self, run: Run) -> None:
         contract = run.history.contract
         with closing(self.site.crew(contract)) as crew:
-            drive(run, crew, partial(design_space, contract), _endpoint(contract))
+            drive(run, crew, partial(generated_space, contract), _endpoint(contract))
 
     def cancel(self, campaign: str, key: str | None = None) -> None:
         """Asks a running campaign to stop, and waits a little for it. One that no process runs is closed at once."""

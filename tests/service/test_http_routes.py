@@ -41,6 +41,7 @@ ACCESS = {
     ("GET", f"{ONE}/space"): READERS,
     ("POST", f"{ONE}/checks"): READERS,
     ("POST", f"{ONE}/candidates"): AGENTS,
+    ("POST", f"{ONE}/kernels"): AGENTS,
     ("GET", f"{ONE}/candidates"): READERS,
     ("GET", f"{ONE}/candidates/{{candidate}}"): READERS,
     ("GET", f"{ONE}/candidates/{{candidate}}/evidence"): READERS,

@@ -194,7 +194,7 @@ def test_an_approval_lapses_with_a_new_verdict_or_binary(ledger):
 def test_an_approval_lapses_when_the_target_demands_more(ledger, monkeypatch):
     ledger.decide("approve")
     cpu = TARGETS["cpu"]
-    monkeypatch.setitem(TARGETS, "cpu", replace(cpu, obligations=lambda c: (*cpu.obligations(c), DETERMINISM)))
+    monkeypatch.setitem(TARGETS, "cpu", replace(cpu, obligations=lambda *c: (*cpu.obligations(*c), DETERMINISM)))
     assert ledger.standing() == ("lapsed", "the policy has changed")
     assert "not judged on deterministic" in ledger.refusal("approve").cause
 

@@ -111,12 +111,12 @@ class _EmulatedBackend(HostBackend):
         return [self._entry(self._library[f"run_{launch.entry}"]) for launch in executable.program.launches]
 
     def _entry(self, function):
-        def launch(blocks, arguments, stream):
+        def launch(grid, arguments, stream):
             ends = [end for array in self.arrays for end in (array.ctypes.data, array.ctypes.data + array.nbytes)]
             kinds = {Pointer: lambda a: ctypes.c_void_p(a.address), float: ctypes.c_float, int: ctypes.c_longlong}
             kinds[Planes] = lambda a: (ctypes.c_longlong * 10)(*np.hstack(a).tolist())
             spans = (ctypes.c_longlong * (len(ends) + 1))(*ends)
-            faults = function(ctypes.c_longlong(blocks), spans, *(kinds[type(a)](a) for a in arguments))
+            faults = function(ctypes.c_longlong(*grid), spans, *(kinds[type(a)](a) for a in arguments))
             assert faults == 0, f"{faults} accesses were unaligned or out of bounds, or the kernel was stuck"
 
         return launch

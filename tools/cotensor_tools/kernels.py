@@ -9,7 +9,8 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 import cotensor_world
-from cotensor_tools.compilers import Binary, cc, nvrtc
+from cotensor_tools.compilers import Binary, CompileError, SourceError, cc, nvrtc
+from cotensor_tools.printing import foreign
 from cotensor_tools.printing.c import print_c
 from cotensor_tools.printing.cuda import print_cuda
 from cotensor_tools.profiling.profilers import CpuProfiler, GpuProfiler, Profiler
@@ -26,11 +27,13 @@ from cotensor_world.analysis import impossible
 from cotensor_world.contract import Contract, Objective, RegionSource
 from cotensor_world.device import Cpu, Device, Gpu
 from cotensor_world.errors import UnavailableError
+from cotensor_world.foreign import Foreign
 from cotensor_world.lowering.plan import Plan, lower
 from cotensor_world.lowering.schedules import CPU, CUDA, Schedules
-from cotensor_world.program import Executable
+from cotensor_world.program import Executable, Program
 from cotensor_world.records import Built, Context, Failed, Measured, Observation, Outcome, Tool, Variant
 from cotensor_world.values import digest
+from cotensor_world.widening import parameter_values
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class KernelToolchain:
     print: Callable[[Plan], str]
     compile: Callable[[str, Device], Binary]
     compiler_version: Callable[[], str]
+    dialect: foreign.Dialect
     backend: Backend
     rig: str
     """A `Rig`, as module:class, so that only the runner process imports it."""
@@ -79,11 +83,47 @@ class KernelToolchain:
         binary = self.compile(text := self.print(plan), device)
         return Build(text, binary, Executable(plan.program, binary.content))
 
+    def _program(self, source: RegionSource, variant: Variant, device: Device) -> Program:
+        if not variant.foreign:
+            return self.plan(source, variant, device).program
+        return variant.foreign.program(source.region, source.dims, parameter_values(variant), variant.tuned_for)
+
+    def build_variant(self, source: RegionSource, variant: Variant, device: Device) -> Build:
+        if not (kernel := variant.foreign):
+            plan = self.plan(source, variant, device)
+            if broken := next(plan.violations(), None):
+                raise CompileError(": ".join(broken))
+            return self.build(plan, device)
+        text = self.dialect.print(kernel, parameter_values(variant), source.region.signature)
+        try:
+            binary = self.dialect.compile(text, kernel.entry, device)
+        except SourceError as error:
+            wanted = f"Declare it as {self.dialect.declaration(kernel.entry, source.region.signature)}\n"
+            raise SourceError(wanted * (foreign.CALL in str(error)) + str(error)) from None
+        return Build(text, binary, Executable(self._program(source, variant, device), binary.content))
+
+    def as_foreign(self, source: RegionSource, variant: Variant, device: Device) -> Foreign:
+        """A generated variant, for somebody to rewrite. Unless it is one plain launch, only its entry is given."""
+        plan = self.plan(source, variant, device)
+        launch, *others = plan.program.launches
+        if others or launch.maps or launch.blocks.bounds(plan.envelope)[1] > launch.max_blocks:
+            empty = f"{self.dialect.declaration('kernel', source.region.signature)} {{\n}}\n"
+            return Foreign(source=empty, entry="kernel", dims=variant.envelope)
+        return Foreign(
+            source=self.dialect.body(self.print(plan)),
+            entry=launch.entry,
+            grid=(str(launch.blocks),),
+            block=(str(launch.threads if isinstance(device, Gpu) else 1),),
+            shared_bytes=str(launch.shared_bytes),
+            scratch_bytes=str(plan.program.scratch_bytes),
+            dims=variant.envelope,
+        )
+
     def require_tools(self) -> None:
         self.compiler_version()
 
     def executable(self, source: RegionSource, variant: Variant, device: Device, binary: bytes) -> Executable:
-        return Executable(self.plan(source, variant, device).program, binary)
+        return Executable(self._program(source, variant, device), binary)
 
     def driver(self, cache: Path) -> Backend:
         return self.backend
@@ -138,8 +178,7 @@ class KernelBench:
         return []
 
     def _compile(self, request: Request) -> tuple[Built, tuple[bytes, bytes]]:
-        toolchain, device = self.toolchain, request.context.device
-        build = toolchain.build(toolchain.plan(request.source, request.variant, device), device)
+        build = self.toolchain.build_variant(request.source, request.variant, request.context.device)
         return build.record, (build.source.encode(), build.binary.content)
 
     def compile(self, requests: Sequence[Request]) -> list[Report]:
@@ -151,7 +190,7 @@ class KernelBench:
         executable = self.toolchain.executable(source, request.variant, context.device, binary)
         measured = self.runner.measure(executable, context.shape, QUICK, energy=Objective.ENERGY in context.measured)
         reason = impossible(measured.metrics[Objective.LATENCY], source.region, context.shape, context.device)
-        return Failed(reason=reason, transient=True) if reason else measured
+        return Failed(reason=reason, transient=not request.variant.foreign) if reason else measured
 
     def measure(self, jobs: Sequence[tuple[Request, bytes]], give_up: GiveUp) -> list[Observation]:
         return [observe(Tool.MEASURE, r.variant.id, r.context, partial(self._time, r, binary)) for r, binary in jobs]
@@ -182,7 +221,9 @@ class KernelBench:
 def _code_versions() -> dict[str, str]:
     world, tools = Path(cotensor_world.__file__).parent, Path(__file__).parent
     return {
-        "generator": code_version([world / "language", world / "lowering", tools / "printing", tools / "compilers"]),
+        "generator": code_version(
+            [world / "language", world / "lowering", tools / "printing", tools / "compilers", world / "foreign.py"]
+        ),
         "layout": code_version([world / "program.py", world / "dtypes.py"]),
         "harness": code_version([tools / "runtime", tools / "timing"]),
     }
@@ -194,6 +235,7 @@ KERNEL_TOOLCHAINS = {
         print=print_cuda,
         compile=nvrtc.compile_cuda,
         compiler_version=nvrtc.version,
+        dialect=foreign.CUDA,
         backend=GpuBackend(),
         rig="cotensor_tools.timing.gpu:GpuRig",
         profiler=GpuProfiler,
@@ -206,6 +248,7 @@ KERNEL_TOOLCHAINS = {
         print=print_c,
         compile=cc.compile_c,
         compiler_version=cc.version,
+        dialect=foreign.C,
         backend=HostBackend(),
         rig="cotensor_tools.timing.cpu:CpuRig",
         profiler=CpuProfiler,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from cotensor_tools.compilers import CompileError
+from cotensor_tools.compilers import CompileError, SourceError
 from cotensor_tools.runner.client import RunError, Turn
 from cotensor_tools.runtime.backend import Backend
 from cotensor_tools.units import Unit
@@ -139,7 +139,7 @@ def observe(tool: Tool, subject: str, context: Context, run: Callable[[], Outcom
     except RunError as error:
         outcome = Failed(reason=str(error)[:_MAX_LOG], transient=error.transient)
     except CompileError as error:
-        outcome = Failed(reason=str(error)[:_MAX_LOG], transient=True)  # a full disk looks the same
+        outcome = Failed(reason=str(error)[:_MAX_LOG], transient=not isinstance(error, SourceError))  # a full disk
     return Observation(
         tool=tool, subject=subject, context=context, outcome=outcome, seconds=time.perf_counter() - started
     )

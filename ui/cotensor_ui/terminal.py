@@ -185,7 +185,7 @@ def show_dossier(console: Console, dossier: Dossier) -> None:
 
 
 def show_campaign(console: Console, summary: CampaignSummary) -> None:
-    reason = f" ({summary.reason})" if summary.reason else ""
+    reason = f" ({summary.reason.splitlines()[0]})" if summary.reason else ""
     console.print(
         Text.assemble((summary.name, "bold"), f", campaign {summary.campaign}: ", marked(summary.status), reason)
     )

@@ -51,7 +51,7 @@ def _serve(
     judge.prepare()
     while True:
         candidates = requests.get()
-        earlier = reader.follow(history).verdicts
+        earlier, judge.contract = reader.follow(history).verdicts, history.contract
         for judgement, blobs in judge.judge([history.all_proposals[candidate] for candidate in candidates]):
             key = f"verdict:{judgement.candidate}:{earlier}"  # of two verifiers on one job, the first counts
             writer.append(campaign, [Verdict(signed=signer.sign(judgement))], blobs=blobs, key=key)

@@ -12,12 +12,13 @@ from cotensor_tools.timing.cpu import usable_cores
 from cotensor_tools.timing.rig import THOROUGH
 from cotensor_verifiers import claims
 from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact
-from cotensor_verifiers.checkers import examine_indices, examine_variant, failed_run
+from cotensor_verifiers.checkers import examine_indices, examine_sanitized, examine_variant, failed_run
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.graph import Graph
 from cotensor_verifiers.judge import Judge
 from cotensor_verifiers.shapes import tests_for, work
-from cotensor_verifiers.trial import Examiner
+from cotensor_verifiers.trial import Examiner, Fault
+from cotensor_verifiers.witnessing import witnessed_timing
 from cotensor_verifiers.workspaces import WORKSPACES, Workspace
 from cotensor_world.analysis import impossible
 from cotensor_world.assurance import DEVICE
@@ -33,6 +34,7 @@ from cotensor_world.obligations.kernels import (
     NUMERICS,
     PINNED_TOOLS,
     REPEATS,
+    SANITIZER,
     TIMING,
 )
 from cotensor_world.program import Executable, Program
@@ -49,6 +51,7 @@ from cotensor_world.records import (
     TaskResult,
     Variant,
 )
+from cotensor_world.sizes import describe_shape
 from cotensor_world.targets import TARGETS
 
 _TESTED = (NUMERICS, MEMORY, REPEATS, DETERMINISM, GUARD)
@@ -138,19 +141,26 @@ class KernelJudge(Judge):
         if graph.sound:
             graph.ask(map(self._rebuilding, variants))
             graph.ask(map(self._bounding, indexed))
+        unsanitized: list[str] = []
         if graph.sound and not self._unavailable:
             graph.ask_while_sound([*map(self._testing, variants), *map(self._straying, indexed)])
+            graph.ask_while_sound([self._sanitizing(variants, unsanitized)])
         legal = graph.checks(BUILD.name)[0].result is Result.PASS
         builds = {variant.id: self._built[variant.id] for variant in variants if legal}
         tested = sum(bool(check.shapes) for check in graph.checks(NUMERICS.name)) == len(variants)
-        left_out = claims.not_checked(self.contract, graph.tested_shapes(), graph.not_checked()) if tested else ()
-        why = self._unavailable or "an earlier check did not pass"
+        particular = [*graph.not_checked(), *unsanitized, *[claims.FOREIGN] * candidate.foreign]
+        left_out = claims.not_checked(self.contract, graph.tested_shapes(), particular) if tested else ()
+        why = (graph.sound and self._unavailable) or "an earlier check did not pass"
         return self._verdict(candidate, graph, builds, metrics, self._results(graph), [*left_out], why, rivals)
 
     def _schedule(self, variant: Variant) -> Artefact:
         """The shape that it was tuned for is no part of it."""
         name = variant.model_copy(update={"tuned_for": None}).content_hash()
-        return Artefact(kind=Kind.DESIGN, name=f"schedule of {self._label(variant)}", digest=name)
+        return Artefact(
+            kind=Kind.DESIGN,
+            name=f"{'foreign kernel' if variant.foreign else 'schedule'} of {self._label(variant)}",
+            digest=name,
+        )
 
     def _lowered(self, variant: Variant) -> tuple[Artefact, ...]:
         return self._schedule(variant), self._region(variant), self._around[DEVICE], *self._tools(*self.GENERATORS)
@@ -162,10 +172,7 @@ class KernelJudge(Judge):
         return *made, self._region(variant), self._terms(variant), self._around[DEVICE], *tools
 
     def _compile(self, variant: Variant) -> Build:
-        plan = self._toolchain.plan(self.contract.sources[variant.region], variant, self._device)
-        if broken := next(plan.violations(), None):
-            raise CompileError(": ".join(broken))
-        return self._toolchain.build(plan, self._device)
+        return self._toolchain.build_variant(self.contract.sources[variant.region], variant, self._device)
 
     def _building(self, variant: Variant) -> Question:
         label = self._label(variant)
@@ -212,8 +219,15 @@ class KernelJudge(Judge):
 
     def _time(self, task: Task, variant: Variant) -> Finding | dict[str, Finding]:
         energy = Objective.ENERGY in self.contract.measured
+        executable, tools = self._executable(variant), (self._workspace, self._runner, self._examiner)
         try:
-            measured = self._runner.measure(self._executable(variant), task.shape, THOROUGH, energy=energy)
+            if variant.foreign:
+                measured = witnessed_timing(*tools, task.region, executable, task.shape)
+            else:
+                measured = self._runner.measure(executable, task.shape, THOROUGH, energy=energy)
+        except Fault as fault:
+            where = f"at {describe_shape(task.shape) or 'its shape'}, as it was timed on normal inputs"
+            return {fault.obligation.name: Finding(Result.FAIL, f"{where}: {fault}")}
         except RunError as error:
             return {MEMORY.name: failed_run(error, f"at {task.label}")}
         if reason := impossible(measured.metrics[Objective.LATENCY], task.region, task.shape, self._device):
@@ -247,6 +261,18 @@ class KernelJudge(Judge):
             return examine_indices(self._workspace, self._runner, self._examiner, region, self._executable(variant))
 
         return Question((INDEX_CHECK,), self._label(variant), self._runnable(variant), ask, variant.id)
+
+    def _sanitizing(self, variants: Sequence[Variant], why_not: list[str]) -> Question:
+        def ask() -> Finding | dict[str, Finding]:
+            pairs = [(self.contract.sources[variant.region].region, self._executable(variant)) for variant in variants]
+            try:
+                return examine_sanitized(self._workspace, self._runner, pairs)
+            except UnavailableError as error:
+                why_not.append(f"Invalid reads and races that left no trace: {error.cause}")
+                return {}
+
+        inputs = tuple(dict.fromkeys(node for variant in variants for node in self._runnable(variant)))
+        return Question((SANITIZER,), "every variant", inputs, ask)
 
     def _results(self, graph: Graph) -> tuple[TaskResult, ...]:
         """All of them, or none."""

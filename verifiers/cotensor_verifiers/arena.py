@@ -23,8 +23,9 @@ def _bytes(place: Placement) -> int:
 
 
 class Layout:
-    def __init__(self, signature: Signature, shape: Shape, scratch_bytes: int) -> None:
-        self.size = GUARD_BYTES
+    def __init__(self, signature: Signature, shape: Shape, scratch_bytes: int, start: int = 0) -> None:
+        """Its `size` is where it ends."""
+        self.size = start + GUARD_BYTES
         self.inputs = {t.name: self._place(t.extents(shape), t.dtype) for t in signature.inputs if t.shape}
         self.outputs = {t.name: self._place(t.extents(shape), t.dtype) for t in signature.outputs}
         self.scratch = self._place((scratch_bytes,), DType.I8)
@@ -91,6 +92,16 @@ class Arena:
             # Folding the high half down keeps changes to the top bits of two words from cancelling.
             sums.append(((part ^ (part >> 32 & 0xFFFFFFFF)) * self._keys[: part.size]).sum())
         return tuple(int(total) for total in sums)
+
+    def input_fingerprints(self) -> dict[str, tuple[int, ...]]:
+        return {name: self.fingerprint(place) for name, place in self.layout.inputs.items()}
+
+    def copy_inputs(self, other: "Arena", turn: int) -> None:
+        """Each with its elements moved round by `turn` places."""
+        for name, place in self.layout.inputs.items():
+            mine, theirs = self._raw(place), other._raw(other.layout.inputs[name])
+            cut = turn % math.prod(place.shape) * place.dtype.bytes
+            mine[: mine.size - cut], mine[mine.size - cut :] = theirs[cut:], theirs[:cut]
 
     def breach(self) -> str | None:
         """Where something wrote outside its tensors."""

@@ -1,22 +1,27 @@
 """The checks of one variant, each giving claims."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from cotensor_tools.runner.client import RunError, Runner
+from cotensor_tools.sanitizer import sanitize
 from cotensor_verifiers.arena import Layout
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.indexing import probe_indices
-from cotensor_verifiers.shapes import Test, tests_for
+from cotensor_verifiers.shapes import Test, tests_for, work
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.analysis import constant_outputs
+from cotensor_world.errors import UnavailableError
 from cotensor_world.obligations.kernels import DETERMINISM, MEMORY, NUMERICS
 from cotensor_world.program import Executable
 from cotensor_world.records import Result
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape, describe_shape
+
+_QUICK, _MOST_SANITIZED = 1 << 18, 1 << 22
 
 
 @dataclass
@@ -110,6 +115,22 @@ def examine_indices(
             return probe_indices(examiner, arena, region, shape)
     except RunError as error:
         return failed_run(error, "on loading")
+
+
+def examine_sanitized(workspace: Workspace, runner: Runner, kernels: Sequence[tuple[Region, Executable]]) -> Finding:
+    """Each at its largest test shape that is quick, or its smallest. It raises if the sanitizer cannot be used."""
+    runs = []
+    for region, executable in kernels:
+        shapes = sorted(
+            (test.shape for test in planned_tests(workspace, region, executable)), key=partial(work, region)
+        )
+        if work(region, shapes[0]) > _MOST_SANITIZED:
+            raise UnavailableError("dims allows no shape small enough for compute-sanitizer", "Widen dims")
+        runs.append((executable, [shapes[0], *(shape for shape in shapes if work(region, shape) <= _QUICK)][-1]))
+    with runner.exclusive():
+        fault = sanitize(runs)
+    where = "; ".join(dict.fromkeys(describe_shape(shape) or "its shape" for _, shape in runs))
+    return Finding(Result.FAIL, f"at {where}: {fault}") if fault else Finding(Result.PASS, f"clean at {where}")
 
 
 def _in_order(test: Test, region: Region) -> Iterator[Distribution]:

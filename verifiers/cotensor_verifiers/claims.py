@@ -11,6 +11,8 @@ from cotensor_world.obligations.kernels import BUILD, DETERMINISM, GUARD, MEMORY
 from cotensor_world.records import Result
 from cotensor_world.sizes import Shape
 
+FOREIGN = "Anything by proof: a foreign kernel has no schedule, and may be wrong on inputs that no draw came near"
+
 
 def wording(contract: Contract) -> dict[str, str]:
     declared = f"; declared tolerance on {', '.join(contract.tolerance)}" if contract.tolerance else ""

@@ -24,10 +24,6 @@ _LEAPS = (3_000_017, 23_000_009, 700_000_001, 1 << 32)
 """The first few land outside all memory without overflowing an address. The last changes no bit of the low word."""
 
 
-def has_take(region: Region) -> bool:
-    return bool(region.takes)
-
-
 @dataclass(frozen=True)
 class _Spot:
     """Some flat positions of an input."""

@@ -41,6 +41,7 @@ class Judge(ABC):
     def __init__(self, campaign: str, contract: Contract, device: Device, archive: Archive) -> None:
         self._campaign, self.contract, self._device, self._archive = campaign, contract, device, archive
         self._target, self._around = TARGETS[contract.target], surroundings(device)
+        self._spaces: dict[int, tuple[Designs, DesignSpace]] = {}
         self._seed, self._made = 0, dict[str, bytes]()
         """The artefacts that it has made itself, by digest."""
 
@@ -59,15 +60,18 @@ class Judge(ABC):
     def _versions(self) -> dict[str, str]:
         return TOOLCHAINS[self.contract.target].versions() | verifier_versions(self.contract.target)
 
-    @cached_property
+    @property
     def _space(self) -> tuple[Designs, DesignSpace]:
-        return design_space(self.contract, self._device)
+        """Foreign kernels may widen the contract between two rounds."""
+        if (width := len(self.contract.kernels)) not in self._spaces:
+            self._spaces = {width: design_space(self.contract, self._device)}
+        return self._spaces[width]
 
     def _tools(self, *names: str) -> tuple[Artefact, ...]:
         return tuple(tool(name, self._versions[name]) for name in names if name in self._versions)
 
     def _graph(self, casebook: Casebook, candidate: Candidate) -> Graph:
-        return Graph(casebook, self.contract, self._target.obligations(self.contract))
+        return Graph(casebook, self.contract, self._target.obligations(self.contract, candidate.foreign))
 
     def _label(self, variant: Variant) -> str:
         tasks = [task for task in self.contract.tasks if task.source.id == variant.region]

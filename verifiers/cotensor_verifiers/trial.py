@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from cotensor_tools.runner.client import Runner
-from cotensor_tools.runner.service import Placement
+from cotensor_tools.runner.service import Placed, Placement
 from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, Arena, Layout
 from cotensor_verifiers.comparison import Comparison, Readers, compare
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
@@ -51,9 +51,15 @@ class Examiner:
 
     @contextmanager
     def arena(self, region: Region, shape: Shape, scratch_bytes: int) -> Iterator[Arena]:
-        layout = Layout(region.signature, shape, scratch_bytes)
-        with self._workspace.shared(layout.size) as (memory, handle), self._runner.attached(handle, layout.size):
-            yield Arena(self._workspace.xp, memory, layout, self._keys)
+        with self.arenas(region, shape, scratch_bytes, 1) as (arena,):
+            yield arena
+
+    @contextmanager
+    def arenas(self, region: Region, shape: Shape, scratch_bytes: int, count: int) -> Iterator[list[Arena]]:
+        each = Layout(region.signature, shape, scratch_bytes).size
+        layouts = [Layout(region.signature, shape, scratch_bytes, each * number) for number in range(count)]
+        with self._workspace.shared(each * count) as (memory, handle), self._runner.attached(handle, each * count):
+            yield [Arena(self._workspace.xp, memory, layout, self._keys) for layout in layouts]
 
     def draw(self, arena: Arena, region: Region, shape: Shape, distribution: Distribution) -> Arguments:
         arguments: Arguments = []
@@ -83,7 +89,7 @@ class Examiner:
     def reference(self, arena: Arena, region: Region, shape: Shape, arguments: Arguments) -> Reference:
         return Reference(self._workspace.xp, shape, self._readers(arena, region, arguments), self._workspace.piece)
 
-    def _compare(
+    def compare(
         self, arena: Arena, region: Region, shape: Shape, arguments: Arguments, distribution: Distribution
     ) -> Comparison:
         xp, inputs = self._workspace.xp, self._readers(arena, region, arguments)
@@ -104,29 +110,37 @@ class Examiner:
     def launch(self, arena: Arena, arguments: Arguments, poison: int) -> str | None:
         arena.poison(poison)
         self._workspace.finish()
-        return self._runner.launch(arguments, list(arena.layout.outputs.values()), arena.layout.scratch)
+        return self._runner.launch(Placed(arguments, list(arena.layout.outputs.values()), arena.layout.scratch))
+
+    def strays(self, arena: Arena, region: Region, shape: Shape, arguments: Arguments) -> bool:
+        """Whether an index may be out of range. Such a call is outside the contract, and says nothing."""
+        reference = self.reference(arena, region, shape, arguments)
+        return any(reference.strays(take, surely=False) for take in region.takes)
+
+    @staticmethod
+    def require_contained(arena: Arena, before: Mapping[str, tuple[int, ...]]) -> None:
+        """`before` are the fingerprints that its inputs had."""
+        if breach := arena.breach():
+            raise Fault(MEMORY, breach)
+        if changed := [name for name, now in arena.input_fingerprints().items() if now != before[name]]:
+            raise Fault(MEMORY, f"it changed its input {changed[0]}")
 
     def examine(self, arena: Arena, region: Region, shape: Shape, distribution: Distribution) -> Findings:
         """Draws inputs and launches the loaded kernel on them several times. Raises at the first fault."""
         layout, findings = arena.layout, Findings()
         with self._runner.exclusive():
             arguments = self.draw(arena, region, shape, distribution)
-            reference = self.reference(arena, region, shape, arguments)
-            if any(reference.strays(take, surely=False) for take in region.takes):
-                return findings  # the call is outside the contract, and says nothing of any output
-            before = {name: arena.fingerprint(place) for name, place in layout.inputs.items()}
+            if self.strays(arena, region, shape, arguments):
+                return findings
+            before = arena.input_fingerprints()
             checked = set()
             for launch in range(LAUNCHES):
                 if refusal := self.launch(arena, arguments, (NAN_POISON, NUMBER_POISON)[launch % 2]):
                     raise Fault(GUARD, f"a call within the contract was refused: {refusal}")
-                if breach := arena.breach():
-                    raise Fault(MEMORY, breach)
-                for name, place in layout.inputs.items():
-                    if arena.fingerprint(place) != before[name]:
-                        raise Fault(MEMORY, f"it changed its input {name}")
+                self.require_contained(arena, before)
                 # The same bits need no second comparison.
                 if (result := tuple(map(arena.fingerprint, layout.outputs.values()))) not in checked:
-                    comparison = self._compare(arena, region, shape, arguments, distribution)
+                    comparison = self.compare(arena, region, shape, arguments, distribution)
                     if comparison.mismatch:
                         raise Fault(
                             REPEATS if launch else NUMERICS,
@@ -148,6 +162,10 @@ class Examiner:
                 changed["type"] = replace(given, dtype=DType.BOOL if given.dtype is DType.I8 else DType.I8)
                 changed["rank"] = replace(given, shape=(*given.shape, 1))
                 changed["extent"] = replace(given, shape=(*given.shape[:-1], 0))
+                changed["alignment"] = replace(given, offset=given.offset + given.dtype.bytes)
+                changed["place, over an output"] = replace(
+                    given, offset=next(iter(arena.layout.outputs.values())).offset
+                )
             elif tensor.max is not None and tensor.dtype.is_float:
                 changed["range"] = math.inf
             for what, value in changed.items():
@@ -169,6 +187,6 @@ class Examiner:
             arena.poison(0)
             arena.breach()
             for distribution in distributions_for(region):
-                self._compare(arena, region, shape, self.draw(arena, region, shape, distribution), distribution)
+                self.compare(arena, region, shape, self.draw(arena, region, shape, distribution), distribution)
             for place in layout.outputs.values():
                 arena.fingerprint(place)

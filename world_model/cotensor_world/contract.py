@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from cotensor_world.device import Technology
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import InputError, suggest
+from cotensor_world.foreign import Foreign
 from cotensor_world.language.functions import operand
 from cotensor_world.language.parser import Scope
 from cotensor_world.quantities import Quantity
@@ -195,6 +196,8 @@ class Contract(Value):
     """Operators that are not regions, and the layers of `workload` that the target cannot run."""
     notes: tuple[str, ...] = ()
     """What was assumed or ignored in reading the campaign. Every report repeats them."""
+    kernels: tuple[Foreign, ...] = ()
+    """Those that have widened its design space so far."""
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
@@ -216,8 +219,13 @@ class Contract(Value):
 
     @property
     def terms(self) -> str:
-        """A hash of all but its cell library and corner, which its owner may replace."""
-        return self.model_copy(update={"technology": self.technology and self.technology.bare}).content_hash()
+        """A hash of all that cannot change: not its cell library and its corner, nor its foreign kernels."""
+        return self.model_copy(
+            update={"technology": self.technology and self.technology.bare, "kernels": ()}
+        ).content_hash()
+
+    def widened(self, kernel: Foreign) -> "Contract":
+        return self if kernel in self.kernels else self.model_copy(update={"kernels": (*self.kernels, kernel)})
 
     @property
     def attachments(self) -> tuple[str, ...]:

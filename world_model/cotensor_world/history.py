@@ -34,6 +34,7 @@ from cotensor_world.records import (
     Variant,
     Verdict,
     Waiting,
+    Widening,
     observation_key,
 )
 from cotensor_world.review import Review
@@ -129,6 +130,8 @@ class History:
                 self.cancel_requested = True
             case Stopped() as stopped:
                 self.stopped, self.stopped_at, self.waiting = stopped, event.sequence, ""
+            case Widening(kernel=kernel) if self.contract.policy.foreign:
+                self.contract = self.contract.widened(kernel)
             case Verdict():
                 self.verdicts += 1
             case Review() as review:
@@ -243,6 +246,9 @@ class History:
             self.judgements.append(judgement)
             self.signers.append(signer)
             self.judged_at.append(sequence)
+
+    def is_foreign(self, candidate: str) -> bool:
+        return bool(self.contract.kernels) and self.all_proposals[candidate].candidate.foreign
 
     def open_errands(self) -> dict[int, Errand]:
         return {at: e for at, e in self.errands.items() if at > self.stopped_at and at not in self.minutes.answers}

@@ -45,6 +45,10 @@ class Launch:
     """Its entry takes these too, after the other arguments."""
     cluster: int = 1
     """Blocks that run together. The entry itself says so, and the launcher need not."""
+    deeper: tuple[Size, ...] = ()
+    """The grid's other dimensions, if it has any."""
+    block: tuple[int, ...] = ()
+    """How the threads are arranged, if not in a row."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class Program:
     launches: tuple[Launch, ...]
     takes: tuple[Take, ...] = ()
     """The region's."""
+    foreign: bool = False
+    """Somebody else wrote it, so a runner holds it to tighter limits."""
 
     def covers(self, shape: Shape) -> bool:
         return all(known.holds(shape[name]) for name, known in self.envelope.items())

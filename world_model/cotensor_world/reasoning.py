@@ -185,6 +185,8 @@ class AgentRequest(Value):
     author: str
     agent: str
     count: int
+    kernel: str | None = None
+    """The name of a foreign kernel, whose parameters it is to choose."""
 
 
 class VerdictRequest(Value):

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from cotensor_world.contract import Choice, Contract, Objective
 from cotensor_world.device import Device, Technology
+from cotensor_world.foreign import Foreign
 from cotensor_world.obligations import Assurance, Obligation
 from cotensor_world.quantities import Quantity
 from cotensor_world.reasoning import Errand, Move, Reasoning
@@ -37,6 +38,8 @@ class Variant(Identified):
     envelope: dict[str, Range]
     tuned_for: dict[str, int] | None
     """None for the portable fallback."""
+    foreign: Foreign | None = None
+    """Then `config` has the values of its parameters, and there is no schedule."""
 
 
 class Candidate(Identified):
@@ -46,6 +49,10 @@ class Candidate(Identified):
     """One for each task of the contract, in order."""
     fallbacks: tuple[Variant, ...]
     """One for each region, covering all of its dims. An accelerator needs none for a region of one shape."""
+
+    @property
+    def foreign(self) -> bool:
+        return any(variant.foreign for variant in self.variants)
 
     @cached_property
     def hardware(self) -> str | None:
@@ -204,6 +211,15 @@ class Proposal(Value):
     parent: str | None = None
     moves: tuple[Move, ...] = ()
     """Empty unless a language model had a part in it."""
+
+
+class Widening(Value):
+    """The design space gains a foreign kernel."""
+
+    kind: Literal["widening"] = "widening"
+    kernel: Foreign
+    author: str
+    rationale: str = ""
 
 
 class CancelRequested(Value):
@@ -426,6 +442,7 @@ Record = Annotated[
     | CancelRequested
     | Stopped
     | Proposal
+    | Widening
     | Reasoning
     | Errand
     | Observation
@@ -452,6 +469,7 @@ AUTHORITY: dict[str, Role] = {
     "cancel_requested": Role.OWNER,
     "stopped": Role.OWNER,
     "proposal": Role.AGENT,
+    "widening": Role.AGENT,
     "exchange": Role.AGENT,
     "refusal": Role.AGENT,
     "remark": Role.AGENT,

@@ -128,6 +128,7 @@ class CostRelation:
     variables: tuple[str, ...]
     predict: Callable[[Config], Prediction]
     valid_for: str
+    applies: Callable[[Config], bool] = lambda _: True
 
 
 @dataclass(frozen=True)

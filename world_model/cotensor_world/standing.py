@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum, auto
 
 from cotensor_world.history import History
-from cotensor_world.obligations import Assurance
+from cotensor_world.obligations import Assurance, Obligation
 from cotensor_world.obligations.kernels import DETERMINISM, PINNED_TOOLS
 from cotensor_world.records import Judgement, Status
 from cotensor_world.review import Binding, Decision, Review
@@ -28,13 +28,17 @@ def verdicts_in_force(history: History, versions: Mapping[str, str]) -> dict[str
     return {j.design: j for j in (*history.judgements, *history.fresh_judgements(versions))}
 
 
+def _demanded(history: History, judgement: Judgement) -> tuple[Obligation, ...]:
+    return TARGETS[history.contract.target].obligations(history.contract, history.is_foreign(judgement.candidate))
+
+
 def binding(history: History, judgement: Judgement) -> Binding:
     contract = history.contract
     builds = {variant: build.artefacts for variant, build in judgement.builds.items()}
     design = [judgement.candidate, builds, judgement.hardware and judgement.hardware.source]
     policy = [
         contract.model_dump(mode="json", include={"policy", "tolerance", "limits"}, exclude_defaults=True),
-        sorted(obligation.content_hash() for obligation in TARGETS[contract.target].obligations(contract)),
+        sorted(obligation.content_hash() for obligation in _demanded(history, judgement)),
     ]
     return Binding(
         design=digest(json.dumps(design, sort_keys=True)),
@@ -66,7 +70,7 @@ def obstacles(history: History, judgement: Judgement, stale: Sequence[str]) -> l
     if judgement.status is not Status.ADMITTED:
         return [f"its verdict is {judgement.status}", *stale]
     judged = {claim.obligation.name for claim in judgement.claims}
-    demanded = TARGETS[history.contract.target].obligations(history.contract)
+    demanded = _demanded(history, judgement)
     return [
         *stale,
         *(f"it was not judged on {item.name}" for item in demanded if item.name not in judged and not item.optional),

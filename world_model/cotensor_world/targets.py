@@ -13,6 +13,7 @@ from cotensor_world.analysis import compulsory_bytes, multiply_accumulates
 from cotensor_world.contract import Budget, Contract, Layer, Objective, Task
 from cotensor_world.device import Cpu, Device, Gpu, Technology
 from cotensor_world.errors import InputError
+from cotensor_world.foreign import SOURCE
 from cotensor_world.lowering.matrix.work import needed_macs
 from cotensor_world.lowering.schedules import CPU, CUDA
 from cotensor_world.lowering.search_space import KernelSpace
@@ -25,6 +26,7 @@ from cotensor_world.records import Candidate
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape
 from cotensor_world.space import Config, DesignSpace
+from cotensor_world.widening import Widened
 
 _KERNEL_BUDGET = Budget(evaluations=40, seconds=120)
 
@@ -38,13 +40,18 @@ class Designs(Protocol):
     def candidate(self, config: Config) -> Candidate: ...
 
 
+class Demands(Protocol):
+    def __call__(self, contract: Contract, foreign: bool = False) -> tuple[Obligation, ...]:
+        """Of a candidate, which may have a foreign kernel."""
+
+
 @dataclass(frozen=True)
 class Target:
     objectives: tuple[Objective, ...]
     limits: tuple[str, ...]
     """The metrics that a campaign may bound."""
     designs: Callable[[Contract, Device], Designs]
-    obligations: Callable[[Contract], tuple[Obligation, ...]]
+    obligations: Demands
     assumed_device: Device
     """Stands in where there is no real one: for checking a file, and for compiling without running."""
     peaks: Callable[[Device, Config, Iterable[Region]], Peaks]
@@ -54,6 +61,8 @@ class Target:
     default_objectives: tuple[Objective, ...] = (Objective.LATENCY,)
     default_budget: Budget = _KERNEL_BUDGET
     takes_technology: bool = False
+    language: str = ""
+    """That of foreign kernels, if it takes any."""
     batch: int = 8
     """Candidates that are built together. It is fixed, so that a seed means the same on any machine."""
     front: int = 4
@@ -88,9 +97,10 @@ TARGETS: dict[str, Target] = {
         (Objective.LATENCY, Objective.ENERGY),
         ("scratch", "latency", "energy"),
         partial(KernelSpace, CUDA),
-        kernel_obligations,
+        partial(kernel_obligations, sanitized=True),
         _HOPPER,
         gpu_peaks,
+        language="CUDA",
     ),
     "cpu": Target(
         (Objective.LATENCY,),
@@ -99,6 +109,7 @@ TARGETS: dict[str, Target] = {
         kernel_obligations,
         _PROCESSOR,
         cpu_peaks,
+        language="C",
     ),
     "accelerator": Target(
         (Objective.LATENCY, Objective.AREA, Objective.ENERGY, Objective.POWER, Objective.TEMPERATURE, Objective.COST),
@@ -140,15 +151,22 @@ def require_runnable(contract: Contract) -> None:
     raise error
 
 
-def design_space(contract: Contract, device: Device) -> tuple[Designs, DesignSpace]:
+def generated_space(contract: Contract, device: Device) -> tuple[Designs, DesignSpace]:
     designs = TARGETS[contract.target].designs(contract, device)
     return designs, narrowed(designs.space, contract)
+
+
+def design_space(contract: Contract, device: Device) -> tuple[Designs, DesignSpace]:
+    designs, space = generated_space(contract, device)
+    return ((wider := Widened(contract, device, designs, space)), wider.space) if contract.kernels else (designs, space)
 
 
 def narrowed(space: DesignSpace, contract: Contract) -> DesignSpace:
     """`space`, with the contract's pins applied. An error names the pin in its `key`."""
     whole = space
     for name, values in contract.space.items():
+        if name == SOURCE and contract.kernels:
+            continue
         try:
             whole.narrowed(name, values)  # a pin that is wrong in itself gets its own message
             try:

@@ -71,10 +71,10 @@ class _Outcome:
 class Client:
     """Enter it once a round, under any event loop. What it learns about the server outlasts the round."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, cap: int = FIRST_CAP) -> None:
         self.endpoint = endpoint
         self._sdk: openai.AsyncOpenAI | None = None
-        self._cap, self._most_cap = FIRST_CAP, MOST_CAP
+        self._cap, self._most_cap = cap, MOST_CAP
         self._cap_names: tuple[str, ...] = _CAP_NAMES
         self._format = _Format.SCHEMA
 

@@ -3,19 +3,20 @@
 import asyncio
 import operator
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from queue import SimpleQueue
 from threading import Event
-from typing import Annotated, TypedDict
+from typing import Annotated, TypedDict, TypeVar
 
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 from langsmith import tracing_context
 
 from cotensor_agents.llm.briefing import Briefing
-from cotensor_agents.llm.client import Client
+from cotensor_agents.llm.client import FIRST_CAP, Client
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.llm.merging import Offer
 from cotensor_agents.llm.replies import read
@@ -23,6 +24,8 @@ from cotensor_agents.workshop import Desk
 from cotensor_world.reasoning import Ending, Exchange, Fault, Message, Reasoning
 
 _POLL_SECONDS, _QUOTED = 0.05, 2000
+_Record = Callable[[Reasoning], None]
+T = TypeVar("T")
 
 
 @dataclass
@@ -33,7 +36,7 @@ class _Turn:
     briefing: Briefing
     deadline: float
     tokens: int
-    record: Callable[[Reasoning], None]
+    record: _Record
 
     def pay(self, exchange: Exchange) -> None:
         self.tokens -= exchange.tokens.total
@@ -45,17 +48,40 @@ class _Round(TypedDict):
 
 
 class Council:
-    def __init__(self, endpoint: Endpoint, desk: Desk) -> None:
-        self._client, self._desk = Client(endpoint), desk
+    def __init__(self, endpoint: Endpoint, desk: Desk, cap: int = FIRST_CAP) -> None:
+        """`cap` is the tokens that a reply may have at first."""
+        self._client, self._desk = Client(endpoint, cap), desk
 
     def consult(self, briefings: Sequence[Briefing], seconds: float, tokens: int) -> list[list[Offer]]:
-        """The legal moves for each briefing. They share `tokens` equally.
+        """The legal moves for each briefing. They share `tokens` equally."""
+        deadline = time.monotonic() + seconds
+
+        async def together(record: _Record) -> _Round:
+            turns = [_Turn(*seated, deadline, tokens // len(briefings), record) for seated in enumerate(briefings)]
+            graph = StateGraph(_Round)
+            for name in dict.fromkeys(turn.briefing.role.name for turn in turns):
+                graph.add_node(name, self._play, input_schema=_Turn)
+            graph.add_conditional_edges(START, lambda _: [Send(turn.briefing.role.name, turn) for turn in turns])
+            with tracing_context(enabled=False):
+                return _Round(offers=(await graph.compile().ainvoke(_Round(offers=[])))["offers"])
+
+        offers = (self._sit(together) or _Round(offers=[]))["offers"]
+        return [[offer for seat, offer in offers if seat == own] for own in range(len(briefings))]
+
+    def ask(
+        self, author: str, messages: Sequence[Message], schema: Mapping[str, object], seconds: float, tokens: int
+    ) -> Exchange | None:
+        """One question, with no repair."""
+        ask = partial(self._client.ask, author, messages, schema, seconds=seconds, tokens=tokens)
+        return self._sit(lambda record: ask(record=record))
+
+    def _sit(self, work: Callable[[_Record], Coroutine[None, None, T]]) -> T | None:
+        """None if the campaign is cancelled first.
 
         The requests run on a thread of their own: the caller may already be in an event loop, and must stay free to
         write the ledger and to hear a cancellation.
         """
-        outbox, stop, deadline = SimpleQueue[Reasoning](), Event(), time.monotonic() + seconds
-        turns = [_Turn(*seated, deadline, tokens // len(briefings), outbox.put) for seated in enumerate(briefings)]
+        outbox, stop = SimpleQueue[Reasoning](), Event()
 
         def flush() -> None:
             self._desk.note([outbox.get() for _ in range(outbox.qsize())])
@@ -63,28 +89,23 @@ class Council:
         try:
             with ThreadPoolExecutor(1) as thread:
                 try:
-                    session = thread.submit(asyncio.run, self._until(stop, turns))
+                    session = thread.submit(asyncio.run, self._until(stop, work(outbox.put)))
                     while wait([session], _POLL_SECONDS).not_done and not self._desk.cancelled():
                         flush()
                 finally:
                     stop.set()
         finally:
             flush()
-        return [[offer for seat, offer in session.result() if seat == turn.seat] for turn in turns]
+        return session.result()
 
-    async def _until(self, stop: Event, turns: Sequence[_Turn]) -> list[tuple[int, Offer]]:
-        graph = StateGraph(_Round)
-        for name in dict.fromkeys(turn.briefing.role.name for turn in turns):
-            graph.add_node(name, self._play, input_schema=_Turn)
-        graph.add_conditional_edges(START, lambda _: [Send(turn.briefing.role.name, turn) for turn in turns])
+    async def _until(self, stop: Event, work: Coroutine[None, None, T]) -> T | None:
         async with self._client:
-            with tracing_context(enabled=False):
-                running = asyncio.create_task(graph.compile().ainvoke(_Round(offers=[])))
+            running = asyncio.create_task(work)
             while not running.done():
                 if stop.is_set():
                     running.cancel()
                 await asyncio.wait([running], timeout=_POLL_SECONDS)
-        return [] if running.cancelled() else running.result()["offers"]
+        return None if running.cancelled() else running.result()
 
     async def _play(self, state: _Turn) -> _Round:
         turn, briefing = state, state.briefing

@@ -42,6 +42,26 @@ def run(
 
 
 @app.command()
+def verify(
+    campaign: Annotated[Path, typer.Argument(metavar="CAMPAIGN", help="A campaign file, or a campaign's id.")],
+    kernel: Annotated[
+        Path, typer.Argument(metavar="KERNEL", help="A kernel's description in YAML or JSON, or a C file.")
+    ],
+    target: Target = None,
+    evaluations: Evaluations = None,
+    seed: Seed = 0,
+    dim: Dims = None,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """Judge a kernel that a person or a model wrote, and search its parameters."""
+    from cotensor import verifying
+
+    overrides = _overrides(target, None, evaluations, seed, dim)
+    raise typer.Exit(verifying.verify(campaign, kernel, overrides, server, as_json))
+
+
+@app.command()
 def inspect(
     file: File,
     target: Target = None,

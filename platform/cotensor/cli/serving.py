@@ -20,6 +20,7 @@ app.add_typer(token, name="token")
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    foreign: Annotated[bool, typer.Option("--foreign", help="Run CUDA kernels that users and models write.")] = False,
     as_json: Json = False,
 ) -> None:
     """Serve the web pages, the HTTP API and MCP, and run the campaigns that they create."""
@@ -30,7 +31,7 @@ def serve(
         gc.freeze()
         gc.set_threshold(_YOUNG_OBJECTS)
         gc.enable()
-        server.serve(host, port, as_json)
+        server.serve(host, port, foreign, as_json)
 
 
 @token.command()

@@ -20,6 +20,7 @@ from cotensor.service.messages import (
     NewAgentRun,
     NewCampaign,
     NewHypothesis,
+    NewKernel,
     NewProposal,
     NewRecheck,
     NewReview,
@@ -103,6 +104,10 @@ class Client:
 
     def propose(self, campaign: str, proposal: NewProposal, *, key: str | None = None) -> CandidateSummary:
         return self._write(CandidateSummary, _path("campaigns", campaign, "candidates"), proposal, key)
+
+    def submit_kernel(self, campaign: str, kernel: NewKernel, *, key: str | None = None) -> ErrandSummary:
+        """Widens the space with a foreign kernel, and has its parameters searched."""
+        return self._write(ErrandSummary, _path("campaigns", campaign, "kernels"), kernel, key)
 
     def hypothesise(self, campaign: str, hypothesis: NewHypothesis, *, key: str | None = None) -> Receipt:
         return self._write(Receipt, _path("campaigns", campaign, "hypotheses"), hypothesis, key)

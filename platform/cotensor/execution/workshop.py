@@ -7,14 +7,16 @@ from cotensor.execution.orders import Baseline, Compile, Measure, Order, Profile
 from cotensor.execution.run import Run, turn
 from cotensor.execution.site import Crew
 from cotensor_store.writer import Writer
+from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_tools.worker import Request, Shared
 from cotensor_ui.reasoning import notice
 from cotensor_ui.terminal import progress
+from cotensor_world.foreign import Foreign
 from cotensor_world.history import History, Precedent
 from cotensor_world.quantities import plural
 from cotensor_world.reasoning import Answer, Minutes, Reasoning
-from cotensor_world.records import Built, Measured, Proposal, Role, Tool, Variant
+from cotensor_world.records import Built, Measured, Proposal, Role, Tool, Variant, Widening
 from cotensor_world.targets import TARGETS
 
 
@@ -48,6 +50,15 @@ class LedgerWorkshop:
                 kept = self.history().affordable(proposals)
                 answers = [answer([proposal.candidate.id for proposal in kept])] if answer else []
                 self._agent.append(self._run.campaign, [*kept, *answers])
+
+    def template(self, task: int, variant: Variant) -> Foreign:
+        history = self.history()
+        toolchain = KERNEL_TOOLCHAINS[history.contract.target]
+        return toolchain.as_foreign(self._tasks[task].source, variant, history.contexts[task].device)
+
+    def widen(self, widening: Widening) -> None:
+        self._agent.append(self._run.campaign, [widening])
+        self._run.report(f"the {widening.author} role wrote {widening.kernel.name}: {widening.rationale}")
 
     def wait(self) -> bool:
         self._run.report("waiting for proposals")

@@ -13,6 +13,7 @@ from cotensor.service.messages import (
     NewAgentRun,
     NewCampaign,
     NewHypothesis,
+    NewKernel,
     NewProposal,
     NewRecheck,
     NewReview,
@@ -82,6 +83,13 @@ def propose(api: Caller, campaign: Id, proposal: NewProposal, key: Key = None) -
 
     An illegal or repeated one is refused, and costs no budget."""
     return api.propose(campaign, proposal, key=key)
+
+
+def submit_kernel(api: Caller, campaign: Id, kernel: NewKernel, key: Key = None) -> ErrandSummary:
+    """Widen the space with a foreign kernel
+
+    Its parameters are searched. The campaign's errands show the candidates that came of it."""
+    return api.submit_kernel(campaign, kernel, key=key)
 
 
 def list_candidates(api: Caller, campaign: Id, cursor: Cursor = None, limit: Limit = _PAGE) -> Page[CandidateSummary]:
@@ -180,6 +188,7 @@ OPERATIONS = (
     Operation("GET", f"{_CAMPAIGN}/space", AccessRole.VIEWER, get_space),
     Operation("POST", f"{_CAMPAIGN}/checks", AccessRole.VIEWER, check_proposal),
     Operation("POST", f"{_CAMPAIGN}/candidates", AccessRole.AGENT, propose, 201),
+    Operation("POST", f"{_CAMPAIGN}/kernels", AccessRole.AGENT, submit_kernel, 202, limits.BODY_BYTES),
     Operation("GET", f"{_CAMPAIGN}/candidates", AccessRole.VIEWER, list_candidates),
     Operation("GET", f"{_CAMPAIGN}/candidates/{{candidate}}", AccessRole.VIEWER, get_candidate),
     Operation("GET", f"{_CAMPAIGN}/candidates/{{candidate}}/evidence", AccessRole.VIEWER, list_evidence),

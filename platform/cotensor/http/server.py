@@ -18,6 +18,7 @@ from cotensor.campaigns import Campaigns
 from cotensor.http import tokens
 from cotensor.http.app import App
 from cotensor.service.access import AccessRole
+from cotensor.service.kernels import SHARED_LANGUAGES
 from cotensor.service.service import Service
 from cotensor_world.errors import InputError, UnavailableError, excerpt
 
@@ -95,11 +96,12 @@ def _announce(service: Service, url: str, as_json: bool) -> None:
         print(f"Serving on {url}\nFor a token and a sign-in link: cotensor token create USER --role ROLE", flush=True)
 
 
-def serve(host: str, port: int, as_json: bool) -> None:
+def serve(host: str, port: int, foreign: bool, as_json: bool) -> None:
     logs.configure()
     with listen(host, port) as listener, Campaigns() as campaigns:
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             _log.warning("other machines can connect, and tokens travel in the clear: put a proxy with TLS in front")
+        campaigns.languages = SHARED_LANGUAGES if foreign else frozenset()
         service, url = Service(campaigns), url_of(listener)
         warming = threading.Timer(_WARMING_SECONDS, warm_up, [service.local()])
         warming.daemon = True

@@ -32,6 +32,7 @@ from cotensor.service.messages import (
     NewAgentRun,
     NewCampaign,
     NewHypothesis,
+    NewKernel,
     NewProposal,
     NewVerdictRequest,
     Page,
@@ -130,7 +131,7 @@ def create_campaign(
     `compute` is assignments in NumPy's style, parsed and never executed. Types, each also a cast: f32 f16 bf16 i64 i32
     i8 bool. Operators: + - * / // ** @ >> & | ~, comparisons, slices, None, .T. Functions: exp log sqrt rsqrt tanh erf
     sigmoid sin cos abs round maximum minimum clip where arange, sum mean max min argmax (axis, keepdims), reshape
-    transpose concatenate stack, relu silu gelu softmax. An accelerator runs i8 `@` and conv2d.
+    transpose concatenate stack take, relu silu gelu softmax. An accelerator runs i8 `@` and conv2d.
     Optional: `objectives: [latency, energy]` (and area, on an accelerator), `constraints: {scratch: 1 MiB,
     deterministic: true}`, `tolerance: {y: {rtol: 1e-3, atol: 1e-5}}`, `space: {vector: [8, 16]}`.
     """
@@ -211,6 +212,16 @@ def propose_candidates(api: Api, campaign: Id, proposals: Proposals) -> Outcomes
         causes = "".join(f"\n{number}. {refusal}" for number, refusal in enumerate(refusals, 1))
         raise CotensorError("no proposal was accepted, and none cost any budget", f"In order:{causes.rstrip('.')}")
     return Outcomes(outcomes=tuple(outcomes), next="Call wait_for_results")
+
+
+def submit_kernel(api: Api, campaign: Id, kernel: NewKernel) -> Request:
+    """Have a kernel of your own compiled and timed, over its parameters; then call wait_for_results.
+
+    The campaign needs `policy: {foreign: true}`. The entry takes pointers to the inputs (a scalar is a float or a long
+    long), to the outputs and to scratch, then each variable dimension as a long long, in alphabetical order. It has no
+    host code and no static variable. Only request_verdict shows that it is right.
+    """
+    return Request.of(api.submit_kernel(campaign, kernel))
 
 
 def submit_hypothesis(api: Api, campaign: Id, hypothesis: NewHypothesis) -> Receipt:
@@ -337,6 +348,7 @@ READING: tuple[Tool, ...] = (
 WRITING: tuple[Tool, ...] = (
     create_campaign,
     propose_candidates,
+    submit_kernel,
     submit_hypothesis,
     run_agent,
     request_verdict,

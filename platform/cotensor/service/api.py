@@ -8,6 +8,7 @@ from cotensor.service.messages import (
     NewAgentRun,
     NewCampaign,
     NewHypothesis,
+    NewKernel,
     NewProposal,
     NewRecheck,
     NewReview,
@@ -49,6 +50,9 @@ class Api(Protocol):
         """Writes nothing."""
 
     def propose(self, campaign: str, proposal: NewProposal, *, key: str | None = None) -> CandidateSummary: ...
+
+    def submit_kernel(self, campaign: str, kernel: NewKernel, *, key: str | None = None) -> ErrandSummary:
+        """Widens the space with a foreign kernel, and has its parameters searched."""
 
     def hypothesise(self, campaign: str, hypothesis: NewHypothesis, *, key: str | None = None) -> Receipt: ...
 

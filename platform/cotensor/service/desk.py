@@ -45,7 +45,11 @@ class FrontDesk:
                 alone = (
                     (group.tasks[0], r) for group in space.groups() if len(group.tasks) == 1 for r in group.relations
                 )
-                return {task: r.predict(config) for task, r in alone if r.objective is Objective.LATENCY}
+                return {
+                    task: r.predict(config)
+                    for task, r in alone
+                    if r.objective is Objective.LATENCY and r.applies(config)
+                }
         return {}
 
     def listing(self, rows: Sequence[CampaignRow]) -> list[CampaignListing]:

@@ -10,9 +10,12 @@ from cotensor_agents.methods import agents
 from cotensor_ui.candidates import find_proposal, summarise_candidate
 from cotensor_ui.rows import Stage
 from cotensor_world.errors import CotensorError, InputError, excerpt, suggest
+from cotensor_world.foreign import Foreign
 from cotensor_world.history import History
 from cotensor_world.reasoning import AgentRequest, VerdictRequest
 from cotensor_world.space import DesignSpace
+
+_MOST_TUNED = 32
 
 
 def _require_room(history: History) -> None:
@@ -35,6 +38,14 @@ def agent_request(space: DesignSpace, run: NewAgentRun, author: str, history: Hi
     _require_room(history)
     require_budget(history)
     return AgentRequest(author=author, agent=run.agent, count=run.count)
+
+
+def tuning_request(kernel: Foreign, author: str, history: History) -> AgentRequest:
+    """For up to a quarter of the budget. The rest of its parameters' values can be proposed one by one."""
+    _require_room(history)
+    require_budget(history)
+    count = min(max(history.contract.budget.evaluations // 4, 1), _MOST_TUNED)
+    return AgentRequest(author=author, agent="guided", count=count, kernel=kernel.name)
 
 
 def verdict_request(

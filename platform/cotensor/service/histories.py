@@ -27,7 +27,7 @@ class _Entry:
     size: int = 0
     view: View | None = None
     lowering: threading.Lock = field(default_factory=threading.Lock)
-    spaces: dict[Device, tuple[Designs, DesignSpace]] = field(default_factory=dict)
+    spaces: dict[tuple[Device, int], tuple[Designs, DesignSpace]] = field(default_factory=dict)
 
 
 class Histories:
@@ -69,6 +69,6 @@ class Histories:
             contract, device = history.contract, history.started.device
         entry = self._entry(campaign)
         with entry.lowering:
-            if device not in entry.spaces:
-                entry.spaces[device] = design_space(contract, device)
-            yield entry.spaces[device]
+            if (key := (device, len(contract.kernels))) not in entry.spaces:
+                entry.spaces = {key: design_space(contract, device)}
+            yield entry.spaces[key]

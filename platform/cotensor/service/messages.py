@@ -10,6 +10,7 @@ from cotensor_world.contract import Choice, Contract
 from cotensor_world.network import Network
 from cotensor_world.quantities import Quantity
 from cotensor_world.review import Binding, Decision
+from cotensor_world.sizes import Range
 from cotensor_world.values import Value
 
 T = TypeVar("T")
@@ -21,6 +22,23 @@ class Page(Value, Generic[T]):
     items: tuple[T, ...]
     next: str | None
     """The cursor of the next page. None on the last."""
+
+
+Amount = StrictInt | Annotated[StrictStr, Field(max_length=500)]
+
+
+class NewKernel(Value):
+    """Its sizes are numbers, or expressions with + - * // in the workload's dimensions and its own parameters."""
+
+    source: str = Field(description="CUDA for `cuda`, C for `cpu`. Never a path.")
+    entry: Name = Field(description="It takes the inputs, the outputs, scratch, and the variable dimensions by name.")
+    grid: Amount | list[Amount] | None = None
+    block: Amount | list[Amount] | None = None
+    shared_bytes: Amount | None = None
+    scratch_bytes: Amount | None = None
+    parameters: dict[Name, list[int]] = Field(default_factory=dict, description="Macros, and the values to search.")
+    dims: dict[Name, Range] = Field(default_factory=dict, description="Where it serves less than the workload's.")
+    rationale: Text = ""
 
 
 class NewCampaign(Value):
@@ -40,6 +58,7 @@ class NewCampaign(Value):
     evaluations: int | None = None
     seed: int = 0
     dims: dict[Name, int] = Field(default_factory=dict)
+    kernel: NewKernel | None = Field(default=None, description="The campaign is to judge this one, and no other.")
 
 
 class NewRecheck(Value):

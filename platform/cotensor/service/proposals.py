@@ -123,6 +123,7 @@ def vet(histories: Histories, campaign: str, request: NewProposal, author: str, 
             rationale=request.rationale,
             parent=parent.candidate.id if parent else None,
         )
-        for relation in space.relations if predict else ():
+        predictable = predict and all(relation.applies(found.config) for relation in space.relations)
+        for relation in space.relations if predictable else ():
             found.predicted.setdefault(relation.objective.value, []).append(relation.predict(found.config).quantity)
     return found

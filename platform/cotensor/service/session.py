@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from cotensor.campaigns import Campaigns, already_running
-from cotensor.service import errands, hypotheses, limits, proposals, reviews
+from cotensor.service import errands, hypotheses, kernels, limits, proposals, reviews
 from cotensor.service.access import AccessRole, Principal
 from cotensor.service.conductor import Conductor
 from cotensor.service.histories import Histories
@@ -14,6 +14,7 @@ from cotensor.service.messages import (
     NewAgentRun,
     NewCampaign,
     NewHypothesis,
+    NewKernel,
     NewProposal,
     NewRecheck,
     NewReview,
@@ -28,9 +29,10 @@ from cotensor_ui.candidates import CandidateSummary, ErrandSummary, summarise_er
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.inspection import Inspection, inspection
 from cotensor_ui.summary import CampaignSummary
+from cotensor_world.campaign_file.kernel import for_verifying
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.history import History
-from cotensor_world.records import Event, Opened, Proposal, Record, Resumed, Role, Status
+from cotensor_world.records import Event, Opened, Proposal, Record, Resumed, Role, Status, Widening
 from cotensor_world.space import DesignSpace
 from cotensor_world.targets import TARGETS, design_space, require_runnable
 from cotensor_world.values import Value
@@ -54,13 +56,21 @@ class Session(Reading):
                     self._require_room()
                     opened = Opened(contract=draft.contract, owner=self._principal.user, served=True)
                     self._owner.append(campaign, [opened], blobs=draft.attachments, key=retry.key)
+                    author, given = self._principal.author, draft.contract.kernels
+                    self._agent.append(campaign, [Widening(kernel=kernel, author=author) for kernel in given])
         self._conductor.notify(campaign)
         return self.campaign(campaign)
 
     def _draft(self, request: NewCampaign) -> tuple[Submission, DesignSpace]:
         site = self._campaigns.site
         with self._lanes.of(self._principal.user), (draft := Submission(request, site.default_target)).blamed():
-            require_runnable(contract := draft.contract)
+            require_runnable(draft.contract)
+            kernels.require_welcome(draft.contract, languages := self._campaigns.languages)
+            if request.kernel:
+                draft.contract = for_verifying(
+                    draft.contract, kernels.kernel_of(request.kernel, draft.contract, languages)
+                )
+            contract = draft.contract
             return draft, design_space(contract, site.device(contract) or TARGETS[contract.target].assumed_device)[1]
 
     def preview(self, request: NewCampaign) -> Inspection:
@@ -111,6 +121,7 @@ class Session(Reading):
         with self._campaigns.turn(campaign):
             with self._histories.read(campaign) as history:
                 resumed = order(history)
+                kernels.require_welcome(history.contract, self._campaigns.languages)
             if resumed and not retry.earlier(self._reader, campaign):
                 if self.campaign(campaign).status == Status.RUNNING:
                     raise already_running(campaign)
@@ -133,16 +144,16 @@ class Session(Reading):
         self._principal.require(AccessRole.AGENT)
         return self._started(campaign), Retry(self._principal.user, key, type(request).__name__, request)
 
-    def _write(self, campaign: str, retry: Retry, make: Callable[[History], Record]) -> Event:
-        """Nothing that `make` relies on can change before its record is in."""
+    def _write(self, campaign: str, retry: Retry, make: Callable[[History], Record], *before: Record) -> Event:
+        """Nothing that `make` relies on can change before its record is in, with those that go `before` it."""
         with self._campaigns.turn(campaign), self._histories.read(campaign) as history:
             if not retry.earlier(self._reader, campaign):
                 if not isinstance(record := make(history), Proposal) and history.outside_notes >= limits.OUTSIDE_NOTES:
                     cause = f"this campaign already has {limits.OUTSIDE_NOTES:,} errands, hypotheses and refusals"
                     raise InputError(cause, "Create another, which will reuse what this one measured", code="limit")
-                self._agent.append(campaign, [record], key=retry.key)
+                self._agent.append(campaign, [*before, record], key=retry.key)
         self._conductor.notify(campaign)
-        return retry.earlier(self._reader, campaign)[0]
+        return retry.earlier(self._reader, campaign)[-1]
 
     def propose(self, campaign: str, proposal: NewProposal, *, key: str | None = None) -> CandidateSummary:
         campaign, retry = self._as_agent(campaign, proposal, key)
@@ -164,6 +175,17 @@ class Session(Reading):
         written = self._write(campaign, retry, make).record
         assert isinstance(written, Proposal)
         return self.candidate(campaign, written.candidate.id)
+
+    def submit_kernel(self, campaign: str, kernel: NewKernel, *, key: str | None = None) -> ErrandSummary:
+        campaign, retry = self._as_agent(campaign, kernel, key)
+        if earlier := retry.earlier(self._reader, campaign):
+            return self._errand(earlier[-1])
+        with self._histories.read(campaign) as history:
+            contract, author = history.contract, self._principal.author
+        with self._lanes.of(self._principal.user):
+            foreign = kernels.kernel_of(kernel, contract, self._campaigns.languages)
+        widening = Widening(kernel=foreign, author=author, rationale=kernel.rationale)
+        return self._errand(self._write(campaign, retry, partial(errands.tuning_request, foreign, author), widening))
 
     def hypothesise(self, campaign: str, hypothesis: NewHypothesis, *, key: str | None = None) -> Receipt:
         campaign, retry = self._as_agent(campaign, hypothesis, key)

@@ -1,4 +1,7 @@
-"""Compilers, each a function from source to a binary: `nvrtc` for CUDA C++ and `cc` for C."""
+"""Compilers, each a function from source to a binary: `nvrtc` for CUDA C++ and `cc` for C.
+
+`foreign` builds source that others wrote, after `screening` it, in `confined` processes.
+"""
 
 import os
 import shlex
@@ -12,6 +15,10 @@ from cotensor_world.records import KernelResources
 
 class CompileError(Exception):
     """The compiler refused the source. The message is what it printed."""
+
+
+class SourceError(CompileError):
+    """The fault is surely in the source, and not in the machine."""
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,10 @@ _WANTED = (
 )
 
 
-def _run(command: list[str], source: str) -> bytes:
+def _run(compiler: list[str], source: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="cotensor-") as folder:
         library = Path(folder, "kernel.so")
-        arguments = [*command, "-", "-o", str(library), "-lm"]
+        arguments = [*compiler, "-", "-o", str(library), "-lm"]
         try:
             done = subprocess.run(
                 arguments, input=source, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, process_group=0
@@ -51,7 +51,7 @@ def _compiler() -> list[str]:
 
 
 @cache
-def _command() -> list[str]:
+def command() -> list[str]:
     """The compiler, with the first flag that it accepts from each group of `_WANTED`."""
 
     def accepts(flags: list[str]) -> bool:
@@ -73,4 +73,4 @@ def version() -> str:
 
 
 def compile_c(source: str, device: Device) -> Binary:
-    return Binary(_run(_command(), source))
+    return Binary(_run(command(), source))

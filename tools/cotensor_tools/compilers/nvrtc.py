@@ -1,7 +1,13 @@
-"""CUDA C++ to a cubin, with NVRTC. This needs no GPU."""
+"""CUDA C++ to a cubin, with NVRTC. This needs no GPU.
+
+As `python -m`, given a capability and folders of headers, it compiles the folder's kernel.cu.
+"""
 
 import re
+import sys
+from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from cotensor_tools.compilers import Binary, CompileError
@@ -28,18 +34,32 @@ def version() -> str:
     return f"NVRTC {major}.{minor}"
 
 
+def header_folder() -> str:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    if folder := find_nvidia_header_directory("cudart"):
+        return str(folder)
+    raise CompileError("CUDA's headers are not installed. Install Cotensor with its cuda extra")
+
+
 def compile_cuda(source: str, device: Device) -> Binary:
     assert isinstance(device, Gpu)
+    cubin, report, _ = _compile(source, device.capability)
+    return with_resources(cubin, report)
+
+
+def _compile(source: str, capability: int, headers: Sequence[str] = ()) -> tuple[bytes, str, bytes]:
+    """The cubin, the compiler's report, and the PTX."""
     nvrtc = _library()
     options = [
-        f"--gpu-architecture=sm_{device.capability}{'a' * (device.capability == 90)}",  # for wgmma
+        f"--gpu-architecture=sm_{capability}{'a' * (capability == 90)}",  # for wgmma
         "--std=c++17",
         "--ptxas-options=-v",
         "--diag-suppress=177,550",
         "--device-as-default-execution-space",
     ]
     # A compilation served from the driver's cache would report no registers.
-    options += ["--minimal", "--no-cache"]
+    options += ["--no-cache", *([f"--include-path={folder}" for folder in headers] or ["--minimal"])]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
@@ -50,8 +70,24 @@ def compile_cuda(source: str, device: Device) -> Binary:
             raise CompileError(report or status.name)
         cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, cubin)
+        ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+        nvrtc.nvrtcGetPTX(program, ptx)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+    return bytes(cubin), report, bytes(ptx)
+
+
+def with_resources(cubin: bytes, report: str) -> Binary:
     registers = max(map(int, re.findall(r"Used (\d+) registers", report)), default=0)
     spilled = sum(map(int, re.findall(r"(\d+) bytes spill stores", report)))
-    return Binary(bytes(cubin), KernelResources(registers=registers, spill_bytes=spilled))
+    return Binary(cubin, KernelResources(registers=registers, spill_bytes=spilled))
+
+
+if __name__ == "__main__":
+    try:
+        made, printed, assembly = _compile(Path("kernel.cu").read_text(), int(sys.argv[1]), sys.argv[2:])
+    except CompileError as refusal:
+        sys.exit(str(refusal))
+    Path("kernel.cubin").write_bytes(made)
+    Path("kernel.ptx").write_bytes(assembly)
+    print(printed)

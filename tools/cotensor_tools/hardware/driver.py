@@ -114,7 +114,7 @@ class Driver(HostBackend):
             raise CotensorError("this design is for other Verilog than is installed", "Resume its campaign")
         return [partial(self._launch, package, self.build(package.hardware))]
 
-    def _launch(self, package: Package, simulator: Path, blocks: int, values: Sequence[Argument], stream: int) -> None:
+    def _launch(self, package: Package, simulator: Path, grid: object, values: Sequence[Argument], stream: int) -> None:
         signature = package.source.region.signature
         inputs = dict(zip((tensor.name for tensor in signature.inputs), values, strict=False))
         output, _, *sizes = values[len(inputs) :]

@@ -19,7 +19,7 @@ class CPrinter(TakePrinter):
 
     @contextmanager
     def parallel_entry(self) -> Iterator[None]:
-        with self.definition(f"void {self.entry_name}", parameters(self.plan, "restrict")):
+        with self.definition(f"void {self.entry_name}", parameters(self.plan.region.signature, "restrict")):
             self.out.add(f"#pragma omp parallel num_threads({self.threads})")
             with self.out.block():
                 yield

@@ -35,5 +35,5 @@ class CudaPrinter(TakePrinter):
         cluster = f" __cluster_dims__({launch.cluster}, 1, 1)" * (launch.cluster > 1)
         maps = [("const __grid_constant__ ct::Map", f"map{number}") for number in range(len(launch.maps))]
         head = f'extern "C" __global__ void __launch_bounds__({bounds}){cluster} {launch.entry}'
-        with self.definition(head, parameters(self.plan, "__restrict__") + maps):
+        with self.definition(head, parameters(self.plan.region.signature, "__restrict__") + maps):
             yield

@@ -15,7 +15,7 @@ from cotensor_world.lowering.kernel import Kernel
 from cotensor_world.lowering.plan import Plan
 from cotensor_world.lowering.scalars import BATCH, COL, DEPTH, INNER, ROW, Access, Buffer, Home, Scalar
 from cotensor_world.lowering.stage import Stage
-from cotensor_world.region import Op, Tensor
+from cotensor_world.region import Op, Signature, Tensor
 from cotensor_world.sizes import Quotient, Size
 
 HELD = {DType.F32: "float", DType.I32: "int", DType.I64: "long long", DType.BOOL: "int"}
@@ -58,14 +58,13 @@ def buffer_name(buffer: Buffer) -> str:
     return identifier(buffer.name) + _SUFFIX[buffer.home]
 
 
-def parameters(plan: Plan, restrict: str) -> list[tuple[str, str]]:
+def parameters(signature: Signature, restrict: str) -> list[tuple[str, str]]:
     """The type and name of each argument of an entry."""
 
     def declared(tensor: Tensor) -> str:
         scalar = "float" if tensor.dtype.is_float else "long long"
         return f"const {stored(tensor.dtype)} *{restrict}" if tensor.shape else f"const {scalar}"
 
-    signature = plan.region.signature
     return [
         *((declared(tensor), f"{tensor.name}_in") for tensor in signature.inputs),
         *((f"{stored(tensor.dtype)} *{restrict}", f"{tensor.name}_out") for tensor in signature.outputs),

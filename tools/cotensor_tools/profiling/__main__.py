@@ -15,7 +15,7 @@ def main() -> None:
     rig, program = pkgutil.resolve_name(rig_name)(), executable.program
     # One set of operands: the profiler flushes the caches itself, and restores all our memory for each of its passes.
     rig.rotation_bytes = lambda: 1
-    (operands,) = rig.operands(program.signature, shape)
+    (operands,) = rig.operands(program.signature, shape, program.takes)
     scratch = rig.allocate(program.scratch_bytes.at(shape))
     launch = Kernel(rig.backend, [executable]).bind(operands.inputs, operands.outputs, scratch)
     rig.finish()

@@ -38,7 +38,7 @@ def find() -> str:
 
 def version() -> str:
     try:
-        status, printed = _run([find(), "--version"], _VERSION_SECONDS, bool)
+        status, printed = run_tool([find(), "--version"], _VERSION_SECONDS, bool)
     except NsightError as error:
         raise UnavailableError(f"ncu does not run ({error})", _REMEDY) from None
     if status or "Nsight" not in printed or not (found := re.search(r"Version (\S+)", printed)):
@@ -57,7 +57,7 @@ def collect(ncu: str, rig: str, executable: Executable, shape: Shape, timeout: f
         command += ["--clock-control", "none", "--kernel-name", f"regex:^({entries})$", "--metrics", L2_HIT_RATE]
         command += [word for section in SECTIONS for word in ("--section", section)]
         command += [sys.executable, "-P", "-m", "cotensor_tools.profiling", str(job)]
-        status, printed = _run(command, timeout, give_up)
+        status, printed = run_tool(command, timeout, give_up)
         report = log.read_text(errors="replace") if log.exists() else ""
     if status or '"Kernel Name"' not in report:
         raise NsightError(_complaint(report, printed) or f"it ended with status {status} and no report")
@@ -71,7 +71,7 @@ def _complaint(report: str, printed: str) -> str:
     return "; ".join(line.strip().rstrip(".")[:_MAX_COMPLAINT] for line in errors[:1] + others[-1:])
 
 
-def _run(command: Sequence[str], timeout: float, give_up: GiveUp) -> tuple[int, str]:
+def run_tool(command: Sequence[str], timeout: float, give_up: GiveUp) -> tuple[int, str]:
     """Its status, and what it printed."""
     environment = child_environment() | {"LC_ALL": "C"}  # it writes numbers as the locale does
     with tempfile.TemporaryFile() as output:

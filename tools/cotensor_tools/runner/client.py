@@ -15,17 +15,19 @@ from typing import IO, Any
 
 from pydantic import TypeAdapter
 
-from cotensor_tools.runner.service import Placement
+from cotensor_tools.runner.service import Placed
 from cotensor_tools.timing.rig import Effort
 from cotensor_world.contract import RegionSource
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
-from cotensor_world.program import Executable
+from cotensor_world.program import Executable, Program
 from cotensor_world.records import Measured
 from cotensor_world.sizes import Shape
 
 TIMEOUT_SECONDS = 60.0
 _START_SECONDS = 120.0
+_FOREIGN_SECONDS, _FOREIGN_BYTES_A_SECOND = 10.0, 1e6
+"""A foreign kernel has this long, and more for the tensors of its tuning shape."""
 Turn = Callable[[], AbstractContextManager[object]]
 """Holds a device, so that nothing else of ours disturbs a timing."""
 # The child's environment is built from this list, so that no credential reaches it.
@@ -67,6 +69,14 @@ class Runner:
         self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
         self._device: Device | None = None
         self._used = False
+        self._foreign_seconds: float | None = None
+
+    def _turn_to(self, program: Program) -> None:
+        """Foreign code may have damaged the process, so none of ours runs in it afterwards."""
+        if self._foreign_seconds and not program.foreign:
+            self.close()
+        size = program.signature.bytes(program.tuned_for) if program.tuned_for is not None else 0
+        self._foreign_seconds = _FOREIGN_SECONDS + size // _FOREIGN_BYTES_A_SECOND if program.foreign else None
 
     def start(self) -> None:
         """Returns at once; the first request waits for the child."""
@@ -119,7 +129,7 @@ class Runner:
 
     def _call(self, method: str, *arguments: object) -> Any:
         self.describe()
-        return self._request(self._timeout, method, *arguments)
+        return self._request(min(self._timeout, self._foreign_seconds or self._timeout), method, *arguments)
 
     def describe(self) -> Device:
         if self._device is None:
@@ -130,6 +140,7 @@ class Runner:
         return self._device
 
     def measure(self, executable: Executable, shape: Shape, effort: Effort, *, energy: bool = False) -> Measured:
+        self._turn_to(executable.program)
         while True:
             self.describe()
             used, self._used = self._used, True
@@ -150,6 +161,7 @@ class Runner:
             return Measured.model_validate(self._call("measure_baseline", bare, shape, effort, energy))
 
     def load(self, executables: Sequence[Executable]) -> None:
+        self._turn_to(executables[0].program)
         self._call("load", executables)
 
     @contextmanager
@@ -164,9 +176,17 @@ class Runner:
             if self._child:
                 self._call("attach", None, 0)
 
-    def launch(
-        self, inputs: Sequence[Placement | float | int], outputs: Sequence[Placement], scratch: Placement
-    ) -> str | None:
-        """The guard's refusal or its report of an index out of range, or None once the loaded kernel has run well."""
-        refusal = self._call("launch", inputs, outputs, scratch)
+    def launch(self, call: Placed) -> str | None:
+        """The guard's refusal or its report of an index out of range, or None once the loaded kernel has run."""
+        refusal = self._call("launch", call)
         return None if refusal is None else str(refusal)
+
+    def rotation_bytes(self) -> int:
+        return int(self._call("rotation_bytes"))
+
+    def rehearse(self, calls: Sequence[Placed]) -> None:
+        self._call("rehearse", calls)
+
+    def round(self) -> float:
+        """Seconds for each of the rehearsed calls."""
+        return float(self._call("round"))

@@ -1,8 +1,8 @@
 """What the runner process does."""
 
 import importlib
-from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from cotensor_tools.baseline.interpreter import Interpreter
 from cotensor_tools.baseline.libraries import Eager, TorchEager, best_library
 from cotensor_tools.runtime.arrays import CUPY, Array
-from cotensor_tools.runtime.kernel import Kernel
+from cotensor_tools.runtime.kernel import Bound, Kernel
 from cotensor_tools.timing.lookups import Lookups
 from cotensor_tools.timing.rig import Effort, Operands, Rig
 from cotensor_world.contract import RegionSource
@@ -32,6 +32,15 @@ class Placement:
     dtype: DType
 
 
+@dataclass(frozen=True)
+class Placed:
+    """A call in shared memory."""
+
+    inputs: Sequence[Placement | float | int]
+    outputs: Sequence[Placement]
+    scratch: Placement
+
+
 class Service:
     def __init__(self, rig: str) -> None:
         self._rig_name = rig
@@ -39,6 +48,11 @@ class Service:
         self._attachment = ExitStack()
         self._memory: Array = None
         self._kernel: Kernel | None = None
+        self._foreign = False
+        self._round: Callable[[], float] | None = None
+
+    def _limits(self, foreign: bool) -> AbstractContextManager[object]:
+        return self._rig.confined() if foreign else nullcontext()
 
     @cached_property
     def _rig(self) -> Rig:
@@ -66,7 +80,9 @@ class Service:
             self._sets(program.signature, program.takes, shape),
             self._rig.allocate(program.scratch_bytes.at(shape)),
         )
-        return self._rig.measure([kernel.bind(one.inputs, one.outputs, scratch) for one in sets], effort, energy=energy)
+        calls = [kernel.bind(one.inputs, one.outputs, scratch) for one in sets]
+        with self._limits(program.foreign):
+            return self._rig.measure(calls, effort, energy=energy)
 
     def baseline_name(self) -> str:
         return self._library.name
@@ -88,32 +104,45 @@ class Service:
 
     def load(self, executables: Sequence[Executable]) -> None:
         self._kernel = Kernel(self._rig.backend, executables)
+        self._foreign = any(executable.program.foreign for executable in executables)
 
     def attach(self, handle: str | None, size: int) -> None:
         """Uses another process's memory from now on, or none."""
-        self._memory = None
+        self._memory = self._round = None
         self._attachment.close()
         if handle is not None:
             self._memory = self._attachment.enter_context(self._rig.attach(handle, size))
 
-    def launch(
-        self, inputs: Sequence[Placement | float | int], outputs: Sequence[Placement], scratch: Placement
-    ) -> str | None:
-        """Runs the loaded kernel to its end. Returns the guard's refusal, or its report of an index out of range."""
+    def _bind(self, call: Placed) -> Bound:
         assert self._kernel
 
         def placed(item: Placement | float | int) -> Any:
-            return (
-                self._rig.carve(self._memory, item.offset, item.shape, item.dtype)
-                if isinstance(item, Placement)
-                else item
-            )
+            if not isinstance(item, Placement):
+                return item
+            return self._rig.carve(self._memory, item.offset, item.shape, item.dtype)
 
+        return self._kernel.bind(list(map(placed, call.inputs)), list(map(placed, call.outputs)), placed(call.scratch))
+
+    def launch(self, call: Placed) -> str | None:
+        """Runs the loaded kernel to its end. Returns the guard's refusal, or its report of an index out of range."""
         try:
-            launch = self._kernel.bind(list(map(placed, inputs)), list(map(placed, outputs)), placed(scratch))
-            launch()
+            launch = self._bind(call)
+            with self._limits(self._foreign):
+                launch()
             self._rig.finish()
             launch.check()
         except GuardError as refusal:
             return str(refusal)
         return None
+
+    def rotation_bytes(self) -> int:
+        return self._rig.rotation_bytes()
+
+    def rehearse(self, calls: Sequence[Placed]) -> None:
+        """Makes a round of these calls of the loaded kernel."""
+        self._round = self._rig.cold_round(list(map(self._bind, calls)))
+
+    def round(self) -> float:
+        assert self._round
+        with self._limits(self._foreign):
+            return self._round()

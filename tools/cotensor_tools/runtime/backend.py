@@ -24,8 +24,8 @@ class Planes(NamedTuple):
 
 
 Argument = Pointer | Planes | float | int
-Entry = Callable[[int, Sequence[Argument], int], None]
-"""Takes the number of blocks, the arguments and a stream."""
+Entry = Callable[[tuple[int, ...], Sequence[Argument], int], None]
+"""Takes the grid, the arguments and a stream."""
 
 
 class Backend(Protocol):

@@ -73,9 +73,9 @@ _PASSED: dict[type, Callable[[Any], object]] = {
 }
 
 
-def _launch(function: Any, launch: Launch, blocks: int, arguments: Sequence[Argument], stream: int) -> None:
+def _launch(function: Any, launch: Launch, grid: tuple[int, ...], arguments: Sequence[Argument], stream: int) -> None:
     values = tuple(_PASSED[type(argument)](argument) for argument in arguments)
-    function((blocks,), (launch.threads,), values, shared_mem=launch.shared_bytes, stream=_Stream(stream))
+    function(grid, launch.block or (launch.threads,), values, shared_mem=launch.shared_bytes, stream=_Stream(stream))
 
 
 class GpuBackend:

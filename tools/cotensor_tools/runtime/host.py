@@ -16,7 +16,7 @@ from cotensor_world.values import digest
 _TYPES: dict[type, Any] = {float: ctypes.c_float, int: ctypes.c_longlong}
 
 
-def _call(function: Any, blocks: int, arguments: Sequence[Argument], stream: int) -> None:
+def _call(function: Any, grid: tuple[int, ...], arguments: Sequence[Argument], stream: int) -> None:
     function(*(ctypes.c_void_p(a.address) if isinstance(a, Pointer) else _TYPES[type(a)](a) for a in arguments))
 
 

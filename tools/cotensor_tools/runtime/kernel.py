@@ -10,7 +10,7 @@ from cotensor_tools.runtime.flag import clear_flag, read_flag
 from cotensor_tools.runtime.guard import Call, check_buffers, check_call
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import GuardError
-from cotensor_world.program import Executable, TensorMap, dispatch
+from cotensor_world.program import Executable, Launch, TensorMap, dispatch
 from cotensor_world.region import Take
 from cotensor_world.sizes import Shape, describe_shape
 
@@ -125,14 +125,18 @@ class Kernel:
         values += [call.shape[name] for name in self._signature.dims]
         entries = self._entries[chosen, call.device]
         launches = self._programs[chosen].launches
-        grids = [min(launch.blocks.at(call.shape), launch.max_blocks) for launch in launches]
+        grids = [_grid(launch, call.shape) for launch in launches]
         taken = [values + [_planes(mapped, values, call.shape) for mapped in launch.maps] for launch in launches]
 
         def launch(stream: int) -> None:
-            for entry, blocks, own in zip(entries, grids, taken, strict=True):
-                entry(blocks, own, stream)
+            for entry, grid, own in zip(entries, grids, taken, strict=True):
+                entry(grid, own, stream)
 
         return Bound(launch, call, self._programs[chosen].takes, buffers[-1].pointer)
+
+
+def _grid(launch: Launch, shape: Shape) -> tuple[int, ...]:
+    return min(launch.blocks.at(shape), launch.max_blocks), *(size.at(shape) for size in launch.deeper)
 
 
 def _planes(mapped: TensorMap, values: Sequence[Argument], shape: Shape) -> Planes:

@@ -6,6 +6,7 @@ import mmap
 import os
 import platform
 import re
+import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from cotensor_world.dtypes import DType
 from cotensor_world.values import digest
 
 _MAX_ROTATION, _MARGIN, _LONG_ROUND = 192 << 20, 4096, 0.05
+FOREIGN_BYTES, _THREAD_BYTES = 1 << 30, 16 << 20
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -125,6 +127,27 @@ class CpuRig(Rig):
 
         sample()
         return sample
+
+    def cold_round(self, calls: Calls) -> Callable[[], float]:
+        def sample() -> float:
+            self._evictor[::64] += 1
+            start = time.perf_counter()
+            for call in calls:
+                call()
+            return (time.perf_counter() - start) / len(calls)
+
+        return sample
+
+    @contextmanager
+    def confined(self) -> Iterator[None]:
+        used = re.search(r"VmData:\s*(\d+)", _text(Path("/proc/self/status")))
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        most = (int(used[1]) << 10 if used else available_memory()) + FOREIGN_BYTES + _THREAD_BYTES * usable_cores()
+        resource.setrlimit(resource.RLIMIT_DATA, (most if soft < 0 else min(most, soft), hard))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
     def finish(self) -> None:
         """Calls on the host return when they are done."""

@@ -105,7 +105,7 @@ class GpuRig(Rig):
             graph = self._stream.end_capture()
         return graph, results
 
-    def sampler(self, calls: Calls) -> Callable[[], float]:
+    def cold_round(self, calls: Calls) -> Callable[[], float]:
         cuda, stream = self._cupy.cuda, self._stream
         captured = self._graph(calls)
         start, stop = cuda.Event(), cuda.Event()
@@ -120,6 +120,11 @@ class GpuRig(Rig):
             seconds = float(cuda.get_elapsed_time(start, stop)) / 1e3
             time.sleep(min(max(_REST * (seconds - _BURST_SECONDS), 0), _IDLE_SECONDS / 4))
             return seconds / len(calls)
+
+        return replay
+
+    def sampler(self, calls: Calls) -> Callable[[], float]:
+        replay = self.cold_round(calls)
 
         def sample() -> float:
             if (now := time.monotonic()) > self._last_busy + _IDLE_SECONDS:  # an idle GPU drops its clocks

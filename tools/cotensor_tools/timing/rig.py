@@ -79,6 +79,14 @@ class Rig(ABC):
         """A function that runs one round, and returns the seconds for each call."""
 
     @abstractmethod
+    def cold_round(self, calls: Calls) -> Callable[[], float]:
+        """Like `sampler`, but it empties the caches and then makes each call exactly once."""
+
+    def confined(self) -> AbstractContextManager[object]:
+        """Holds foreign code to a limit on memory, where it could take any."""
+        return nullcontext()
+
+    @abstractmethod
     def finish(self) -> None:
         """Waits for the device, and raises if it faulted."""
 

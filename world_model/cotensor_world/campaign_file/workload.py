@@ -18,8 +18,8 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 def read_workload(entry: Entry, name: str, tuning: Shape) -> Layer:
     """`tuning` overrides dimensions: a fixed one takes the new value, and a ranged one is tuned for it."""
     fields = entry.mapping(KEYS, required=("inputs", "compute", "outputs"))
-    declared = _named(fields["dims"], MAX_DIMS) if "dims" in fields else {}
-    dims = {key: _range(key, value) for key, value in declared.items()}
+    declared = named(fields["dims"], MAX_DIMS) if "dims" in fields else {}
+    dims = {key: read_range(key, value) for key, value in declared.items()}
     listed = fields["shapes"].items() if "shapes" in fields else []
     if len(listed) > MAX_SHAPES:
         raise fields["shapes"].error(f"there are over {MAX_SHAPES} tuning shapes", "Keep the ones that matter most")
@@ -37,7 +37,7 @@ def read_workload(entry: Entry, name: str, tuning: Shape) -> Layer:
     variable = {key: known.max for key, known in dims.items() if known.min < known.max}
     complete = [{key: {**shape, **tuning}.get(key, most) for key, most in variable.items()} for shape in shapes]
 
-    inputs, outputs = (_named(fields[key], MAX_TENSORS) for key in ("inputs", "outputs"))
+    inputs, outputs = (named(fields[key], MAX_TENSORS) for key in ("inputs", "outputs"))
     if not outputs:
         raise fields["outputs"].error("there are no outputs", "Name at least one, as in {y: f32}")
     for key, tensor in (inputs | outputs).items():
@@ -64,7 +64,7 @@ def read_name(entry: Entry) -> str:
     return name
 
 
-def _named(entry: Entry, limit: int) -> dict[str, Entry]:
+def named(entry: Entry, limit: int) -> dict[str, Entry]:
     found = entry.mapping()
     if len(found) > limit:
         raise entry.error(f"{entry.path} has over {limit} entries", "Split the region")
@@ -75,7 +75,7 @@ def _named(entry: Entry, limit: int) -> dict[str, Entry]:
     return found
 
 
-def _range(name: str, entry: Entry) -> Range:
+def read_range(name: str, entry: Entry) -> Range:
     unbounded = entry.error(f"dimension '{name}' is unbounded", f"Give it a max, as in {name}: {{min: 1, max: 65536}}")
     if entry.is_empty:
         raise unbounded

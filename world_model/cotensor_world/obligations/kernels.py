@@ -122,11 +122,11 @@ def limit_obligation(metric: str) -> Obligation:
     )
 
 
-def kernel_obligations(contract: Contract, foreign: bool = False) -> tuple[Obligation, ...]:
+def kernel_obligations(contract: Contract, foreign: bool = False, *, sanitized: bool = False) -> tuple[Obligation, ...]:
     """A foreign kernel has no schedule to prove anything of."""
     certified = contract.policy.mode is Mode.CERTIFIED
     declared = [DETERMINISM] * (contract.deterministic or certified) + [PINNED_TOOLS] * certified
-    tests = [NUMERICS, MEMORY, REPEATS, GUARD, TIMING]
+    tests = [NUMERICS, MEMORY, REPEATS, GUARD, TIMING, *[SANITIZER] * sanitized]
     proofs = []
     if any(task.region.takes for task in contract.tasks):
         proofs.append(INDEX_BOUNDS)

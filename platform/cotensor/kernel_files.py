@@ -1,0 +1,63 @@
+"""Reads a foreign kernel from disk: a description with its source, or a bare C file."""
+
+import os
+import re
+from pathlib import Path
+
+from cotensor_world.campaign_file.document import Entry, decode, entry_of, load
+from cotensor_world.campaign_file.kernel import MAX_SOURCE_BYTES, read_kernel
+from cotensor_world.contract import Contract
+from cotensor_world.errors import InputError, excerpt
+from cotensor_world.foreign import Foreign
+from cotensor_world.targets import TARGETS
+
+_LANGUAGES = {".c": "C", ".cu": "CUDA"}
+_PATH = re.compile(r"[^\n;{}]*\.(c|cu|cuh|h|cpp|txt)", re.IGNORECASE)
+_OFFERED = re.compile(r"(?m)^\s*((?:\w+\s+)*)void\s+(\w+)\s*\([^;{]*\{")
+
+
+def _content(path: Path) -> bytes:
+    """At most a byte over what UTF-32 needs for the limit."""
+    try:
+        if not os.path.isfile(path):
+            raise InputError("there is no such kernel file", "Correct the path", file=str(path))
+        with path.open("rb") as file:
+            return file.read(4 * MAX_SOURCE_BYTES + 5)
+    except (OSError, ValueError) as error:
+        cause = f"the file cannot be read: {getattr(error, 'strerror', None) or error}"
+        raise InputError(cause, "Give the path of a kernel", file=str(path)) from None
+
+
+def _source(path: Path, contract: Contract) -> str:
+    wanted = TARGETS[contract.target].language
+    if (language := _LANGUAGES.get(path.suffix.lower(), wanted)) != wanted:
+        other = next(name for name, target in TARGETS.items() if target.language == language)
+        cause = f"this is {language}, and the campaign's target is {contract.target}"
+        raise InputError(cause, f"Set target: {other}", file=str(path))
+    text = decode(_content(path))
+    if "\0" in text:
+        raise InputError("this is not text", "Give the kernel's source", file=str(path))
+    return re.sub(r"(?m)^```\S*$", "", text)
+
+
+def _bare(path: Path, source: str) -> Entry:
+    remedy = f"Describe it in a YAML file: source: {path.name}, with its entry"
+    if path.suffix.lower() == ".cu":
+        raise InputError("a CUDA kernel needs a grid and a block", f"{remedy}, grid and block", file=str(path))
+    code = re.sub(r"//[^\n]*|/\*.*?\*/", "", source, flags=re.DOTALL)
+    names = [name for words, name in _OFFERED.findall(code) if not {"static", "CT_FN"} & {*words.split()}]
+    if len(names) != 1:
+        found = f"it has several: {excerpt(', '.join(names))}" if names else "it has none"
+        cause = f"the entry is its one void function that is not static, and {found}"
+        raise InputError(cause, remedy, file=str(path))
+    return entry_of({"source": source, "entry": names[0]}, str(path), ())
+
+
+def read_kernel_file(path: Path, contract: Contract) -> Foreign:
+    def source_of(entry: Entry) -> str:
+        text = entry.text()
+        return _source(path.parent / text.strip().replace("\\", "/"), contract) if _PATH.fullmatch(text) else text
+
+    if path.suffix.lower() in _LANGUAGES:
+        return read_kernel(_bare(path, _source(path, contract)), contract)
+    return read_kernel(load(_content(path), str(path)), contract, source_of)

@@ -1,0 +1,63 @@
+"""`cotensor verify`: a new campaign, whose space is one foreign kernel's parameters."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from cotensor import api_commands
+from cotensor.campaigns import Campaigns
+from cotensor.client import NewKernel
+from cotensor.client.upload import Upload
+from cotensor.files import CampaignFile
+from cotensor.kernel_files import read_kernel_file
+from cotensor_world.campaign_file.campaign import Overrides
+from cotensor_world.campaign_file.kernel import for_verifying, require_foreign
+from cotensor_world.contract import Contract
+from cotensor_world.errors import InputError
+from cotensor_world.foreign import SOURCE
+
+
+@dataclass
+class _Earlier:
+    """The contract of a campaign in the ledger, as a draft."""
+
+    contract: Contract
+    attachments: Sequence[bytes] = ()
+
+    def blamed(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+def _draft(campaigns: Campaigns, campaign: Path, overrides: Overrides) -> CampaignFile | _Earlier:
+    if os.path.exists(campaign) or not re.fullmatch("[0-9a-fA-F]+", str(campaign)):
+        return CampaignFile(campaign, overrides, campaigns.site.default_target)
+    if overrides != Overrides():
+        raise InputError("a campaign in the ledger has its own target, sizes, budget and seed", "Leave out the flags")
+    contract = campaigns.reader.opening(campaigns.reader.resolve(str(campaign))).contract
+    space = {name: values for name, values in contract.space.items() if name != SOURCE}
+    return _Earlier(contract.model_copy(update={"kernels": (), "space": space}))
+
+
+def _on_server(server: str, campaign: Path, kernel: Path, overrides: Overrides, as_json: bool) -> int:
+    """The file is read here too, for what the kernel's own file needs to know. A server takes only CUDA."""
+    written = CampaignFile(campaign, overrides, lambda: "cuda")
+    with written.blamed():
+        require_foreign(written.contract)
+    given = NewKernel.model_validate(read_kernel_file(kernel, written.contract).model_dump(mode="json"))
+    upload = Upload(campaign, overrides)
+    upload.request = upload.request.model_copy(update={"kernel": given, "target": written.contract.target})
+    return api_commands.create(server, upload, as_json)
+
+
+def verify(campaign: Path, kernel: Path, overrides: Overrides, server: str | None, as_json: bool) -> int:
+    if server is not None:
+        return _on_server(server, campaign, kernel, overrides, as_json)
+    with Campaigns(report=api_commands.reporter()) as campaigns:
+        draft = _draft(campaigns, campaign, overrides)
+        with draft.blamed():
+            require_foreign(draft.contract)
+        draft.contract = for_verifying(draft.contract, read_kernel_file(kernel, draft.contract))
+        return api_commands.conclude(campaigns.summary(campaigns.run(draft)), as_json)

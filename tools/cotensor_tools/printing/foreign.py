@@ -1,0 +1,83 @@
+"""Makes one text of a foreign kernel: its parameters, its source, and a check of its entry's arguments."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from cotensor_tools.compilers import Binary
+from cotensor_tools.compilers import foreign as compilers
+from cotensor_tools.compilers.screening import screened
+from cotensor_tools.printing import c, cuda
+from cotensor_tools.printing.source import header, parameters
+from cotensor_world.device import Device
+from cotensor_world.foreign import Foreign
+from cotensor_world.region import Signature
+
+OUR_HEADER, CALL = "cotensor.h", "the-call"
+"""The second is the file that errors in the entry's arguments are said to be in."""
+
+
+def _c_check(entry: str, kinds: list[str]) -> str:
+    arguments = ", ".join("(void *)0" if "*" in kind else "1.0f" if "float" in kind else "1LL" for kind in kinds)
+    return f'_Static_assert(sizeof(({entry}({arguments}), 0)), "");'
+
+
+def _cuda_check(entry: str, kinds: list[str]) -> str:
+    letters = "".join("p" if "*" in kind else "f" if "float" in kind else "i" for kind in kinds)
+    return f"""template <class T> constexpr char ct_letter = T(0.5) == T(0) ? 'i' : sizeof(T) == 4 ? 'f' : '?';
+template <class T> constexpr char ct_letter<T *> = 'p';
+template <class... T> constexpr bool ct_takes(void (*)(T...), const char *letter) {{
+    return ((*letter && *letter++ == ct_letter<T>) && ...) && !*letter;
+}}
+static_assert(ct_takes((decltype(&{entry}))nullptr, "{letters}"), "the entry has other arguments");"""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    file: str
+    qualifier: str
+    allowed: tuple[str, ...]
+    ours: tuple[str, ...]
+    """The headers that generated kernels use, which `OUR_HEADER` stands for."""
+    check: Callable[[str, list[str]], str]
+    compile: Callable[[str, str, Device], Binary]
+
+    def declaration(self, entry: str, signature: Signature) -> str:
+        arguments = (f"{kind}{' ' * (not kind.endswith('*'))}{name}" for kind, name in parameters(signature, ""))
+        return f"{self.qualifier}void {entry}({', '.join(arguments)})"
+
+    def print(self, kernel: Foreign, values: Mapping[str, int], signature: Signature) -> str:
+        """Our header comes before the parameters, whose names it may use for other things."""
+        macros = [f"#define {name} {f'({value})' if value < 0 else value}" for name, value in values.items()]
+        lifted = [f"#undef {name}" for name in values]
+        ours = "\n".join([*lifted, *map(header, self.ours), *macros])
+        body = screened(kernel.source, self.file, self.allowed, {OUR_HEADER: ours})
+        check = self.check(kernel.entry, [kind for kind, _ in parameters(signature, "")])
+        return "\n".join([*macros, body, *lifted, f'#line 1 "{CALL}"', check, ""])
+
+    def body(self, generated: str) -> str:
+        """Generated source, as a foreign kernel's."""
+        for name in self.ours:
+            generated = generated.replace(header(name) + "\n", "", 1)
+        return f"#include <{OUR_HEADER}>\n\n{generated}"
+
+
+C = Dialect(
+    "kernel.c",
+    "",
+    compilers.C_HEADERS,
+    (*c.HEADERS, "reductions.h", "take.h", "matrix/product.h"),
+    _c_check,
+    compilers.compile_c,
+)
+CUDA = Dialect(
+    "kernel.cu",
+    'extern "C" __global__ ',
+    compilers.CUDA_HEADERS,
+    (
+        *cuda.HEADERS,
+        *("reductions.cuh", "take.h"),
+        *(f"matrix/{name}.cuh" for name in ("intrinsics", "tiles", "product", "attention")),
+    ),
+    _cuda_check,
+    compilers.compile_cuda,
+)

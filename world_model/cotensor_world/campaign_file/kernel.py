@@ -1,0 +1,118 @@
+"""From a kernel's description to a foreign kernel of one contract."""
+
+import math
+import re
+from collections.abc import Callable
+from itertools import islice, product
+
+from cotensor_world.campaign_file.document import Entry
+from cotensor_world.campaign_file.workload import named, read_range
+from cotensor_world.contract import EXTERNAL, Contract, Objective
+from cotensor_world.errors import InputError, excerpt
+from cotensor_world.foreign import SOURCE, Foreign, unlaunchable
+from cotensor_world.sizes import Range, describe_shape
+from cotensor_world.targets import TARGETS
+
+KEYS = ("source", "entry", "grid", "block", "shared_bytes", "scratch_bytes", "parameters", "dims")
+MAX_SOURCE_BYTES, MAX_PARAMETERS, MAX_VALUES, MAX_KERNELS = 128 << 10, 16, 64, 64
+_MAX_EXPRESSION, _TRIED_SETTINGS = 500, 512
+_ENTRY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,199}")
+
+
+def require_foreign(contract: Contract) -> None:
+    """Refuses a contract that can take no foreign kernel."""
+    if not TARGETS[contract.target].language:
+        cause, remedy, key = f"the {contract.target} target runs no kernel", "Use target: cuda or cpu", ("target",)
+    elif not contract.policy.foreign:
+        cause, remedy, key = "the policy allows no foreign kernel", "Add policy: {foreign: true}", ("policy",)
+    elif len(contract.sources) > 1:
+        cause, remedy = "a foreign kernel is for a workload of one region", "Give that layer a campaign of its own"
+        key = ("workload",)
+    elif Objective.ENERGY in contract.measured:
+        cause = "energy is measured on calls that nobody checks, so a foreign kernel is judged on its time alone"
+        remedy, key = "Remove energy from the objectives and the constraints", ("objectives",)
+    else:
+        return
+    raise InputError(cause, remedy, key=key)
+
+
+def for_verifying(contract: Contract, kernel: Foreign) -> Contract:
+    """The contract of a campaign that searches this kernel's parameters, and nothing else."""
+    search = "guided" if contract.search == EXTERNAL else contract.search
+    space = {**contract.space, SOURCE: (kernel.name,)}
+    return contract.model_copy(update={"kernels": (kernel,), "space": space, "search": search})
+
+
+def _expressions(entry: Entry, most: int) -> tuple[str, ...]:
+    if len(texts := tuple(item.text() for item in entry.items())) > most:
+        raise entry.error(f"{entry.path} has {len(texts)} parts", f"Give at most {most}")
+    if max(map(len, texts)) > _MAX_EXPRESSION:
+        raise entry.error(f"{entry.path} is over {_MAX_EXPRESSION} characters long", "Shorten it")
+    return texts
+
+
+def _parameters(entry: Entry, contract: Contract) -> dict[str, tuple[int, ...]]:
+    found = {}
+    for name, given in named(entry, MAX_PARAMETERS).items():
+        if name == SOURCE or name in contract.tasks[0].source.dims:
+            raise given.error(f"'{name}' is taken", "Give this parameter another name")
+        if len(items := given.items()) > MAX_VALUES:
+            raise given.error(f"{name} has over {MAX_VALUES} values", "Keep the likeliest")
+        flags = ("true", "false")
+        numbers = (int(i.flag()) if i.text().lower() in flags else i.integer(-(2**31), 2**31 - 1) for i in items)
+        found[name] = tuple(dict.fromkeys(numbers))
+    return found
+
+
+def _dims(entry: Entry, contract: Contract) -> dict[str, Range]:
+    found, declared = {}, contract.tasks[0].region.signature.dims
+    for name, given in entry.mapping(declared).items():
+        whole, asked = declared[name], read_range(name, given)
+        step = math.lcm(whole.multiple_of, asked.multiple_of)
+        least, most = -(-max(whole.min, asked.min) // step) * step, min(whole.max, asked.max) // step * step
+        if least > most:
+            raise given.error(f"no value of {name} in this range is in the workload's, {whole}", "Widen it")
+        found[name] = Range(min=least, max=most, multiple_of=step)
+    return found
+
+
+def read_kernel(root: Entry, contract: Contract, source_of: Callable[[Entry], str] = Entry.text) -> Foreign:
+    """`source_of` may take a source for the path of one."""
+    on_grid = TARGETS[contract.target].language == "CUDA"
+    fields = root.mapping(KEYS, required=("source", "entry", *("grid", "block") * on_grid))
+    if len((source := source_of(fields["source"])).encode()) > MAX_SOURCE_BYTES:
+        raise fields["source"].error(f"the source is over {MAX_SOURCE_BYTES >> 10} KiB", "Leave out what is unused")
+    if not _ENTRY.fullmatch(entry := fields["entry"].text()):
+        raise fields["entry"].error(f"{excerpt(entry)} is not a function's name", "Give the name alone")
+    kernel = Foreign.model_validate(
+        {"source": source, "entry": entry}
+        | {key: _expressions(fields[key], 3) for key in ("grid", "block") if key in fields}
+        | {key: _expressions(fields[key], 1)[0] for key in ("shared_bytes", "scratch_bytes") if key in fields}
+        | ({"parameters": _parameters(fields["parameters"], contract)} if "parameters" in fields else {})
+        | ({"dims": _dims(fields["dims"], contract)} if "dims" in fields else {})
+    )
+    if not any(kernel.serves(task.region, task.shape) for task in contract.tasks):
+        tuned = "; ".join(describe_shape(task.shape) for task in contract.tasks[:4])
+        raise fields["dims"].error(f"it serves none of the tuning shapes, {tuned}", "Widen dims, or tune for another")
+    try:
+        _require_launchable(kernel, contract)
+    except InputError as error:
+        raise root.find(*error.key).error(error.cause, error.remedy) from None
+    return kernel
+
+
+def _require_launchable(kernel: Foreign, contract: Contract) -> None:
+    """With some values of its parameters. Search leaves out those with which it is not."""
+    source, errors = contract.tasks[0].source, []
+    for values in islice(product(*kernel.parameters.values()), _TRIED_SETTINGS):
+        try:
+            program = kernel.program(
+                source.region, source.dims, dict(zip(kernel.parameters, values, strict=True)), None
+            )
+        except InputError as error:
+            errors.append(error)
+            continue
+        if not (reason := unlaunchable(program, TARGETS[contract.target].assumed_device)):
+            return
+        errors.append(InputError(reason, "Change its launch, or narrow its dims", key=("grid",)))
+    raise errors[0]
