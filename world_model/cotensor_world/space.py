@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import cached_property
 
@@ -128,7 +128,7 @@ class CostRelation:
     variables: tuple[str, ...]
     predict: Callable[[Config], Prediction]
     valid_for: str
-    applies: Callable[[Config], bool] = lambda _: True
+    applies: Callable[[Config], bool] = field(default=lambda _: True, kw_only=True)
 
 
 @dataclass(frozen=True)
