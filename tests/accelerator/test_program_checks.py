@@ -8,6 +8,8 @@ from itertools import islice
 import pytest
 
 from cotensor_verifiers.hardware.programs import CHECKS, check_program, checks, coverage
+from cotensor_verifiers.hardware.programs.deadlock import check_deadlock
+from cotensor_verifiers.hardware.programs.decoding import ProgramError, decode
 from cotensor_verifiers.hardware.self_test import self_test
 from cotensor_world.accelerator.architecture import DATAFLOWS, TABLE_ENTRIES, Architecture
 from cotensor_world.accelerator.instructions import Buffer, Execute, Load, Store, Ties, encode
@@ -72,6 +74,7 @@ def test_right_programs_pass_for_any_architecture_layer_and_mapping(seed):
         ({"a": "i8[9, 14]", "b": "i8[30, 7]"}, "y = a[::-1, 1::2] @ b[3:24:3, ::-2]"),
         ({"a": "i8[9, 14]"}, "y = i32(a) @ i32(a).T"),
         ({"a": "i8[9, 9]"}, "y = a @ a"),
+        ({"a": "i8[9, 9]"}, "y = ((a @ a) * 0 + 0.5) / 3"),
         ({"a": "i8[40]", "b": "i8[40]"}, "y = a @ b"),
         (
             {"q": "i8[5, 24]", "k": "i8[7, 24]"},
@@ -239,6 +242,16 @@ def test_a_planted_fault_fails_its_own_check_and_is_named(case, unit, number, pa
     assert findings["coverage"].result is not Result.PASS
 
 
+def test_a_real_scale_must_be_kept_to_its_last_bit_and_that_bit_be_small():
+    case = Case.of(SMALL, layer({"a": "i8[2, 5]", "b": "i8[5, 3]"}, "y = round((a @ b) * 0.0031) + 1", "i8"))
+    *rest, store = case.program
+    right = store.requantisation
+    assert not objections(case.check(case.program))
+    coarse = right._replace(multiplier=round(0.0031 * 2**20), offset=3 << 19, shift=20)
+    for wrong in (right._replace(multiplier=right.multiplier + 1), right._replace(ties=Ties.EVEN), coarse):
+        assert list(failures(case.check([*rest, store._replace(requantisation=wrong)]))) == ["coverage"]
+
+
 def test_an_output_that_no_store_writes_is_named(case):
     assert failures(case.check(case.program[:-1])) == {"coverage": "no store writes y[0, 3, 6, 0]"}
 
@@ -257,6 +270,23 @@ def test_a_table_may_be_loaded_again_only_after_its_last_store(case):
     last = [load for load in case.program if isinstance(load, Load) and load.buffer is Buffer.BIAS][-1]
     found = failures(case.check([*case.program, last._replace(after_stores=7)]))
     assert found["hazards"].startswith("store 8 reads 12 of the bias table, which load ")
+
+
+def test_a_load_that_nothing_reads_is_checked_too(case):
+    endless = changed(case.program[0]._replace(after_executes=16), ("loops", 2, "trips"), to(65535))
+    assert "overwrites its own bytes" in failures(case.check([*case.program, endless]))["hazards"]
+
+
+def test_a_unit_may_not_have_more_instructions_than_it_can_count(case):
+    program = decode(encode(case.program[0]), b"", b"", 4, 4)
+    with pytest.raises(ProgramError, match="load 1048576 is beyond what 20 bits can count"):
+        check_deadlock(program._replace(loads=program.loads * (1 << 20)))
+
+
+def test_a_shape_with_no_program_is_inconclusive():
+    contract = layer({"a": "i8[m, m]", "b": "i8[m, m]"}, "y = a @ b", dims={"m": {"max": 4096}})
+    findings = check_program(Case.of(SMALLEST, contract).package, {"m": 4096})
+    assert {finding.result for finding in findings.values()} == {Result.INCONCLUSIVE}
 
 
 def test_it_is_the_bytes_that_are_checked(case, monkeypatch):

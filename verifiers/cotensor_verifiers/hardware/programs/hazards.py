@@ -77,6 +77,11 @@ class _Buffer:
             raise ProgramError(f"{named(LOAD, index)} overwrites its own bytes, from {load.chip} of {self._name}")
         self._writers[load.chip + ends(walk)[0] :][places] = index
 
+    def finish(self) -> None:
+        """Makes the writes that follow the last read."""
+        while self._pending:
+            self._write(self._pending.popleft())
+
     def read(self, index: int, base: int, walk: Walk) -> Source:
         while self._pending and self._clocks[LOAD][self._pending[0]][self._reader] <= index:
             self._write(self._pending.popleft())
@@ -164,4 +169,6 @@ def check_hazards(program: Program, room: Room, clocks: Clocks) -> Flow:
     for index, store in enumerate(program.stores):
         tables = tuple([buffers[buffer].read(index, store.table, store.form.table) for buffer in store.form.tables])
         tiles.append(Tile(index, accumulator.read(index), tables))
+    for buffer in buffers:
+        buffer.finish()
     return Flow(operands, tiles)

@@ -195,13 +195,10 @@ class Tail:
         nearest = self.rounding is Op.ROUND and max(self.slope.denominator, offset.denominator) > 1
         offset += Fraction(nearest, 2)
         multiplier = 1 if SCALE in self.tables else setting.multiplier
-        # A real scale may be rounded to the setting's last bit, if that bit is small enough.
-        fine = (
-            nearest
-            and setting.shift > 0
-            and step <= _CLOSE * max(abs(self.slope), (abs(offset) + 1) / (self.reach or 1))
-        )
-        if max(abs(multiplier * step - self.slope), abs(setting.offset * step - offset)) > step / 2 * fine:
+        errors = abs(multiplier * step - self.slope), abs(setting.offset * step - offset)
+        # A real scale may be rounded to the setting's last bit, if that is small beside the slope or the offset.
+        small = step <= _CLOSE * abs(self.slope) or max(step, errors[0] * self.reach) <= _CLOSE * (abs(offset) + 1)
+        if max(errors) > (step / 2 if nearest and small and setting.shift else 0):
             return (
                 f"multiplies by {float(multiplier * step):.12g} and adds {float(setting.offset * step):.12g}, "
                 f"and the region needs {float(self.slope):.12g} and {float(offset):.12g}"
