@@ -8,23 +8,25 @@ from numpy.typing import NDArray
 from cotensor_agents.surrogate import Floats
 from cotensor_agents.trials import Trial
 from cotensor_world.accelerator.architecture import VARIABLES, effort_of
+from cotensor_world.accelerator.clocking import divides
 from cotensor_world.space import Config
 
-_BLIND, _OTHER_EFFORT, _OTHER_HARDWARE = 0.25, 0.1, 0.03
-"""The caution, as a logarithm, with nothing timed, with only another effort timed, and with other hardware."""
+_BLIND, _UNLIKE, _ALIKE = 0.25, 0.12, 0.03
+"""The caution, as a logarithm: with nothing timed, with only unlike netlists timed, and with others of its kind."""
 _SLOWER = 4
 
 
 def _netlist(config: Config) -> tuple[object, ...]:
-    return effort_of(config), *(config.get(name) for name in VARIABLES)
+    """The first is its kind: those of one kind have their critical path in the same logic."""
+    return (effort_of(config), divides(int(config["rows"]), int(config["cols"]))), *(config[name] for name in VARIABLES)
 
 
 def path_errors(configs: Sequence[Config], timed: Sequence[Trial], errors: Floats) -> tuple[Floats, Floats]:
     """For each configuration, what to add to the logarithm of its predicted path, and the caution on top of that."""
     exact = {_netlist(trial.config): error for trial, error in zip(timed, errors, strict=True)}
-    by_effort = {effort: [e for (other, *_), e in exact.items() if other == effort] for effort, *_ in exact}
-    guesses = {effort: (np.mean(e), _OTHER_HARDWARE + max(e) - np.mean(e)) for effort, e in by_effort.items()}
-    otherwise = (errors.mean(), _OTHER_EFFORT) if timed else (0, _BLIND)
+    by_kind = {kind: [e for (other, *_), e in exact.items() if other == kind] for kind, *_ in exact}
+    guesses = {kind: (np.mean(e), _ALIKE + max(e) - np.mean(e)) for kind, e in by_kind.items()}
+    otherwise = (errors.mean(), _UNLIKE) if timed else (0, _BLIND)
     found = [
         (exact[key], 0) if (key := _netlist(config)) in exact else guesses.get(key[0], otherwise) for config in configs
     ]

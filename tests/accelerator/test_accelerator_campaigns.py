@@ -1,6 +1,7 @@
 """Accelerator campaigns, run as a user would."""
 
 import os
+import re
 import signal
 import time
 from contextlib import suppress
@@ -14,6 +15,7 @@ from cotensor_world.history import dominates
 from support.builds import share_builds
 from support.cli import cotensor, cotensor_json, start
 from support.hardware import SMALL
+from support.libraries import LIBRARY, needs_timer
 from support.regions import campaign
 
 TABLE = """Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, Strides,
@@ -82,6 +84,15 @@ def test_when_nothing_fits_the_nearest_miss_is_shown(linear, shared_builds):
     done = cotensor("run", linear(constraints={"area": "0.001 mm2"}), code=1)
     assert "the nearest miss fails area_limit" in done.stderr
     assert f"rows={SMALL['rows']}" in done.stdout and "over the limit of 0.001 mm²" in done.stdout
+
+
+@needs_timer
+def test_a_pinned_clock_that_is_missed_names_the_slack_and_the_path(linear, shared_builds):
+    technology = {"liberty": str(LIBRARY), "node": "180 nm", "clock": "500 MHz", "corner": "slow"}
+    result = cotensor_json("run", linear(technology=technology, space=SMALL | {"effort": "area"}), code=1)
+    assert (result["status"], result["evaluations"]) == ("rejected", 1)
+    assert re.search(r"500 MHz is missed, with a slack of -\d.* from \S+ to \S*requantiser\S*, takes", result["reason"])
+    assert "(typical, 1.8 V, 25 °C), corner slow" in result["reason"]
 
 
 def test_a_float_region_is_refused_at_its_line(tmp_path):

@@ -2,8 +2,6 @@
 
 import re
 import secrets
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -30,11 +28,8 @@ from cotensor_world.records import Context, Result
 from cotensor_world.targets import design_space
 from support.builds import BUILDS
 from support.hardware import SMALL, layer
+from support.libraries import LIBRARY, needs_timer
 
-LIBRARY = Path("/usr/share/qflow/tech/osu018/osu018_stdcells.lib")
-needs_timer = pytest.mark.skipif(
-    not (LIBRARY.exists() and shutil.which("sta")), reason="Debian's opensta or qflow-tech-osu018 is not installed"
-)
 HARDWARE, BENCH = Architecture.of(SMALL, Technology()), Workbench(BUILDS)
 PAIR = {"a": "i8[24, 40]", "b": "i8[40, 24]"}, "y = a @ b"
 # One register enables 512 others in four modules. The longest path runs from an SRAM through a multiplier.

@@ -13,7 +13,7 @@ from cotensor_world.space import Config, Constraint
 _STAGE_A_NM, _FARADS_A_NM = 0.5e-12, 0.05e-15
 _STAGES_A_CELL = 0.82
 _STEP, _SLOWEST, _FASTEST, _USUAL_STAGES = 1.04, 1 / 16, 4, 150
-_PATHS = {"area": (156, 156), "speed": (92, 92)}
+_PATHS = {"area": (156, 338), "speed": (92, 300)}
 """Stages on the longest path, fitted to synthesised designs: the second where a bank is found by dividing."""
 
 
@@ -117,9 +117,13 @@ def clocks(node_nm: float) -> tuple[int, ...]:
     return tuple(sorted({max(round(float(f"{_STEP**step:.3g}")), 1) for step in range(first, last + 1)}))
 
 
+def divides(rows: int, cols: int) -> bool:
+    """Whether an address's bank is found by a divider, which is then the critical path."""
+    return max(rows.bit_count(), cols.bit_count()) > 1
+
+
 def predicted_path(hardware: Architecture, effort: str, technology: Technology) -> float:
     """Seconds, before synthesis."""
     cell = technology.liberty and technology.liberty.gate_delay
     stage = cell / _STAGES_A_CELL if cell else Boundary(technology.node_nm).stages(1)
-    divides = max(hardware.rows.bit_count(), hardware.cols.bit_count()) > 1
-    return _PATHS[effort][divides] * stage * technology.corner.derate
+    return _PATHS[effort][divides(hardware.rows, hardware.cols)] * stage * technology.corner.derate
