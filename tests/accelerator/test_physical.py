@@ -11,6 +11,7 @@ from cotensor_agents.frontier import Frontier
 from cotensor_agents.searchers import Problem, Progress
 from cotensor_agents.trials import Trial
 from cotensor_store.home import write_whole
+from cotensor_tools.compilers import CompileError
 from cotensor_tools.hardware import timer, verilog
 from cotensor_tools.hardware.driver import Driver, Package
 from cotensor_tools.hardware.synthesis import netlist, synthesise
@@ -136,6 +137,13 @@ def test_what_the_timer_cannot_link_is_inconclusive(tmp_path):
     for finding in check_clock(BENCH, broken, built_in()), check_power(BENCH, broken, HARDWARE, built_in()):
         assert finding.result is Result.INCONCLUSIVE and "NAND9" in finding.detail
     assert check_clock(BENCH, broken, Technology()).result is Result.INCONCLUSIVE
+
+
+@needs_timer
+def test_a_library_without_buffers_is_refused_with_what_it_needs():
+    kept = [cell for cell in re.split(r"(?m)^(?=cell \()", LIBRARY.read_text()) if "BUF" not in cell[:16]]
+    with pytest.raises(CompileError, match=r"could not map to .*needs a buffer"):
+        toy(built_in("".join(kept).encode()))
 
 
 @needs_timer

@@ -55,6 +55,8 @@ read_liberty -lib cells.lib
 write_json mapped.json
 """
 _PROBE = f"module {buffers.PROBE} (input a, output y); \\$_BUF_ buffer (.A(a), .Y(y)); endmodule"
+_PROBE_FEMTOFARADS = 100
+"""The load that the buffer is sized for."""
 _BUFFERED = f"""
 read_json buffered.json
 tee -q -o statistics.json stat -json -liberty cells.lib -top {TOP}
@@ -72,6 +74,21 @@ def cells(workbench: Workbench, library: Library) -> bytes:
     return re.sub(rb"\r+\n?", b"\n", content.removeprefix(b"\xef\xbb\xbf"))
 
 
+def _map(workbench: Workbench, folder: Path, script: str, library: Library) -> None:
+    """From design.v to buffered.json."""
+    (folder / "cells.lib").write_bytes(cells(workbench, library))
+    (folder / "probe.v").write_text(_PROBE)
+    (folder / "probe.constr").write_text(f"set_load {_PROBE_FEMTOFARADS}\n")
+    try:
+        yosys.run_yosys(workbench, folder, script)
+    except CompileError as error:
+        if "ABC" not in str(error):
+            raise
+        needs = "It needs a buffer, an inverter and two-input gates, each with timing tables"
+        raise CompileError(f"ABC could not map to {library.name}. {needs}. {error}") from None
+    (folder / "buffered.json").write_text(buffers.buffered((folder / "mapped.json").read_text()))
+
+
 def netlist(
     workbench: Workbench, verilog: str, hardware: Architecture, technology: Technology, effort: str = EFFORTS[0]
 ) -> Path:
@@ -86,11 +103,7 @@ def netlist(
     def make(folder: Path) -> Path:
         (folder / "design.v").write_text(verilog)
         if library:
-            (folder / "cells.lib").write_bytes(cells(workbench, library))
-            (folder / "probe.v").write_text(_PROBE)
-            (folder / "probe.constr").write_text("set_load 100\n")
-            yosys.run_yosys(workbench, folder, mapping)
-            (folder / "buffered.json").write_text(buffers.buffered((folder / "mapped.json").read_text()))
+            _map(workbench, folder, mapping, library)
         yosys.run_yosys(workbench, folder, script)
         design = json.loads((folder / "statistics.json").read_text())["design"]
         size = design.get("area", 0) if library else design["estimated_num_transistors"].rstrip("+")

@@ -13,7 +13,7 @@ from cotensor_world.space import Config, Constraint
 _STAGE_A_NM, _FARADS_A_NM = 0.5e-12, 0.05e-15
 _STAGES_A_CELL = 0.82
 _STEP, _SLOWEST, _FASTEST, _USUAL_STAGES = 1.04, 1 / 16, 4, 150
-_PATHS = {"area": (156, 338), "speed": (92, 300)}
+_PATHS = {"area": (156, 338), "speed": (92, 329)}
 """Stages on the longest path, fitted to synthesised designs: the second where a bank is found by dividing."""
 
 
