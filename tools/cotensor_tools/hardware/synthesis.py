@@ -61,6 +61,7 @@ _BUFFERED = f"""
 read_json buffered.json
 tee -q -o statistics.json stat -json -liberty cells.lib -top {TOP}
 """
+BLACK_BOX = "(* blackbox *)\n"
 _WRITTEN = f"""
 write_verilog -noattr -simple-lhs gates.v
 select =*{SRAM}*
@@ -92,7 +93,7 @@ def _map(workbench: Workbench, folder: Path, script: str, library: Library) -> N
 def netlist(
     workbench: Workbench, verilog: str, hardware: Architecture, technology: Technology, effort: str = EFFORTS[0]
 ) -> Path:
-    """The gates as hierarchical Verilog, in which each SRAM is an empty module. Its first line gives their size.
+    """The gates as hierarchical Verilog, in which each SRAM is a black box. Its first line gives their size.
 
     Without a library they are Verilog's operators. Raises `CompileError` if Yosys refuses the design or the library.
     """
@@ -108,13 +109,13 @@ def netlist(
         design = json.loads((folder / "statistics.json").read_text())["design"]
         size = design.get("area", 0) if library else design["estimated_num_transistors"].rstrip("+")
         heading = f"// {size} {'µm² of cells' if library else 'transistors'}\n"
-        (made := folder / "netlist.v").write_bytes(
-            heading.encode() + b"".join((folder / name).read_bytes() for name in ("gates.v", "boxes.v"))
-        )
+        gates, boxes = ((folder / name).read_bytes() for name in ("gates.v", "boxes.v"))
+        boxes = boxes.replace(b"\nmodule ", f"\n{BLACK_BOX}module ".encode())
+        (made := folder / "netlist.v").write_bytes(heading.encode() + gates + boxes)
         return made
 
     mapped_by = [mapping, code_version([Path(buffers.__file__)]), library.digest] if library else []
-    return workbench.made([yosys.version(), script, verilog, *mapped_by], make)
+    return workbench.made([yosys.version(), script, BLACK_BOX, verilog, *mapped_by], make)
 
 
 def synthesise(

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from cotensor_tools.compilers import CompileError
-from cotensor_tools.hardware.synthesis import cells
+from cotensor_tools.hardware.synthesis import BLACK_BOX, cells
 from cotensor_tools.hardware.verilog import SRAM, TOP
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.worker import code_version
@@ -91,7 +91,7 @@ def _with_macros(gates: str, boundary: Boundary) -> tuple[str, str]:
     for edge in ("rise", "fall"):
         levels = {"input_threshold": 50, "output_threshold": 50, "slew_lower_threshold": 20, "slew_upper_threshold": 80}
         lines += [f"{name}_pct_{edge} : {percent};" for name, percent in levels.items()]
-    boxes, gates = list(_BOX.finditer(gates)), _BOX.sub("", gates)
+    boxes, gates = list(_BOX.finditer(gates)), _BOX.sub("", gates).replace(BLACK_BOX, "")
     for number, box in enumerate(boxes):
         gates = gates.replace(f" {box[1]} ", f" {SRAM}_{number} ")
         lines += _macro(f"{SRAM}_{number}", box[0], boundary)
