@@ -87,7 +87,7 @@ _VALID_FOR = {
 _ALWAYS_PREDICTED = (Objective.LATENCY, Objective.AREA, Objective.ENERGY)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rise(CostRelation):
     """It predicts what a design adds to `origin`, so its error is a share of that part alone."""
 
@@ -196,9 +196,8 @@ class AcceleratorSpace:
         predict, valid = partial(self._predict, objective), _VALID_FOR[objective]
         if objective is not Objective.TEMPERATURE:
             return CostRelation(objective, names, predict, valid)
-        return Rise(
-            objective, names, partial(predict, origin=self._technology.ambient), valid, self._technology.ambient
-        )
+        ambient = self._technology.ambient
+        return Rise(objective, names, partial(predict, origin=ambient), valid, origin=ambient)
 
     def _path_share(self, config: Config) -> float:
         technology = self._at_clock(config.get(CLOCK))
