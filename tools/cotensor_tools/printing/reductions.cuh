@@ -1,4 +1,4 @@
-// Running reductions, and how a team of threads combines them. A state starts as the reduction of nothing.
+// Running reductions, and how threads combine them. A state starts as the reduction of nothing.
 
 namespace ct {
 
@@ -83,52 +83,22 @@ template <class State> union Words {
     CT_METHOD Words(State from) : state(from) {}
 };
 
-// A block is Teams teams of Members threads. Along rows, a team's members are neighbouring threads; across rows,
-// the teams are, so that neighbouring threads always touch neighbouring memory.
-//
-// To reduce: post, then a barrier if there are several slots, then collect. Every thread must take part.
-template <int Members, int Teams, bool Across, int Cluster> struct Team {
-    static constexpr int stride = Across ? Teams : 1;
-    static constexpr int in_warp = Across ? (Teams < 32 ? 32 / Teams : 1) : (Members < 32 ? Members : 32);
-    static constexpr int warps = Members / in_warp, slots = warps * Cluster;
-
-    CT_FN int member() { return Across ? threadIdx.x / Teams : threadIdx.x % Members; }
-    CT_FN int number() { return Across ? threadIdx.x % Teams : threadIdx.x / Members; }
-
-    template <int Width, class State> CT_FN void butterfly(State &state) {
+// Each aligned group of Width threads, Stride apart, ends with the merger of their states. The whole warp must call it.
+template <int Width, int Stride, class State> CT_FN void butterfly(State &state) {
 #pragma unroll
-        for (int distance = Width / 2; distance > 0; distance /= 2) {
-            Words<State> other(state);
+    for (int distance = Width / 2; distance > 0; distance /= 2) {
+        Words<State> other(state);
 #pragma unroll
-            for (unsigned &word : other.word) word = __shfl_xor_sync(~0u, word, distance * stride);
-            state.merge(other.state);
-        }
+        for (unsigned &word : other.word) word = __shfl_xor_sync(~0u, word, distance * Stride);
+        state.merge(other.state);
     }
+}
 
-    // `board` has a place for each slot of each team, once for every `lane`.
-    template <class State> CT_FN void post(State &state, State *board, int lane) {
-        butterfly<in_warp>(state);
-        const int slot = blockIdx.x % Cluster * warps + member() / in_warp;
-        if constexpr (Cluster > 1) {
-            State *place = board + (lane * slots + slot) * Teams + number();
-            const Words<State> mine(state);
-            for (int peer = member() % in_warp; peer < Cluster; peer += in_warp) {
+// Writes to the place in block `peer` of the cluster that `place` is in this block.
+template <class State> CT_FN void send(State state, State *place, int peer) {
+    const Words<State> mine(state);
 #pragma unroll
-                for (int i = 0; i < (int)sizeof(State) / 4; ++i) store_in_peer((unsigned *)place + i, peer, mine.word[i]);
-            }
-        } else if constexpr (slots > 1) {
-            if (member() % in_warp == 0) board[(lane * slots + slot) * Teams + number()] = state;
-        }
-    }
-
-    template <class State> CT_FN void collect(State &state, const State *board, int lane) {
-        constexpr int width = slots < in_warp ? slots : in_warp;
-        const State *mine = board + (lane * slots + member() % width) * Teams + number();
-        state = *mine;
-#pragma unroll
-        for (int slot = width; slot < slots; slot += width) state.merge(mine[slot * Teams]);
-        butterfly<width>(state);
-    }
-};
+    for (int i = 0; i < (int)sizeof(State) / 4; ++i) store_in_peer((unsigned *)place + i, peer, mine.word[i]);
+}
 
 }  // namespace ct

@@ -22,7 +22,9 @@ from cotensor_world.program import ALIGNMENT, Launch
 from cotensor_world.sizes import ONE, Size
 from cotensor_world.space import Condition, Config, Coupling, CouplingKind, DesignLayer, Variable
 
-WARP, MAX_BLOCKS, MAX_REGISTERS, MAX_HELD_VECTORS = 32, 2**31 - 1, 255, 32
+WARP, MAX_REGISTERS, MAX_HELD_VECTORS = 32, 255, 32
+MAX_BLOCKS = 2**31 - 8
+"""In one launch, and a whole number of clusters."""
 _COLUMN = Size.symbol(COL)
 
 
@@ -214,7 +216,7 @@ class CudaKernel(RowKernel):
             )
             entry = f"{name}_phase{phase}" if self.split > 1 else name
             shared = sum(self.shared.values())
-            found.append(Launch(entry, blocks, MAX_BLOCKS // 8 * 8, self.threads, shared, cluster=self.cluster))
+            found.append(Launch(entry, blocks, MAX_BLOCKS, self.threads, shared, cluster=self.cluster))
         return found
 
     def violations(self) -> Iterator[tuple[str, str]]:

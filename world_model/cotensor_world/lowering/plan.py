@@ -13,6 +13,8 @@ from cotensor_world.device import Cpu, Gpu
 from cotensor_world.lowering.fusion import Fusion, fusions
 from cotensor_world.lowering.kernel import Kernel
 from cotensor_world.lowering.lanes import Sized
+from cotensor_world.lowering.nests import nests_of
+from cotensor_world.lowering.nests.statements import Nest
 from cotensor_world.lowering.scalars import PARTIALS, Buffer, Home
 from cotensor_world.lowering.schedules import Schedules, sized_over
 from cotensor_world.lowering.stage import AnyStage
@@ -81,6 +83,11 @@ class Plan:
 
     def launches(self, kernel: Kernel) -> list[Launch]:
         return kernel.launches(self.name(kernel), self._locate)
+
+    @cached_property
+    def nests(self) -> dict[Kernel, tuple[Nest, ...]]:
+        """For each launch of each kernel: what is printed, and what is proved."""
+        return {kernel: nests_of(kernel) for kernel in self.kernels}
 
     @cached_property
     def program(self) -> Program:

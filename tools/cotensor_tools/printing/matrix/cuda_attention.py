@@ -2,10 +2,11 @@
 
 from cotensor_tools.printing.matrix.cuda_tiles import TilePrinter, Wgmma
 from cotensor_tools.printing.source import Lines
-from cotensor_world.lowering.matrix.cuda_attention import PANEL, CudaAttention
-from cotensor_world.lowering.matrix.cuda_tiles import LINE
+from cotensor_world.lowering.matrix.cuda_attention import CudaAttention
+from cotensor_world.lowering.nests import statements as nest
+from cotensor_world.lowering.nests.statements import Role
 from cotensor_world.lowering.plan import Plan
-from cotensor_world.lowering.scalars import DEPTH, ROW
+from cotensor_world.lowering.scalars import ROW
 from cotensor_world.region import ordered
 
 
@@ -23,29 +24,23 @@ class AttentionPrinter(TilePrinter):
         weighing = Wgmma(factor, kernel.strip_cols, turned_left=False, turned_right=True, left_in_registers=True)
         return [str(comparing), str(weighing)] * kernel.hopper
 
-    def print(self) -> None:
-        kernel = self.kernel
-        self.constants(
-            "unsigned" if self.index_type(kernel.tiles * kernel.band) == "int" else "unsigned long long",
-            keys=kernel.keys,
-            head=kernel.head,
-            cols=kernel.strip_cols,
-            **dict(zip(("query_bytes", "key_bytes", "value_bytes"), kernel.operand_bytes, strict=True)),
-            changes=kernel.changes,
-            has_lows=bool(kernel.stage.scores.lows),
-        )
-        (launch,) = self.plan.launches(kernel)
-        with self.entry(launch, resident=kernel.resident):
-            self.prefetch_maps()
-            self._scale()
-            self._span()
-            self._loads()
-            self._change()
-            self.finish(kernel.strip_cols)
-            self.out.add(
-                f"ct::{kernel.family}_attention<{self.schedule}>"
-                "(batches, rows, scale, span, queries, keys, values, change, finish);"
-            )
+    def takes(self, role: Role) -> str:
+        own = {Role.SPAN: "int batch, int top, int bottom", Role.CHANGE: "int batch, int top, int key, float *scores"}
+        return own.get(role, "int batch, int line, unsigned to" + ", unsigned barrier" * self.kernel.hopper)
+
+    def call(self, template: nest.Template) -> None:
+        self._scale()
+        callbacks = "span, queries, keys, values, change, finish"
+        self.out.add(f"ct::{template.name}<{self.schedule}>(batches, rows, scale, {callbacks});")
+
+    def statement(self, statement: nest.Statement) -> None:
+        match statement:
+            case nest.Span():
+                self._span(statement)
+            case nest.Pack(score):
+                self.out.add(f"scores[2 * i + l] = {self.use(score)};")
+            case _:
+                super().statement(statement)
 
     def _scale(self) -> None:
         scores = self.kernel.stage.scores
@@ -55,35 +50,9 @@ class AttentionPrinter(TilePrinter):
             self.out.add(*(f"scale *= {self.use(factor)};" for factor in scores.factors))
             self.out.add(*(f"scale /= {self.use(divisor)};" for divisor in scores.divisors))
 
-    def _span(self) -> None:
-        scores = self.kernel.stage.scores
-        ends = [self.first_lane | {ROW: f"ct_minimum_i32({end}, rows - 1)"} for end in ("top", "bottom")]
-        with self.function("span", "int batch, int top, int bottom"):
-            self.out.add("ct::Span keys{0, depth, 0, depth};")
-            for method, limits in (("at_least", scores.lows), ("below", scores.highs)):
-                self.out.add(
-                    *(f"keys.{method}({', '.join(self.index(size, end) for end in ends)});" for size in limits)
-                )
-            self.out.add("return keys;")
-
-    def _loads(self) -> None:
-        kernel = self.kernel
-        for number, name in enumerate(("queries", "keys", "values")):
-            plane, lines = kernel.planes[number], kernel.lines[number]
-            assert plane
-            with self.function(name, "int batch, int line, unsigned to" + ", unsigned barrier" * kernel.hopper):
-                for panel in range(kernel.panels[number]):
-                    self.copy(number, plane, f"to + {panel * lines * LINE}", lines, str(panel * PANEL), "line")
-
-    def _change(self) -> None:
-        kernel, stage = self.kernel, self.kernel.stage
-        with self.function("change", "int batch, int top, int key, float *scores"):
-            if not kernel.changes:
-                return
-            if loads := [value for value in stage.change if value.load]:
-                self.out.add("if (top >= rows) return;")
-                self.declare_loads(loads, DEPTH, 2, f"[{kernel.keys // 4}]")
-                self.fetch_pairs(loads, "", kernel.keys, DEPTH, "key")
-            with self.each_pair(kernel.keys, DEPTH, "key"), self.unrolled("l", 2):
-                self.compute_lane(stage.change, "", kernel.keys, DEPTH, {stage.similarity: "scores[2 * i + l]"})
-                self.out.add(f"scores[2 * i + l] = {self.use(stage.scores.value)};")
+    def _span(self, span: nest.Span) -> None:
+        ends = [self.at(((ROW, end),)) for end in span.ends]
+        self.out.add("ct::Span keys{0, depth, 0, depth};")
+        for method, limits in (("at_least", span.lows), ("below", span.highs)):
+            self.out.add(*(f"keys.{method}({', '.join(self.index(size, end) for end in ends)});" for size in limits))
+        self.out.add("return keys;")

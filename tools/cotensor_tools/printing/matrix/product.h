@@ -1,6 +1,6 @@
 // For packing the operands of a product.
 
-CT_FN float *ct_on_line(char *memory) { return (float *)(memory + (-(__UINTPTR_TYPE__)memory & 63)); }
+CT_FN char *ct_aligned(char *memory, int bytes) { return memory + (-(__UINTPTR_TYPE__)memory & (bytes - 1)); }
 
 // Writes square[i][k] to to[k * pitch + i]. Four rounds of interleaving its halves turn a whole square.
 static inline void ct_turn(float *restrict to, int pitch, float square[restrict 16][16], int count, int terms) {
