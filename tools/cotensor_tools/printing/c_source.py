@@ -50,9 +50,6 @@ class CPrinter(TakePrinter):
     def is_live(self, scalar: Scalar) -> str:
         return "1"  # no loop runs past the stage
 
-    def gather(self, scalar: Scalar, access: Access) -> str:
-        return self.read(scalar, access)
-
     def written(self, store: Store) -> str:
         dtype, value = store.access.buffer.dtype, self.use(store.value)
         return f"ct_write_{dtype}({value})" if dtype in (DType.F16, DType.BF16) else value

@@ -18,10 +18,6 @@ class TakePrinter(StagePrinter):
     def is_live(self, scalar: Scalar) -> str:
         """A condition that fails where the row or the column that it is computed for lies outside the stage."""
 
-    @abstractmethod
-    def gather(self, scalar: Scalar, access: Access) -> str:
-        """Lane `l` of a load whose place is known only within the lane."""
-
     def index(self, size: Size, loops: Mapping[str, str] | None = None) -> str:
         widen = "" if self.widths.narrow else "(long long)"
         names = {name: widen + self.use(scalar) for name, scalar in self.stage.checks.items()}
@@ -33,6 +29,6 @@ class TakePrinter(StagePrinter):
             return f"ct_position({index}, {extent}, {self.is_live(scalar)}, scratch, {scalar.value})"
         if scalar.op is Op.TAKE:
             return self.use(scalar.args[0])
-        if scalar.read and not scalar.load:
-            return self.gather(scalar, scalar.read)
+        if scalar.read:
+            return load(scalar, scalar.read)
         return super().expression(scalar, load)

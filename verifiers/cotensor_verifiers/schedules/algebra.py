@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import TypeVar
 
 from cotensor_verifiers.schedules.polynomials import ONE, ZERO, Facts, Poly
+from cotensor_world.lowering.scalars import Position
 from cotensor_world.sizes import Atom, Quotient, Ranges, Size
 
 T = TypeVar("T")
@@ -259,6 +260,8 @@ class Algebra:
     def atom(self, atom: Atom, values: Mapping[str, Poly]) -> Poly:
         if isinstance(atom, Quotient):
             return self.quotient(self.size(atom.numerator, values), self.size(atom.divisor, values))
+        if isinstance(atom, Position):  # any value in its range, but the same for the same place
+            return self.variable(f"{atom.name}@{self.size(atom.place, values)}", self.size(atom.extent))
         value = values[atom.name] if atom.name in values else self.dims[atom.name]
         return value if atom.unit == 1 else self.quotient(value, atom.unit)
 

@@ -10,7 +10,7 @@ from cotensor_verifiers.schedules.touches import Touch, Use, Vector
 from cotensor_world.lowering.nests import statements as nest
 from cotensor_world.lowering.scalars import Access
 from cotensor_world.lowering.stage import AnyStage
-from cotensor_world.program import ALIGNMENT
+from cotensor_world.program import ALIGNMENT, FLAG_BYTES
 
 
 def check(subject: Subject) -> Doubts:
@@ -31,6 +31,8 @@ def check(subject: Subject) -> Doubts:
 def _scratch(subject: Subject) -> Doubts:
     plan, algebra, everywhere = subject.plan, subject.algebra, subject.box({}, ())
     sizes = {buffer: algebra.size(buffer.elements) * buffer.dtype.bytes for buffer in plan.fusion.scratch}
+    first = algebra.size(next(iter(plan.scratch.values())))
+    yield from everywhere.require([first - FLAG_BYTES * bool(plan.region.takes)], "the flag of takes has no room")
     for key, start in ((key, algebra.size(start)) for key, start in plan.scratch.items() if key is not None):
         needed, room = next((size for buffer, size in sizes.items() if buffer == key), ZERO), subject.room(key)
         yield from everywhere.require([start, room - needed], "a buffer of {} bytes has {} of scratch", needed, room)

@@ -100,7 +100,7 @@ def _slots(subject: Subject, launched: Launched, filling: bool) -> Iterator[Slot
                 in_registers = filling and isinstance(site.statement, nest.Recall)
                 yield site, (value, None if in_registers else cell.name), lanes, vector if in_registers else cells[site]
             case nest.Compute(values, reads), False:
-                waiting = (value for value in values if value.load and all(value is not r.value for r in reads))
+                waiting = (value for value in values if value.read and all(value is not r.value for r in reads))
                 yield from ((site, (value, None), scope, vector) for value in waiting)
             case nest.Assign(stores), True:
                 yield from ((site, store, scope, ()) for store in stores)

@@ -49,6 +49,7 @@ def _other_sizes(subject: Subject, launched: Launched) -> Iterator[tuple[Size, f
         match site.statement:
             case nest.Compute(values):
                 sizes = [value.size for value in values if value.op is Op.SIZE]
+                sizes += [value.position.extent for value in values if value.op is Op.POSITION]
             case nest.Run():
                 sizes = [value.size for value in launched.stage.scalars if value.op is Op.SIZE]
             case nest.Copy(plane=plane) | nest.LeaveBox(plane=plane):
@@ -62,7 +63,7 @@ def _integers(subject: Subject, launched: Launched) -> Doubts:
     """What is held in a variable fits that too."""
     widths, stage = launched.kernel.widths, launched.stage
     held = [(size, widths.of(size)) for size in (*map(Size.symbol, subject.plan.envelope), *stage.extents.values())]
-    for size, dtype in held + [(value.size, value.dtype) for value in stage.scalars if value.op is Op.SIZE]:
+    for size, dtype in held + [(value.size, value.dtype) for value in stage.scalars if value.size.terms]:
         box = subject.over(stage, (size,))
         text = f"{launched.launch.entry} holds {{}} in {dtype}, for {size}"
         yield from box.require(Integer.of(dtype).holds(box.values[0]), text, box.values[0])

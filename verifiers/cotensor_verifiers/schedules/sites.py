@@ -157,15 +157,10 @@ class Walker:
                 raise UndecidedError("a mask is not a run of low bits")
             used = expr.left.size.symbols if isinstance(expr.left, Of) else None
             causes = [a] if used is None else [value for loop, value in scope.base.items() if loop in used]
-            return self.algebra.residue(
-                a, b.constant + 1, causes if used is None or used <= self._named(scope) else [a]
-            )
+            return self.algebra.residue(a, b.constant + 1, causes)
         if op in (Operator.DIV, Operator.MOD):
             return self._over(scope, a, b) if op is Operator.DIV else a - self._over(scope, a, b) * b
         return a * b if op is Operator.MUL else a + b if op is Operator.ADD else a - b
-
-    def _named(self, scope: Scope) -> set[str]:
-        return {*scope.base, *self.algebra.dims}
 
     def facts(self, scope: Scope, guard: Guard) -> Facts:
         found: list[Poly] = []

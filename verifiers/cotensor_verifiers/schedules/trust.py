@@ -16,6 +16,7 @@ _ALWAYS = (
 )
 _GPU = "the vector moves of vectors.cuh"
 _TILES = "the inside of matrix/tiles.cuh, and the copy engine"
+_TAKES = "take.h, which keeps each index from data in range, and whose flag any thread may set"
 _BY_KIND: dict[type[Kernel], tuple[str, ...]] = {
     CudaKernel: (_GPU, "the states and the warp shuffle of reductions.cuh"),
     CpuKernel: ("OpenMP's sharing of a loop", "the states of reductions.h"),
@@ -30,4 +31,5 @@ _BY_KIND: dict[type[Kernel], tuple[str, ...]] = {
 
 
 def trusted(plan: Plan) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*_ALWAYS, *(part for kernel in plan.kernels for part in _BY_KIND[type(kernel)]))))
+    own = (part for kernel in plan.kernels for part in _BY_KIND[type(kernel)])
+    return tuple(dict.fromkeys((*_ALWAYS, *own, *[_TAKES] * bool(plan.region.takes))))

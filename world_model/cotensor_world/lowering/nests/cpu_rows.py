@@ -84,11 +84,12 @@ class CpuRowNest(RowNest):
 
     def _row(self, phase: int, parts: Size) -> None:
         self.add(*(Area("kept", Memory.STACK, value, 0, (self.sized.cols,), 4) for value in self.kernel.kept))
+        self.per_row(self.first)
         self.whole_row(phase, parts)
 
     def read(self, value: Scalar) -> Read:
-        assert value.load
-        return Read(value, self.kernel.stride(value.load))
+        assert value.read
+        return Read(value, self.kernel.stride(value.read))
 
     def gather(self, sweep: Pass) -> None:
         with self.loop("other", I32, 0, self.split) as other, self.each_row():

@@ -109,6 +109,7 @@ class CudaRowNest(RowNest):
             own = block - group * parts
         self.let("row", row_type, (Cast(row_type, group) * kernel.teams + team) * kernel.row_lanes)
         self.let("part", self.col_type, own)
+        self.per_row(self.first)
         if kernel.anchor:  # Starts each vector on aligned memory.
             self.let("lead", I32, Of(kernel.anchor.offset.substitute(COL, ZERO)) & self.lanes - 1)
         if kernel.held:
@@ -116,7 +117,11 @@ class CudaRowNest(RowNest):
         self.whole_row(self.phase, self.parts)
 
     def read(self, value: Scalar) -> Read:
-        return Read(value, guard=self.row_inside if value.on_row else ())
+        """A value of the row; or one of a lane, whose place comes from data."""
+        if not value.on_col:
+            return Read(value, guard=self.row_inside if value.on_row else ())
+        own = col if self.across else col + LANE
+        return Read(value, guard=(*only_if(value.on_row, self.own_row < rows), own >= 0, own < cols))
 
     def _spread(self, pieces: Pieces | None) -> Spread:
         return Spread(self.along, self.lanes, pieces, self.all_inside if pieces else (), self.lane_inside)
@@ -202,7 +207,8 @@ class CudaRowNest(RowNest):
     def _elements(self, sweep: Pass) -> None:
         self.add(Declare(stores=sweep.stores))
         with self.inside(Lanes(self.along, self.lanes)):
-            self.add(Compute(sweep.values), Assign(sweep.stores))
+            gathered = tuple(self.read(value) for value in sweep.values if value.read and not value.load)
+            self.add(Compute(sweep.values, gathered), Assign(sweep.stores))
             with self.when(*self.lane_inside):
                 self.add(*map(Add, sweep.reductions), *map(Count, sweep.tallies))
         for store in sweep.stores:

@@ -35,7 +35,8 @@ class RowNest(Builder, ABC):
     def __init__(self, kernel: RowKernel) -> None:
         super().__init__()
         self.stage, self.sized, self.passes = kernel.stage, kernel.sized, kernel.body.passes
-        self.after, self.split, self.across = kernel.body.after, kernel.split, kernel.stage.across
+        self.first, self.after = kernel.body.first, kernel.body.after
+        self.split, self.across = kernel.split, kernel.stage.across
         self.own_row = row + LANE if self.across else row
 
     @abstractmethod
@@ -69,7 +70,7 @@ class RowNest(Builder, ABC):
 
     def compute(self, values: Sequence[Scalar]) -> None:
         if values:
-            self.add(Compute(tuple(values), tuple(self.read(value) for value in values if value.load)))
+            self.add(Compute(tuple(values), tuple(self.read(value) for value in values if value.read)))
 
     def per_row(self, values: Sequence[Scalar]) -> None:
         arrays = tuple(value for value in values if self.across and value.on_row)
