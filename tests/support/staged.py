@@ -15,7 +15,7 @@ from cotensor_store.writer import Writer
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.profiling.roofline import TimedKernel, gpu_roofline
 from cotensor_verifiers import claims
-from cotensor_verifiers.casebook import Archive, Casebook, Question
+from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact
 from cotensor_verifiers.checkers import Examination
 from cotensor_verifiers.distributions import DISTRIBUTIONS
 from cotensor_verifiers.findings import Finding
@@ -23,9 +23,10 @@ from cotensor_verifiers.graph import Graph
 from cotensor_verifiers.signing import Signer
 from cotensor_world import reasoning, records
 from cotensor_world.analysis import compulsory_bytes, structure
-from cotensor_world.assurance import tool
+from cotensor_world.assurance import BLOCK, tool
 from cotensor_world.contract import Contract
 from cotensor_world.history import dominates
+from cotensor_world.obligations import hardware, kernels
 from cotensor_world.obligations.kernels import BUILD, NUMERICS
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import AUTHORITY, Built, Failed, Measured, Observation, Proposal, Result, Tool
@@ -64,7 +65,10 @@ def stage(database, name="add-rmsnorm", candidates=24, *, ended=True, **options)
 
 
 class Staged:
-    """`text` goes into every field of free text. `versions` replace some of this machine's, which makes it stale."""
+    """`text` goes into every field of free text. `versions` replace some of this machine's, which makes it stale.
+
+    With `network`, its verdicts have a graph as large as that of a network on the accelerator.
+    """
 
     def __init__(
         self,
@@ -78,10 +82,12 @@ class Staged:
         roles=False,
         text=None,
         versions=None,
+        network=False,
     ):
         self.campaign, self.candidates, self.design, self.rejected = secrets.token_hex(6), [], None, None
         self._database, self._failing, self._text, self._roles = database, failing, text, roles or text is not None
         self._random, self._trials, self._points, self._blobs = Random(0), [], set(), []
+        self._network = network
         self._signer, self._reader, self._lease = Signer(database.home), Reader(database), ExitStack()
         self._signer.checkpoint(self._reader)
         # No server takes up a campaign that is not `served`, and its lease is what shows it as running.
@@ -287,7 +293,7 @@ class Staged:
         seconds, energy = (trial.seen.outcome.metrics.get(name) for name in ("latency", "energy"))
         measured = self._timed(seconds.value, energy and energy.value / seconds.value)
         metrics = measured.metrics | {"scratch": Quantity(value=0, unit="B", evidence=Evidence.DECLARED)}
-        graph = self._graph(candidate, builds, metrics, wrong)
+        graph = self._network_graph() if self._network else self._graph(candidate, builds, metrics, wrong)
         floor = Quantity(value=self._floor, unit="s", evidence=Evidence.PREDICTED)
         bandwidth = Quantity(value=DEVICE.peak_bandwidth, unit="B/s", evidence=Evidence.DECLARED)
         return records.Judgement(
@@ -324,4 +330,37 @@ class Staged:
             if not obligation.name.endswith("_limit"):
                 question = Question((obligation,), "tokens=16384", (binary,), lambda a=answer: a, variant.id, words)
                 graph.ask_while_sound([question])
+        return graph
+
+    def _network_graph(self):
+        """22 blocks and 21 layers. One proof is bounded, and one obligation moves to a check at runtime."""
+        physical = hardware.EQUIVALENCE, hardware.CLOCK, hardware.POWER, hardware.TEMPERATURE, hardware.COST
+        whole = hardware.STRUCTURE, hardware.SELF_TEST, hardware.GUARD, kernels.INDEX_CHECK
+        runs = hardware.NUMERICS, hardware.MEMORY, hardware.TIMING, hardware.DETERMINISM
+        required = BUILD, hardware.SYNTHESIS, *hardware.BLOCKS, *hardware.PROGRAMS, *physical, *whole, *runs
+        graph = Graph(Casebook(Archive()), self.contract, (*required, kernels.INDEX_BOUNDS))
+        tools = {name: tool(name, version) for name, version in self._versions.items()}
+
+        def node(kind, name):
+            return artefact(kind, name, name)
+
+        def ask(obligations, scope, *inputs, result=Result.PASS, **found):
+            finding = Finding(result, "it holds" if result is Result.PASS else "its index is data", **found)
+            graph.ask(Question((one,), scope, inputs, lambda: finding) for one in obligations)
+
+        blocks, design = [tool(f"{BLOCK}unit_{number}", "1") for number in range(22)], node("design", "16×16 array")
+        source, gates, library = node("source", "Verilog"), node("netlist", "gates"), node("library", "cells.lib")
+        ask([BUILD], "the Verilog", design, *blocks, makes=(source,))
+        ask([hardware.SYNTHESIS], "the gates", source, library, tools["compiler"], makes=(gates,))
+        ask(physical, "the gates", gates, library, node("corner", "typical, 0.9 V, 25 °C"))
+        ask(whole, "the hardware", source, tools["verifier"], shapes=({"tokens": 1},))
+        ask([kernels.INDEX_BOUNDS], "the take", design, tools["prover"], result=Result.INCONCLUSIVE)
+        for proof, block in zip(hardware.BLOCKS, blocks, strict=False):
+            bound = {"cycles": 20, "trusted": ("a wide multiplier",)} if proof is hardware.BLOCKS[-1] else {}
+            ask([proof], block.name, design, block, **bound)
+        for layer in (f"layer{number}" for number in range(21)):
+            mapped = node("design", f"mapping of {layer}"), node("region", layer), tools["generator"]
+            ask([BUILD], layer, *mapped, source, makes=(package := node("binary", f"package of {layer}"),))
+            ask(hardware.PROGRAMS, layer, *mapped, tools["layout"], tools["verifier"])
+            ask(runs, layer, package, source, tools["harness"], tools["verifier"])
         return graph

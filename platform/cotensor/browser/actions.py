@@ -10,7 +10,7 @@ from cotensor.browser.drafts import Draft, offered
 from cotensor.http import bodies
 from cotensor.http.problems import public, status_of
 from cotensor.service import limits
-from cotensor.service.messages import NewReview
+from cotensor.service.messages import NewRecheck, NewReview
 from cotensor.service.session import Session
 from cotensor_ui.inspection import Inspection
 from cotensor_ui.web import pages, review
@@ -59,18 +59,22 @@ def draft(visit: Visit, session: Session, form: Form) -> Response:
 
 
 def cancel(visit: Visit, session: Session, form: Form) -> Response:
-    return _steer(visit, session.cancel, "ended")
+    return _steer(visit, "campaign", session.cancel, "ended")
 
 
 def resume(visit: Visit, session: Session, form: Form) -> Response:
-    return _steer(visit, session.resume, "running")
+    return _steer(visit, "campaign", session.resume, "running")
 
 
-def _steer(visit: Visit, act: Callable[[str], object], already: str) -> Response:
-    """If it has got there by itself, its page says so."""
-    campaign = visit.desk.reader.resolve(visit.names["campaign"])
+def recheck(visit: Visit, session: Session, form: Form) -> Response:
+    return _steer(visit, "design", lambda design: session.recheck(design, NewRecheck()), "running")
+
+
+def _steer(visit: Visit, subject: str, act: Callable[[str], object], already: str) -> Response:
+    """If the campaign has got there by itself, its page says so."""
+    campaign = visit.desk.reader.resolve(named := visit.names[subject])
     try:
-        act(campaign)
+        act(named)
     except CotensorError as error:
         if error.code != already:
             raise

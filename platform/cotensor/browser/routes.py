@@ -107,5 +107,6 @@ def routes(gate: Gate) -> list[Route]:
         page("/reviews", review.queue),
         page("/designs/{design}", review.show),
         PageRoute(gate, "POST", "/designs/{design}/reviews", actions.decide, AccessRole.REVIEWER),
+        PageRoute(gate, "POST", "/designs/{design}/recheck", actions.recheck, AccessRole.OWNER),
         page("/events/{event}", pages.event),
     ]

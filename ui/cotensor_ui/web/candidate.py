@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cotensor_ui.candidates import find_proposal, summarise_candidate, summarise_evidence
-from cotensor_ui.findings.claims import by_horizon
+from cotensor_ui.findings.claims import claims_of
 from cotensor_ui.findings.outcome import against_parent, differences
 from cotensor_ui.findings.view import Point, View
 from cotensor_ui.rows import Row
@@ -165,14 +165,13 @@ def details(view: View, row: Row, known: Mapping[str, str], predictions: Mapping
         "proposal": proposal,
         "summary": summarise_candidate(history, proposal, view.versions),
         "design": judgement and summarise_design(history, judgement, view.versions),
-        "verdict": judgement and view.event_of(judgement),
         "choices": _choices(view, row),
         "lineage": _lineage(view, row),
         "runs": runs,
         "predictions": predictions,
         "timings": [plot for name in view.contract.measured for plot in _timings(view, runs, name)],
         "hardware": _hardware(view, row, runs),
-        "obligations": by_horizon(view.contract, judgement),
+        "claims": claims_of(view, judgement),
         "evidence": evidence,
         "sources": known,
     }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cotensor_store.reader import decode
 from cotensor_store.trust import verified
-from cotensor_ui.findings.claims import by_horizon
+from cotensor_ui.findings.claims import claims_of
 from cotensor_ui.findings.outcome import state
 from cotensor_ui.findings.timeline import describe
 from cotensor_ui.inspection import Inspection
@@ -107,7 +107,7 @@ def event(visit: Visit) -> str:
             "cut": len(raw) > _RAW,
             "hash": row.hash,
         }
-        shown["obligations"] = by_horizon(view.contract, judgement)
+        shown["claims"] = claims_of(view, judgement)
         return page("event", visit, view=view, links=Links(view.id), event=found, words=describe(found.record), **shown)
 
 

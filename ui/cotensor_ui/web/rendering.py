@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from cotensor_ui.findings.layout import lay_out
 from cotensor_ui.web import assets
 from cotensor_ui.web.desk import Visit
 from cotensor_world.contract import Choice
@@ -108,7 +109,7 @@ _TEMPLATES.filters |= {
     "count": "{:,}".format,
     "verbatim": escape,  # for a form's field, which must give back exactly what it was given
 }
-_TEMPLATES.globals["asset"] = assets.url
+_TEMPLATES.globals |= {"asset": assets.url, "lay_out": lay_out}
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cotensor_ui.dossier import Dossier
-from cotensor_ui.findings.claims import by_horizon
+from cotensor_ui.findings.claims import claims_of
 from cotensor_ui.findings.view import View
 from cotensor_ui.summary import STALE, CampaignListing, DecisionSummary, DesignSummary
 from cotensor_ui.web.desk import Desk, Visit
@@ -60,8 +60,7 @@ def details(view: View, dossier: Dossier) -> dict[str, object]:
     return {
         "it": dossier,
         "decisions": list(_decisions(dossier)),
-        "verdict": judgement and view.event_of(judgement),
-        "obligations": by_horizon(view.contract, judgement),
+        "claims": claims_of(view, judgement),
         "others": [(j.design, view.numbers[j.candidate]) for j in view.designs if j.design != dossier.design.id],
     }
 

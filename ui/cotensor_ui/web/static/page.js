@@ -40,7 +40,8 @@ const page = (() => {
   }
 
   function reveal() {
-    document.getElementById(location.hash.slice(1))?.closest("details")?.setAttribute("open", "");
+    const target = document.getElementById(location.hash.slice(1));
+    for (let box = target; (box = box?.closest("details:not([open])")); ) box.open = true;
   }
 
   document.addEventListener("click", ({ target }) => target.matches("[data-sort]") && sort(target.closest("th")));
