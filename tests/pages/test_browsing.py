@@ -62,7 +62,7 @@ def test_markup_is_text_on_every_page_and_in_the_report_and_all_fit_a_phone(brow
     kinds = {row.body.partition(b'"record"')[2][:44]: row.sequence for row in Reader(database).rows(staged.campaign)}
     paths = ["/", "/reviews", *pages_of(staged), f"/designs/{staged.rejected}"]
     paths.append(f"/campaigns/{staged.campaign}/candidates/{staged.candidates[1]}?against={staged.candidates[0]}")
-    harmless = "() => !document.querySelector('main img, .injected, main [onerror], svg a')"
+    harmless = "() => !document.querySelector('main img, .injected, main [onerror], .canvas a')"
     with window(browser, server.url, token, **PHONE) as page:
         for path in paths + [f"/events/{sequence}" for sequence in kinds.values()]:
             assert MARKUP in show(page, path) and page.evaluate(harmless), path
@@ -140,7 +140,7 @@ def test_the_theme_reaches_the_plots_and_the_keyboard_reaches_a_decision(page, u
     expect(page.locator("body")).not_to_have_css("color", light[1])
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
-    for _ in range(40):
+    for _ in range(80):
         page.keyboard.press("Tab")
         if page.evaluate("document.activeElement.name") == "reason":
             break

@@ -78,13 +78,14 @@ def test_a_newcomer_starts_a_campaign_watches_it_and_approves_its_winner(page, b
     assert max(traces(page, "progress-1")["candidate"]["x"]) <= 16
 
     page.get_by_role("link", name="See the winner").click()
-    expect(page.locator("#obligations .badge.pass")).to_have_count(len(design["obligations"]))
+    expect(page.locator("#obligations summary .badge.pass")).to_have_count(len(design["obligations"]))
     expect(page.locator("#source .k").last).to_be_attached()
     assert {"verifier", "search"} <= traces(page, "samples-1").keys()
     page.get_by_label("Compare with").fill("#2" if "#1 " in page.inner_text("h1") else "#1")
     page.keyboard.press("Enter")
     expect(page.locator("#diff .added, #diff .removed").first).to_be_attached()
-    page.locator("#claim-numerics a").click()
+    page.locator("summary:has(+ #claim-numerics)").click()
+    page.locator("#claim-numerics .verdict a").click()
     expect(page.locator("main")).to_contain_text(re.compile("verifies against the trusted key.*against float64", re.S))
 
     page.get_by_role("link", name="Reviews").click()
@@ -122,7 +123,7 @@ def test_an_uploaded_network_gets_an_accelerator_with_a_diagram_and_its_stalls(p
     shares = traces(page, "layers-plot")
     assert [sum(trace["x"][layer] for trace in shares.values()) for layer in (0, 1)] == pytest.approx([1, 1])
     assert min(shares["useful work"]["x"] + shares["stalled on loads"]["x"]) > 0
-    expect(page.locator("#obligations .band")).to_contain_text(["Design", "Compile", "Runtime"])
+    expect(page.locator("#obligations h3")).to_contain_text(["Design", "Compile", "Runtime"])
     assert page.locator("main data.measured").count() == 0, "nothing here was measured"
     look = "e => [getComputedStyle(e).color, getComputedStyle(e, '::before').content].map(String)"
     looks = [page.locator(f"footer .{kind}").evaluate(look) for kind in ("measured", "simulated", "predicted")]

@@ -102,4 +102,5 @@ def claims_of(view: View, judgement: Judgement | None) -> Claims:
         if not obligation.optional:
             found.setdefault(obligation.name, Entry(obligation))
     ordered = sorted(found.values(), key=lambda entry: list(Horizon).index(entry.obligation.horizon))
-    return Claims({entry.name: entry for entry in ordered}, meeting, graph, judgement and view.event_of(judgement))
+    event = view.event_of(judgement) if judgement else None
+    return Claims({entry.name: entry for entry in ordered}, meeting, graph, event)
