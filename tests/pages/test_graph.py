@@ -27,7 +27,7 @@ def claims(server, staged, change=lambda judgement: judgement, **versions):
     with server.service.local().desk.view(staged.campaign) as view:
         judgement, now = view.designs[0], View(view.history, view.versions | versions, running=False)
     now.event_of = lambda _: 1
-    return claims_of(now, change(judgement))
+    return claims_of(now, judgement.candidate, change(judgement))
 
 
 def row(page, name):

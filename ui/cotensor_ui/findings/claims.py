@@ -90,7 +90,7 @@ class Claims:
         return any(self.meeting.get(text) == [] for text in entry.obligation.assumes)
 
 
-def claims_of(view: View, judgement: Judgement | None) -> Claims:
+def claims_of(view: View, candidate: str, judgement: Judgement | None) -> Claims:
     found, meeting, graph = dict[str, Entry](), dict[str, list[str]](), AssuranceGraph(nodes=(), edges=())
     if judgement:
         graph = assurance_graph(judgement, changed := view.history.changed(judgement, view.versions))
@@ -98,7 +98,7 @@ def claims_of(view: View, judgement: Judgement | None) -> Claims:
             checks = tuple(edge for edge in graph.edges if edge.obligation == summary.name)
             found[summary.name] = Entry(claim.obligation, summary, checks)
             meeting |= {text: judgement.establishing(text) for text in claim.obligation.assumes}
-    for obligation in TARGETS[view.contract.target].obligations(view.contract):
+    for obligation in TARGETS[view.contract.target].obligations(view.contract, view.history.is_foreign(candidate)):
         if not obligation.optional:
             found.setdefault(obligation.name, Entry(obligation))
     ordered = sorted(found.values(), key=lambda entry: list(Horizon).index(entry.obligation.horizon))

@@ -171,7 +171,7 @@ def details(view: View, row: Row, known: Mapping[str, str], predictions: Mapping
         "predictions": predictions,
         "timings": [plot for name in view.contract.measured for plot in _timings(view, runs, name)],
         "hardware": _hardware(view, row, runs),
-        "claims": claims_of(view, judgement),
+        "claims": claims_of(view, row.id, judgement),
         "evidence": evidence,
         "sources": known,
     }

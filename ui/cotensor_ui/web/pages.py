@@ -107,7 +107,7 @@ def event(visit: Visit) -> str:
             "cut": len(raw) > _RAW,
             "hash": row.hash,
         }
-        shown["claims"] = claims_of(view, judgement)
+        shown["claims"] = judgement and claims_of(view, judgement.candidate, judgement)
         return page("event", visit, view=view, links=Links(view.id), event=found, words=describe(found.record), **shown)
 
 

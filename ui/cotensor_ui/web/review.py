@@ -60,7 +60,7 @@ def details(view: View, dossier: Dossier) -> dict[str, object]:
     return {
         "it": dossier,
         "decisions": list(_decisions(dossier)),
-        "claims": claims_of(view, judgement),
+        "claims": claims_of(view, dossier.design.candidate, judgement),
         "others": [(j.design, view.numbers[j.candidate]) for j in view.designs if j.design != dossier.design.id],
     }
 
