@@ -1,9 +1,13 @@
 """Proofs about the RTL, and about the gates made from it.
 
-- `catalogue` lists the proofs that an architecture needs, and `harnesses` holds their specifications.
-- `induction` proves one harness, on a `circuit` from Yosys, with the `solvers` of ABC.
+- `catalogue` lists the proofs that an architecture needs, `harnesses` holds their specifications, and `induction`
+  proves one.
+- `netlists` compares the RTL with its gates, which `blif` reads.
+- Both build a `circuit`, put their questions to `solvers`, and leave the answers with `keeping`.
 """
 
-from cotensor_verifiers.hardware.formal.catalogue import Proof, proofs
+from cotensor_verifiers.hardware.formal.catalogue import OBLIGATIONS, Proof, proofs
+from cotensor_verifiers.hardware.formal.keeping import version
+from cotensor_verifiers.hardware.formal.netlists import equivalence
 
-__all__ = ["Proof", "proofs"]
+__all__ = ["OBLIGATIONS", "Proof", "equivalence", "proofs", "version"]

@@ -1,34 +1,22 @@
 """The proofs that an architecture needs: one for each distinct block, at the parameters that elaboration gives it."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from cotensor_tools.compilers import CompileError
-from cotensor_tools.hardware import yosys
 from cotensor_tools.hardware.structure import Parameters, StructureError, elaborate
 from cotensor_tools.hardware.verilog import TOP, print_verilog
 from cotensor_tools.hardware.workbench import Workbench
-from cotensor_tools.runner.client import RunError
-from cotensor_tools.worker import code_version
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.hardware.formal.induction import Harness, prove
+from cotensor_verifiers.hardware.formal.keeping import kept
 from cotensor_world.accelerator.architecture import Architecture
-from cotensor_world.errors import UnavailableError
 from cotensor_world.records import Result
 
 OBLIGATIONS = ("mac", "requantiser", "fifos", "axi")
 _SRAM = "that an SRAM macro returns the word last written, and holds it until the next read"
 _PRODUCT = "the requantiser's 33 × 32-bit multiplier, which is a cut point"
-
-
-@cache
-def version() -> str:
-    """Of the specifications and the code that proves them."""
-    return code_version([Path(__file__).parent])
 
 
 @dataclass(frozen=True)
@@ -47,20 +35,9 @@ class Proof:
         if not (harness := self._harness):
             return Finding(Result.INCONCLUSIVE, self.scope)
 
-        def make(folder: Path) -> Path:
-            found = prove(workbench, folder, harness, self._verilog)
-            (made := folder / "finding.json").write_text(
-                json.dumps([found.result, found.detail, found.trusted, found.cycles])
-            )
-            return made
-
-        try:
-            made = workbench.made([yosys.version(), version(), repr(harness), self._verilog], make)
-        except (CompileError, RunError, UnavailableError) as error:
-            return Finding(Result.INCONCLUSIVE, f"{self.scope}: {error}")
-        result, detail, assumed, cycles = json.loads(made.read_text())
-        trusted = (*[_PRODUCT] * harness.cuts_products, *[_SRAM] * ("sram" in harness.parts), *assumed)
-        return Finding(Result(result), f"{self.scope}: {detail}", trusted, cycles=cycles)
+        found = kept(workbench, [repr(harness), self._verilog], partial(prove, workbench, harness, self._verilog))
+        trusted = (*[_PRODUCT] * harness.cuts_products, *[_SRAM] * ("sram" in harness.parts), *found.trusted)
+        return replace(found, detail=f"{self.scope}: {found.detail}", trusted=trusted)
 
 
 def _needed(hardware: Architecture, modules: Mapping[str, str]) -> Iterator[Proof]:

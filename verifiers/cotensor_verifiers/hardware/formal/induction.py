@@ -19,13 +19,12 @@ from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.hardware.yosys import run_yosys
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.hardware.formal.circuit import TRUE, Circuit
-from cotensor_verifiers.hardware.formal.solvers import Solver, never
+from cotensor_verifiers.hardware.formal.solvers import Solver, example, never
 from cotensor_world.records import Result
 
 HARNESSES = Path(__file__).parent / "harnesses"
 _MARKS = ("rule", "lemma", "assumption", "goal", "shown")
 _DIRECT = ("add", "sub", "eq", "ne", "lt", "le", "gt", "ge", "mux", "logic_and", "logic_or", "logic_not", "reduce_bool")
-TO_AND_GATES = f"techmap {' '.join(f'-dont_map ${kind}' for kind in _DIRECT)}\naigmap"
 # No step here may choose a value for what is undefined. A block that was not read is deleted, which leaves its outputs
 # undriven, and so free. The format has no clocks, so every register must be on the rising edge of `clk`.
 _SCRIPT = """
@@ -43,7 +42,8 @@ opt_clean -purge
 opt_merge -keepdc
 select -assert-none t:$dff w:clk %co1:+[CLK] %d r:CLK_POLARITY<1
 {cut}
-{to_and_gates}
+techmap {direct}
+aigmap
 setundef -anyseq
 write_aiger -ascii -symbols circuit.aag
 """
@@ -89,7 +89,7 @@ def _model(workbench: Workbench, folder: Path, harness: Harness, *, cut: bool) -
         listings="\n".join(f"tee -q -o {mark}.txt select -list a:{mark}" for mark in _MARKS),
         marked=" ".join(f"a:{mark}" for mark in _MARKS),
         cut="cutpoint -noscopeinfo t:$mul" * cut,
-        to_and_gates=TO_AND_GATES,
+        direct=" ".join(f"-dont_map ${kind}" for kind in _DIRECT),
     )
     run_yosys(workbench, folder, script)
     circuit = Circuit()
@@ -103,9 +103,10 @@ def _unsettled(model: _Model, *marks: str) -> dict[str, int]:
     return {name: bit for name, bit in model.bits(*marks).items() if not never(model.circuit, bit ^ 1)}
 
 
-def _is_inductive(model: _Model) -> bool:
-    circuit, registers = model.circuit, model.circuit.registers
-    claims = [model.assumed, *_unsettled(model, "rule", "lemma").values()]
+def _not_inductive(model: _Model) -> list[str]:
+    """The claims that can be false at power-on, or a cycle after all were true. No other can be the first to fail."""
+    circuit, registers, claims = model.circuit, model.circuit.registers, _unsettled(model, "rule", "lemma")
+    bits = [model.assumed, *claims.values()]
 
     def at_first(leaf: int) -> int:
         return initial if leaf in registers and (initial := registers[leaf].initial) is not None else leaf
@@ -113,46 +114,68 @@ def _is_inductive(model: _Model) -> bool:
     def a_cycle_later(leaf: int) -> int:
         return registers[leaf].next if leaf in registers else circuit.free()
 
-    failures = []
-    for moment, before in ((at_first, TRUE), (a_cycle_later, circuit.all(claims))):
-        assumed, *held = circuit.replaced(claims, moment)
-        held.sort(key=lambda bit: len(circuit.cone([bit])))
-        failures += [circuit.all([before, assumed, bit ^ 1]) for bit in held]
-    return model.solver.none_can_be_true(failures)
+    names, failures = [], []
+    for moment, before in ((at_first, TRUE), (a_cycle_later, circuit.all(bits))):
+        assumed, *held = circuit.replaced(bits, moment)
+        for name, bit in sorted(zip(claims, held, strict=True), key=lambda claim: len(circuit.cone([claim[1]]))):
+            names.append(name)
+            failures.append(circuit.all([before, assumed, bit ^ 1]))
+    return sorted({names[position] for position in model.solver.possible(failures)})
 
 
-def _refutation(model: _Model) -> Finding:
-    circuit, rules = model.circuit, _unsettled(model, "rule")
-    cycles, trace = model.solver.search(circuit.all(rules.values()) ^ 1, model.assumed)
-    if not trace:
-        detail = f"the induction fails, though no rule is broken in the first {cycles} cycles"
-        return Finding(Result.INCONCLUSIVE, detail, cycles=cycles)
-    kept = circuit.evaluate([*rules.values()], trace[-1])
-    name = next(name for name, value in zip(rules, kept, strict=True) if not value & 1)
+def _first_false(model: _Model, claims: Mapping[str, int], leaves: Mapping[int, int]) -> str | None:
+    values = model.circuit.evaluate([*claims.values()], leaves)
+    return next((name for name, value in zip(claims, values, strict=True) if not value & 1), None)
 
-    def values(leaves: dict[int, int]) -> dict[str, int]:
+
+def _counterexample(model: _Model, rule: str, trace: list[dict[int, int]]) -> str:
+    def shown(leaves: dict[int, int]) -> dict[str, int]:
         return {
-            shown.rpartition(".")[2]: sum((v & 1) << i for i, v in enumerate(circuit.evaluate(bits, leaves)))
-            for shown, bits in model.marked["shown"].items()
+            name.rpartition(".")[2]: sum((v & 1) << i for i, v in enumerate(model.circuit.evaluate(bits, leaves)))
+            for name, bits in model.marked["shown"].items()
         }
 
-    last, before = values(trace[-1]), values(trace[max(cycles - 1, 0)])
-    changes = (f"{n}={f'{before[n]:x}→' * (before[n] != value)}{value:x}" for n, value in last.items())
-    return Finding(Result.FAIL, f'"{_words(name)}" is false in cycle {cycles}, with (in hex) {" ".join(changes)}')
+    before, last = shown(trace[-2:][0]), shown(trace[-1])
+    changes = (f"{name}={f'{before[name]:x}→' * (before[name] != value)}{value:x}" for name, value in last.items())
+    return f'"{_words(rule)}" is false in cycle {len(trace) - 1}, with (in hex) {" ".join(changes)}'
 
 
-def prove(workbench: Workbench, folder: Path, harness: Harness, verilog: str) -> Finding:
+def _broken_at_once(model: _Model) -> str | None:
+    for name, rule in model.bits("rule").items():
+        if (values := example(model.circuit, model.circuit.both(model.assumed, rule ^ 1))) is not None:
+            return _counterexample(model, name, [values])
+    return None
+
+
+def _refutation(model: _Model, suspects: list[str]) -> Finding:
+    """Runs to the first claim that fails. If that is only a lemma, a broken rule is likely to be near."""
+    rules, claims = _unsettled(model, "rule"), model.bits("rule", "lemma")
+    cycles, trace = model.solver.search([claims[name] ^ 1 for name in suspects], model.assumed)
+    unproved = (trace and _first_false(model, claims, trace[-1])) or suspects[0]
+    if trace and not _first_false(model, rules, trace[-1]):
+        rest = model.solver.search([bit ^ 1 for bit in rules.values()], model.assumed, trace[-1]).trace
+        trace = rest and trace[:-1] + rest
+    if trace and (rule := _first_false(model, rules, trace[-1])):
+        return Finding(Result.FAIL, _counterexample(model, rule, trace))
+    detail = f'"{_words(unproved)}" could not be proved, though no rule is broken in the first {cycles} cycles'
+    return Finding(Result.INCONCLUSIVE, detail, cycles=cycles)
+
+
+def prove(workbench: Workbench, harness: Harness, verilog: str, folder: Path) -> Finding:
     """`folder` must be empty. It raises `CompileError` or `RunError` if a tool refuses or gives up."""
     (folder / "blocks.v").write_text(verilog)
     for path in HARNESSES.glob("*.v"):
         (folder / path.name).write_bytes(path.read_bytes())
     model = _model(workbench, folder, harness, cut=harness.cuts_products)
-    if not _is_inductive(model):
+    if not model.circuit.registers and (counterexample := _broken_at_once(model)):
+        return Finding(Result.FAIL, counterexample)
+    if suspects := _not_inductive(model):
         # A cut point could make up a counterexample.
-        return _refutation(_model(workbench, folder, harness, cut=False) if harness.cuts_products else model)
+        return _refutation(_model(workbench, folder, harness, cut=False) if harness.cuts_products else model, suspects)
     goals = model.bits("goal")
-    for name, reached in zip(goals, model.solver.reached([*goals.values()], model.assumed), strict=True):
-        if not reached:
+    reached = model.solver.reached([*goals.values()], model.assumed)
+    for position, name in enumerate(goals):
+        if position not in reached:
             return Finding(Result.INCONCLUSIVE, f'the rules may hold vacuously: no run was found with "{_words(name)}"')
     assumptions = tuple(f"assumed: {_words(name)}" for name in model.marked["assumption"])
     return Finding(Result.PASS, f"{len(model.marked['rule'])} rules hold in every cycle, by induction", assumptions)
