@@ -20,7 +20,7 @@ from cotensor_world.accelerator.instructions import Execute
 from cotensor_world.accelerator.physical import predicted_area
 from cotensor_world.device import Library, Technology
 from cotensor_world.errors import UnavailableError
-from cotensor_world.records import Proposal, Result, Status, Synthesised
+from cotensor_world.records import Proposal, Result, Status
 from cotensor_world.targets import TARGETS
 from cotensor_world.values import digest
 from support.builds import BUILDS
@@ -44,9 +44,13 @@ def verdict(monkeypatch):
             texts = verilog.modules()
             texts[module] = edited(texts[module], old, new)
             monkeypatch.setattr(verilog, "modules", lambda: dict(texts))
-            # Synthesis is tested below. It would take most of the time of each fault here.
-            gates = Synthesised(source="", metrics={}, method="")
-            monkeypatch.setattr("cotensor_verifiers.hardware.admission.synthesise", lambda *_: gates)
+            # Synthesis and the proofs have tests of their own. They would take most of the time of each fault here.
+            target = TARGETS["accelerator"]
+
+            def simulated(*arguments):
+                return [item for item in target.obligations(*arguments) if item.evidence in ("test", "simulation")]
+
+            monkeypatch.setitem(TARGETS, "accelerator", replace(target, obligations=simulated))
         contract = layer(*SATURATING, space=SMALL, **settings)
         right = SMALL | {"mapping": "latency"}
         candidate = TARGETS["accelerator"].designs(contract, contract.technology).candidate(right)

@@ -1,1 +1,6 @@
-"""Judges accelerators: `stimuli` and `self_test` make the tests, `checkers` runs them, `admission` decides."""
+"""Judges accelerators; `admission` puts the questions.
+
+- `stimuli` and `self_test` make the tests, and `simulation` runs them with `checkers`.
+- `formal` proves blocks of the RTL, and `programs` checks instructions without running them.
+- `gates` asks about the netlist, with `physical` for its clock, power, temperature and cost.
+"""

@@ -9,34 +9,38 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from cotensor_tools.compilers import CompileError
 from cotensor_tools.hardware import verilog
 from cotensor_tools.hardware.driver import Driver, Package
-from cotensor_tools.hardware.structure import StructureError, check_structure
-from cotensor_tools.hardware.synthesis import synthesise
+from cotensor_tools.hardware.structure import check_structure
 from cotensor_tools.hardware.toolchain import compiled
 from cotensor_tools.hardware.workbench import Workbench
-from cotensor_tools.runner.client import RunError
 from cotensor_tools.timing.cpu import usable_cores
 from cotensor_verifiers import block_name
 from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact
 from cotensor_verifiers.claims import same_build
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.graph import Graph
-from cotensor_verifiers.hardware.simulation import Simulations
+from cotensor_verifiers.hardware.checkers import attempted
+from cotensor_verifiers.hardware.formal import proofs
+from cotensor_verifiers.hardware.gates import Gates
+from cotensor_verifiers.hardware.programs import check_program
+from cotensor_verifiers.hardware.simulation import Simulations, fallback_shapes
 from cotensor_verifiers.judge import Judge
-from cotensor_world.accelerator.architecture import Architecture
+from cotensor_world.accelerator.architecture import Architecture, effort_of
 from cotensor_world.accelerator.physical import ENERGY_TABLE
-from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.analysis import multiply_accumulates
-from cotensor_world.assurance import DEVICE, LIBRARY
+from cotensor_world.assurance import DEVICE
 from cotensor_world.contract import Contract, Objective, Task
+from cotensor_world.device import at_clock
 from cotensor_world.obligations.hardware import (
+    BLOCKS,
     BUILD,
     DETERMINISM,
     GUARD,
     MEMORY,
     NUMERICS,
+    POWER,
+    PROGRAMS,
     SELF_TEST,
     STRUCTURE,
     SYNTHESIS,
@@ -56,18 +60,12 @@ from cotensor_world.records import (
     TaskResult,
     Variant,
 )
+from cotensor_world.sizes import describe_shape
 from cotensor_world.values import digest
 
 _SUMMED = ("latency", "energy", "cycles", "predicted_cycles", "read_bytes", "written_bytes")
 _BUILT = {BUILD.name: "the Verilog and {mapping} rebuilt"}
 T = TypeVar("T")
-
-
-def _attempt(check: Callable[[], T]) -> T | Finding:
-    try:
-        return check()
-    except (CompileError, StructureError, CannotRunError, RunError) as error:
-        return Finding(Result.INCONCLUSIVE if isinstance(error, RunError) else Result.FAIL, str(error))
 
 
 @dataclass
@@ -122,13 +120,21 @@ class HardwareJudge(Judge):
         hardware = Architecture.of(candidate.shared, self._technology)
         case = _Case(candidate, graph, hardware, verilog.print_verilog(hardware))
         builds = [self._printing(case), *(self._mapping(case, variant) for variant in case.variants)]
-        graph.ask([*builds, self._synthesis(case), self._structure(case)], self._pool.map)
+        technology, effort = at_clock(self._technology, candidate.shared), effort_of(candidate.shared)
+        gates = Gates(
+            self._workbench, case.verilog, case.source, hardware, technology, effort, self._around, self._tools
+        )
+        self._made[case.source.digest] = case.verilog.encode()
+        graph.ask([*builds, gates.synthesis(), self._structure(case)], self._pool.map)
         case.builds |= {v.id: check for v, check in zip(case.variants, graph.checks(BUILD.name)[2:], strict=True)}
         self._seed = secrets.randbits(62)  # only now, so that no build can depend on it
         self._simulations.reseed(self._seed)
-        for stage in (self._pinning, self._self_test, self._layers):
-            if graph.sound:
-                graph.ask(stage(case), self._longest_first)
+        if graph.sound:
+            physical = (question for made in graph.checks(SYNTHESIS.name) for question in gates.after_synthesis(made))
+            graph.ask([*physical, *self._self_test(case), *self._proofs(case), *self._pinning(case)], self._pool.map)
+        if graph.sound:
+            heat = map(gates.temperature, graph.checks(SYNTHESIS.name), graph.checks(POWER.name))
+            graph.ask([*heat, *self._layers(case), *self._programs(case)], self._longest_first)
         return self._conclude(candidate, graph, case.builds)
 
     def _longest_first(self, answer: Callable[[Question], T], questions: Sequence[Question]) -> list[T]:
@@ -150,7 +156,7 @@ class HardwareJudge(Judge):
             return Finding(Result.PASS, "the Verilog printed, and its simulator built", makes=(case.source,))
 
         inputs = (case.architecture, *self._blocks(list(verilog.modules())))
-        return Question((BUILD,), "the Verilog", inputs, partial(_attempt, ask))
+        return Question((BUILD,), "the Verilog", inputs, partial(attempted, ask))
 
     def _mapped(self, variant: Variant) -> tuple[Artefact, ...]:
         """What its programs are written from."""
@@ -167,25 +173,41 @@ class HardwareJudge(Judge):
             return Finding(Result.PASS, f"{label} mapped", makes=(package,), counts={"mapping": 1}, built=record)
 
         inputs = (*self._mapped(variant), case.source, *self._tools("harness"))
-        return Question((BUILD,), label, inputs, partial(_attempt, ask), variant.id, _BUILT)
+        return Question((BUILD,), label, inputs, partial(attempted, ask), variant.id, _BUILT)
 
     def _structure(self, case: _Case) -> Question:
         def ask() -> Finding:
             return Finding(Result.PASS, check_structure(case.verilog, case.hardware))
 
         inputs = (case.source, case.architecture, *self._tools("harness"))
-        return Question((STRUCTURE,), "the Verilog", inputs, partial(_attempt, ask))
+        return Question((STRUCTURE,), "the Verilog", inputs, partial(attempted, ask))
 
-    def _synthesis(self, case: _Case) -> Question:
-        def ask() -> Finding:
-            record = synthesise(self._workbench, case.verilog, case.hardware, self._technology)
-            self._made[record.source] = case.verilog.encode()
-            gates = artefact(Kind.NETLIST, "gates", record.content_hash())
-            return Finding(Result.PASS, record.method, metrics=record.metrics, makes=(gates,), built=record)
+    def _proofs(self, case: _Case) -> Iterator[Question]:
+        """Each rests on its own blocks and parameters alone, so it serves every design that has those."""
+        obligations = {obligation.name: obligation for obligation in BLOCKS}
+        for proof in proofs(case.hardware, verilog.modules()):
+            given = artefact(Kind.DESIGN, proof.scope, proof.scope, dict(proof.parameters))
+            inputs = (given, *self._blocks(proof.blocks), *self._tools("synthesiser", "verifier"))
+            yield Question((obligations[proof.obligation],), proof.scope, inputs, partial(proof.run, self._workbench))
 
-        around = (self._around[DEVICE], self._around[LIBRARY])
-        inputs = (case.source, *around, *self._tools("synthesiser", "harness", "mapper"))
-        return Question((SYNTHESIS,), "the gates", inputs, partial(_attempt, ask))
+    def _programs(self, case: _Case) -> Iterator[Question]:
+        def ask(package: Package) -> dict[str, Finding]:
+            if package.variant.tuned_for is not None:
+                return check_program(package, package.variant.tuned_for)
+            shapes, found = list(fallback_shapes(package)), {}
+            for shape in shapes:
+                found = check_program(package, shape)
+                if any(finding.result is not Result.PASS for finding in found.values()):
+                    at = f"at {describe_shape(shape)}: "
+                    return {name: replace(finding, detail=at + finding.detail) for name, finding in found.items()}
+            others = ("The programs for shapes in dims that were not run, which are written at each call",)
+            return {
+                name: replace(f, detail=plural(len(shapes), "program"), not_checked=others) for name, f in found.items()
+            }
+
+        for variant in case.variants:
+            inputs = (*self._mapped(variant), *self._tools("harness", "verifier"))
+            yield Question(PROGRAMS, self._label(variant), inputs, partial(ask, self._package(variant)), variant.id)
 
     def _pinning(self, case: _Case) -> Iterator[Question]:
         def ask(variant: Variant) -> Finding:
@@ -236,9 +258,11 @@ class HardwareJudge(Judge):
         return metrics
 
     def _not_checked(self, graph: Graph) -> Iterator[str]:
-        yield "Inputs were sampled: these are simulations, not proofs, and the gates were not simulated"
-        yield f"That the logic meets the declared clock, {format_amount(self._technology.clock_hz, 'Hz')}"
-        yield f"Area and energy against a layout. Energy is activity priced by the table {ENERGY_TABLE}, no leakage"
+        yield "That the units carry out every instruction rightly: beyond the blocks that are proved, that is simulated"
+        if not self._technology.liberty:
+            clock = format_amount(self._technology.clock_hz, "Hz")
+            yield f"That the logic meets the declared clock, {clock}. A liberty file would have it checked"
+        yield f"Any physical figure against a layout. Energy is activity priced by the table {ENERGY_TABLE}, no leakage"
         yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
         yield from graph.not_checked()
         for source in self.contract.sources.values():

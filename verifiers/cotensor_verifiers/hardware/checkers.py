@@ -1,16 +1,20 @@
 """One simulation and its check against the reference, and the guard's check."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from cotensor_tools.compilers import CompileError
 from cotensor_tools.hardware.driver import Driver, Package, Run
+from cotensor_tools.hardware.structure import StructureError
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.runner.client import RunError
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_verifiers.comparison import compare
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.hardware.stimuli import Arguments, Draw, full_range, readers
+from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.contract import Tolerance
 from cotensor_world.errors import GuardError
 from cotensor_world.obligations import Obligation
@@ -20,6 +24,14 @@ from cotensor_world.sizes import Shape
 
 PRESSURE = 25
 _PIECE = 1 << 20
+
+
+def attempted(check: Callable[[], Finding]) -> Finding:
+    """A tool that refuses the design has found a fault. One that dies has found nothing."""
+    try:
+        return check()
+    except (CompileError, StructureError, CannotRunError, RunError) as error:
+        return Finding(Result.INCONCLUSIVE if isinstance(error, RunError) else Result.FAIL, str(error))
 
 
 @dataclass

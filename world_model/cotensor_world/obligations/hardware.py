@@ -157,4 +157,7 @@ def accelerator_obligations(contract: Contract, foreign: bool = False) -> tuple[
     certified = contract.policy.mode is Mode.CERTIFIED
     declared = [DETERMINISM] * (contract.deterministic or certified) + [kernels.PINNED_TOOLS] * certified
     limits = map(limit_obligation, contract.limits)
-    return BUILD, STRUCTURE, SYNTHESIS, SELF_TEST, NUMERICS, MEMORY, GUARD, TIMING, *declared, *limits
+    clocked = bool(contract.technology and contract.technology.liberty)
+    design = (STRUCTURE, *BLOCKS, SELF_TEST, SYNTHESIS, EQUIVALENCE, *[CLOCK] * clocked, POWER, TEMPERATURE, COST)
+    timing = TIMING.but(assumes=(*TIMING.assumes, *[_CLOCKED] * clocked))
+    return BUILD, *design, *PROGRAMS, NUMERICS, MEMORY, GUARD, timing, *declared, *limits

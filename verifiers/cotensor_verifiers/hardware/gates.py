@@ -1,0 +1,95 @@
+"""The questions about one candidate's gates: synthesis, and all that is worked out from the netlist."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cotensor_tools.hardware.synthesis import netlist, synthesise
+from cotensor_tools.hardware.workbench import Workbench
+from cotensor_verifiers.casebook import Question, artefact
+from cotensor_verifiers.findings import Finding
+from cotensor_verifiers.hardware import physical
+from cotensor_verifiers.hardware.checkers import attempted
+from cotensor_verifiers.hardware.formal import equivalence
+from cotensor_world.accelerator.architecture import Architecture
+from cotensor_world.assurance import CORNER, DEVICE, LIBRARY
+from cotensor_world.device import Technology
+from cotensor_world.obligations import Obligation
+from cotensor_world.obligations.hardware import CLOCK, COST, EQUIVALENCE, POWER, SYNTHESIS, TEMPERATURE
+from cotensor_world.quantities import format_amount
+from cotensor_world.records import Artefact, Check, Kind, Result
+from cotensor_world.values import digest
+
+
+def _with_figures(name: str, finding: Finding) -> Finding:
+    figures = artefact(Kind.FIGURES, name, {key: found.value for key, found in finding.metrics.items()})
+    return replace(finding, makes=(*finding.makes, figures)) if finding.metrics else finding
+
+
+@dataclass(frozen=True)
+class Gates:
+    workbench: Workbench
+    verilog: str
+    source: Artefact
+    hardware: Architecture
+    technology: Technology
+    """At the candidate's clock."""
+    effort: str
+    around: Mapping[str, Artefact]
+    tools: Callable[..., tuple[Artefact, ...]]
+
+    def _netlist(self) -> Path:
+        return netlist(self.workbench, self.verilog, self.hardware, self.technology, self.effort)
+
+    def _question(self, obligation: Obligation, ask: Callable[[], Finding], *inputs: Artefact) -> Question:
+        def answer() -> Finding:
+            return _with_figures("area" if obligation is SYNTHESIS else obligation.name, attempted(ask))
+
+        return Question((obligation,), "the gates", inputs, answer)
+
+    def synthesis(self) -> Question:
+        def ask() -> Finding:
+            record = synthesise(self.workbench, self.verilog, self.hardware, self.technology, self.effort)
+            gates = Artefact(kind=Kind.NETLIST, name="netlist", digest=digest(self._netlist().read_bytes()))
+            return Finding(Result.PASS, record.method, metrics=record.metrics, makes=(gates,), built=record)
+
+        effort, around = artefact(Kind.DESIGN, f"effort: {self.effort}", self.effort), self.around
+        tools = self.tools("synthesiser", "harness", "estimator")
+        return self._question(SYNTHESIS, ask, self.source, effort, around[DEVICE], around[LIBRARY], *tools)
+
+    @property
+    def _running(self) -> tuple[Artefact, ...]:
+        """The conditions under which it is run."""
+        hertz = self.technology.clock_hz
+        clock = artefact(Kind.DESIGN, f"clock: {format_amount(hertz, 'Hz')}", hertz)
+        return clock, self.around[DEVICE], self.around[CORNER], *self.tools("estimator", "verifier")
+
+    def after_synthesis(self, synthesis: Check) -> Iterator[Question]:
+        (gates, area), technology = synthesis.makes, self.technology
+
+        def on_netlist(check: Callable[[Path], Finding]) -> Callable[[], Finding]:
+            def ask() -> Finding:
+                if digest((path := self._netlist()).read_bytes()) != gates.digest:
+                    return Finding(Result.INCONCLUSIVE, "synthesis gave another netlist than the one on record")
+                return check(path)
+
+            return ask
+
+        cells = (gates, self.around[LIBRARY], *self.tools("harness"))
+        same = on_netlist(lambda path: equivalence(self.workbench, self.verilog, path, technology.liberty))
+        yield self._question(EQUIVALENCE, same, self.source, *cells, *self.tools("synthesiser", "verifier"))
+        analysed = (*cells, *self._running, *self.tools("timer") * bool(technology.liberty))
+        yield self._question(
+            CLOCK, on_netlist(lambda p: physical.check_clock(self.workbench, p, technology)), *analysed
+        )
+        power = on_netlist(lambda path: physical.check_power(self.workbench, path, self.hardware, technology))
+        yield self._question(POWER, power, *analysed)
+        size, priced = synthesis.metrics["area"].value, (self.around[DEVICE], *self.tools("estimator", "verifier"))
+        yield self._question(COST, lambda: physical.check_cost(size, technology.node_nm), area, *priced)
+
+    def temperature(self, synthesis: Check, power: Check) -> Question:
+        def ask() -> Finding:
+            area, watts = synthesis.metrics["logic_area"].value, power.metrics["logic_power"].value
+            return physical.check_temperature(self.hardware, self.technology, area, watts)
+
+        return self._question(TEMPERATURE, ask, *synthesis.makes, *power.makes, self.around[LIBRARY], *self._running)
