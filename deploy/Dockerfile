@@ -1,6 +1,7 @@
 # One image for the server, the workers and the verifier, so that all have the same tools.
 FROM python:3.11-slim-bookworm
-RUN apt-get update && apt-get install -y --no-install-recommends g++ make verilator && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends g++ make opensta verilator \
+    && rm -rf /var/lib/apt/lists/*
 
 # Set it to [cuda] for machines with a GPU.
 ARG EXTRAS=""

@@ -11,6 +11,7 @@ from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader
+from cotensor_tools import sanitizer
 from cotensor_tools.hardware import simulators, timer, yosys
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_tools.profiling import nsight
@@ -76,6 +77,7 @@ def examine(home: Home, only: Collection[str] = ()) -> list[Check]:
         ("GPU", "timing and admitting cuda designs", lambda: _device("cuda")),
         ("NVML", "energy as an objective", lambda: _package("pynvml", extra)),
         ("Nsight Compute", "hardware counters in GPU profiles, in place of the roofline", nsight.version),
+        ("compute-sanitizer", "a check of each cuda design for invalid accesses and races", sanitizer.find),
         ("C++ compiler", "the accelerator target", simulators.compiler_version),
         ("Yosys", "the accelerator target", yosys.version),
         ("Verilator", "faster builds and simulation of accelerators", simulators.verilator_version),

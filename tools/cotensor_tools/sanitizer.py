@@ -24,6 +24,12 @@ _FAULT = re.compile(r"(?m)^=+ ((?:Invalid |Error: Race|Out-of-range|Misaligned|I
 Run = tuple[Executable, Shape]
 
 
+def find() -> str:
+    if path := shutil.which("compute-sanitizer"):
+        return path
+    raise UnavailableError("compute-sanitizer is not installed", "Put the CUDA toolkit's on PATH")
+
+
 def _watch(program: str, job: Path, tool: str) -> str | None:
     options = ["--tool", tool, "--print-limit", "4", "--show-backtrace", "no"]
     try:
@@ -40,8 +46,7 @@ def _watch(program: str, job: Path, tool: str) -> str | None:
 
 def sanitize(runs: Sequence[Run]) -> str | None:
     """The first fault, if there is one. The caller holds the device."""
-    if not (program := shutil.which("compute-sanitizer")):
-        raise UnavailableError("compute-sanitizer is not installed", "Put the CUDA toolkit's on PATH")
+    program = find()
     with tempfile.TemporaryDirectory(prefix="cotensor-") as folder, ThreadPoolExecutor(len(TOOLS)) as pool:
         (job := Path(folder, "job")).write_bytes(pickle.dumps(list(runs)))
         answers = [pool.submit(partial(_watch, program, job, tool)) for tool in TOOLS]
