@@ -73,6 +73,17 @@ def test_a_new_compiler_makes_its_dependants_stale_and_a_recheck_redoes_only_wha
     cotensor("audit")
 
 
+def test_a_proof_serves_other_shapes_while_its_key_is_trusted_and_no_test_does(run, home):
+    run()
+    cotensor("key", "rotate")
+    (design,) = (second := run(size=128))["designs"]
+    assert having(design, "reused") == {item["name"] for item in design["obligations"] if item["evidence"] == "proof"}
+    assert redone(design) == {"build", *RUNS}
+    (origin,) = {check.origin.key for check in latest(second["campaign"]).checks if check.origin}
+    next(path for path in (home / "trusted").iterdir() if origin in path.name).unlink()
+    assert cotensor_json("show", second["campaign"])["designs"] == []
+
+
 def test_a_recheck_finds_a_compiler_that_breaks_the_kernel(run, compiler):
     name = run()["campaign"]
     compiler(97, "-Dct_sum_f32=x '-Dfloat=int'")

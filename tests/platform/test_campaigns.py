@@ -188,7 +188,8 @@ def test_without_a_gpu_a_cuda_campaign_compiles_and_is_inconclusive(write):
     assert (result["status"], result["designs"], timings()) == ("inconclusive", [], [])
     assert "compiles" in result["reason"] and "no GPU" in result["reason"]
     results = {o["name"]: o["result"] for o in result["not_admitted"][0]["obligations"]}
-    assert results.pop("build") == "pass" and set(results.values()) == {"inconclusive"}
+    needs_no_gpu = {"build", "coverage", "reductions", "bounds", "overflow", "races"}
+    assert {name for name, result in results.items() if result != "inconclusive"} == needs_no_gpu
     assert "__global__" in cotensor("show", result["campaign"], "--source").stdout
 
 

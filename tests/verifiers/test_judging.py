@@ -264,7 +264,7 @@ def test_bits_that_vary_fail_only_a_contract_that_asks_for_determinism(verdict, 
 def test_the_unedited_kernels_are_admitted(verdict, text):
     judgement = verdict(text)
     assert judgement.status is Status.ADMITTED, judgement.claims
-    assert {claim.obligation.evidence for claim in judgement.claims} == {"test"}
+    assert {claim.obligation.evidence for claim in judgement.claims} == {"proof", "test"}
 
 
 def test_a_quantisation_that_breaks_near_ties_the_other_way_is_admitted(verdict):

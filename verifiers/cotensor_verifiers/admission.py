@@ -16,6 +16,7 @@ from cotensor_verifiers.checkers import examine_indices, examine_sanitized, exam
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.graph import Graph
 from cotensor_verifiers.judge import Judge
+from cotensor_verifiers.schedules import prove
 from cotensor_verifiers.shapes import tests_for, work
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_verifiers.witnessing import witnessed_timing
@@ -24,6 +25,7 @@ from cotensor_world.analysis import impossible
 from cotensor_world.assurance import DEVICE
 from cotensor_world.contract import Contract, Objective, Task
 from cotensor_world.errors import UnavailableError
+from cotensor_world.lowering.plan import Plan
 from cotensor_world.obligations.kernels import (
     BUILD,
     DETERMINISM,
@@ -35,6 +37,7 @@ from cotensor_world.obligations.kernels import (
     PINNED_TOOLS,
     REPEATS,
     SANITIZER,
+    SCHEDULE,
     TIMING,
 )
 from cotensor_world.program import Executable, Program
@@ -140,7 +143,7 @@ class KernelJudge(Judge):
         graph.hold_to_limits(metrics, lambda name: graph.checks(BUILD.name if name == "scratch" else TIMING.name))
         if graph.sound:
             graph.ask(map(self._rebuilding, variants))
-            graph.ask(map(self._bounding, indexed))
+            graph.ask([*map(self._proving, variants), *map(self._bounding, indexed)])
         unsanitized: list[str] = []
         if graph.sound and not self._unavailable:
             graph.ask_while_sound([*map(self._testing, variants), *map(self._straying, indexed)])
@@ -153,14 +156,20 @@ class KernelJudge(Judge):
         why = (graph.sound and self._unavailable) or "an earlier check did not pass"
         return self._verdict(candidate, graph, builds, metrics, self._results(graph), [*left_out], why, rivals)
 
+    def _plan(self, variant: Variant) -> Plan:
+        return self._toolchain.plan(self.contract.sources[variant.region], variant, self._device)
+
     def _schedule(self, variant: Variant) -> Artefact:
-        """The shape that it was tuned for is no part of it."""
-        name = variant.model_copy(update={"tuned_for": None}).content_hash()
-        return Artefact(
-            kind=Kind.DESIGN,
-            name=f"{'foreign kernel' if variant.foreign else 'schedule'} of {self._label(variant)}",
-            digest=name,
-        )
+        """The shape that it was tuned for is no part of it, so a proof of it serves other shapes too."""
+        if variant.foreign:
+            return artefact(Kind.SOURCE, variant.foreign.name, variant.foreign.content_hash(), variant.config)
+        plan, envelope = self._plan(variant), {name: str(known) for name, known in variant.envelope.items()}
+        choices = [plan.fusion.name, *(kernel.config for kernel in plan.kernels)]
+        return artefact(Kind.DESIGN, f"schedule of {self._label(variant)}", choices, envelope)
+
+    def _proving(self, variant: Variant) -> Question:
+        inputs = (*self._lowered(variant), *self._tools("prover", "verifier"))
+        return Question(SCHEDULE, self._label(variant), inputs, lambda: prove(self._plan(variant)), variant.id)
 
     def _lowered(self, variant: Variant) -> tuple[Artefact, ...]:
         return self._schedule(variant), self._region(variant), self._around[DEVICE], *self._tools(*self.GENERATORS)

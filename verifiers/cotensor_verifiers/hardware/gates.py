@@ -59,10 +59,9 @@ class Gates:
 
     @property
     def _running(self) -> tuple[Artefact, ...]:
-        """The conditions under which it is run."""
         hertz = self.technology.clock_hz
         clock = artefact(Kind.DESIGN, f"clock: {format_amount(hertz, 'Hz')}", hertz)
-        return clock, self.around[DEVICE], self.around[CORNER], *self.tools("estimator", "verifier")
+        return clock, self.around[DEVICE], *self.tools("estimator", "verifier")
 
     def after_synthesis(self, synthesis: Check) -> Iterator[Question]:
         (gates, area), technology = synthesis.makes, self.technology
@@ -79,9 +78,8 @@ class Gates:
         same = on_netlist(lambda path: equivalence(self.workbench, self.verilog, path, technology.liberty))
         yield self._question(EQUIVALENCE, same, self.source, *cells, *self.tools("synthesiser", "verifier"))
         analysed = (*cells, *self._running, *self.tools("timer") * bool(technology.liberty))
-        yield self._question(
-            CLOCK, on_netlist(lambda p: physical.check_clock(self.workbench, p, technology)), *analysed
-        )
+        clock = on_netlist(lambda path: physical.check_clock(self.workbench, path, technology))
+        yield self._question(CLOCK, clock, *analysed, self.around[CORNER])
         power = on_netlist(lambda path: physical.check_power(self.workbench, path, self.hardware, technology))
         yield self._question(POWER, power, *analysed)
         size, priced = synthesis.metrics["area"].value, (self.around[DEVICE], *self.tools("estimator", "verifier"))
@@ -92,4 +90,5 @@ class Gates:
             area, watts = synthesis.metrics["logic_area"].value, power.metrics["logic_power"].value
             return physical.check_temperature(self.hardware, self.technology, area, watts)
 
-        return self._question(TEMPERATURE, ask, *synthesis.makes, *power.makes, self.around[LIBRARY], *self._running)
+        around = (self.around[LIBRARY], self.around[CORNER])
+        return self._question(TEMPERATURE, ask, *synthesis.makes, *power.makes, *around, *self._running)

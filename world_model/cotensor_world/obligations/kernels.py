@@ -127,7 +127,7 @@ def kernel_obligations(contract: Contract, foreign: bool = False, *, sanitized: 
     certified = contract.policy.mode is Mode.CERTIFIED
     declared = [DETERMINISM] * (contract.deterministic or certified) + [PINNED_TOOLS] * certified
     tests = [NUMERICS, MEMORY, REPEATS, GUARD, TIMING, *[SANITIZER] * sanitized]
-    proofs = []
+    proofs = [*SCHEDULE]
     if any(task.region.takes for task in contract.tasks):
         proofs.append(INDEX_BOUNDS)
         tests[1] = MEMORY.but(assumes=(*MEMORY.assumes, _VALID_INDICES))
