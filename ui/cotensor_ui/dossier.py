@@ -9,7 +9,7 @@ from cotensor_world.assurance import BLOCK
 from cotensor_world.contract import Contract, RegionSource, Tolerance
 from cotensor_world.history import History
 from cotensor_world.obligations import Assurance
-from cotensor_world.records import Judgement
+from cotensor_world.records import Judgement, Result
 from cotensor_world.region import Op, Region, Tensor
 from cotensor_world.review import Binding
 from cotensor_world.sizes import describe_shape
@@ -87,7 +87,7 @@ def _assumptions(contract: Contract, judgement: Judgement) -> Iterator[str]:
     yield f"The tools are {', '.join(named)}"
     yield from warnings_for(contract)
     yield from (f"Something else runs {layer.name}: {layer.reason}" for layer in contract.unsupported)
-    if all(claim.evidence is not Assurance.PROOF for claim in judgement.claims):
+    if not any(claim.evidence is Assurance.PROOF and claim.result is Result.PASS for claim in judgement.claims):
         yield "Admission rests on tests of sampled inputs, and on no proof"
 
 

@@ -27,6 +27,8 @@ def _activity(view: View) -> str:
         return "It was asked to stop, and is finishing the step in hand"
     if not history.settled_on_device:
         return "Starting: finding the device and the tools"
+    if history.rechecking:
+        return "A verifier is redoing the stale checks"
     pending = [point.row for point in view.points(view.scopes[WHOLE]) if not point.values]
     pending = [row for row in pending if row.stage is Stage.PENDING]
     if pending and not history.out_of_time:
@@ -52,6 +54,8 @@ def _activity(view: View) -> str:
 
 def _search_ended(view: View) -> str:
     history = view.history
+    if history.rechecking:
+        return "It was rechecked"
     last = next(reversed(history.errands.values()), None)
     if history.concluding or (history.stopped and isinstance(last, VerdictRequest) and last.candidate is None):
         return "The search was ended on request"

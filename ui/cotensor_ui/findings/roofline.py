@@ -72,11 +72,14 @@ def roofline(view: View) -> Roofline | None:
     hardware, placed = view.foremost.row.entry.hardware, []
     for number, task in enumerate(view.contract.tasks):
         own = view.foremost.row.settled[number]
-        assert own
         settled = [row.settled[number] for row in view.rows if row.entry.hardware == hardware]
         times = sorted({seen.objectives["latency"] for seen in settled if seen and seen.objectives and seen is not own})
         results = view.designs[0].tasks if view.designs else None
-        best = results[number].measured.metrics["latency"].value if results else own.objectives["latency"]
+        if results:
+            best = results[number].measured.metrics["latency"].value
+        else:
+            assert own
+            best = own.objectives["latency"]
         baseline = view.baseline(Objective.LATENCY, [number])
         if operations := useful_operations(task.region, task.shape):
             moved, others = compulsory_bytes(task.region, task.shape), times[:: len(times) // _OTHERS + 1]

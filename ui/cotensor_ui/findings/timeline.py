@@ -89,6 +89,12 @@ def describe(record: records.Record) -> Words:
             return Words("waiting", record.reason)
         case records.Stopped():
             return Words("stopped", ": ".join(filter(None, [record.status, record.reason])))
+        case records.Resumed() if record.recheck:
+            return Words("recheck", "under another library or corner" * bool(record.technology))
+        case records.Widening():
+            return Words(
+                "widened", ": ".join(filter(None, [f"{record.kernel.name}, by {record.author}", record.rationale]))
+            )
         case records.Verdict():
             return Words("verdict", "it does not count here: no trusted key signed it for this campaign")
         case Review():
