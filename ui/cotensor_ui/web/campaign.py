@@ -38,7 +38,7 @@ def _scope(view: View, query: Query) -> Scope:
 def overview(view: View, query: Query, links: Links) -> Values:
     scope, objective = _scope(view, query), query.choice("objective", view.kinds, view.objective)
     rechecked = view.leader is not None and not view.leader.values  # the verdict is new, and the search's results stale
-    advance, roof = progress(view, scope, objective), None if rechecked else roofline(view)
+    advance, roof = progress(view, scope, objective), roofline(view)
     groups = view.groups[:_GROUPS] if scope.key == WHOLE else [scope]
     first = next((point for point in view.points(view.scopes[WHOLE]) if point.values and not rechecked), None)
     changed = differences(first.row.entry.config, view.leader.row.entry.config) if first and view.leader else ()
