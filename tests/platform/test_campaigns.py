@@ -57,7 +57,7 @@ def test_a_campaign_ends_with_an_admitted_design_that_every_command_agrees_on(wr
         metrics["baseline_latency"]["value"] / metrics["latency"]["value"]
     )
     assert 0 < metrics["share_of_limit"]["value"] < 1
-    assert {(o["result"], o["evidence"]) for o in design["obligations"]} == {("pass", "test")}
+    assert {(o["result"], o["evidence"]) for o in design["obligations"]} == {("pass", "proof"), ("pass", "test")}
     assert {"n": 1} in design["tested_shapes"] and any(
         shape["n"] % 2 and shape["n"] > 1000 for shape in design["tested_shapes"]
     )

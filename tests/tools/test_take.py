@@ -14,7 +14,7 @@ from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.timing.cpu import CpuRig
 from cotensor_tools.timing.rig import QUICK
 from cotensor_verifiers.distributions import DISTRIBUTIONS
-from cotensor_verifiers.indexing import has_take, probe_indices
+from cotensor_verifiers.indexing import probe_indices
 from cotensor_verifiers.trial import Examiner
 from cotensor_verifiers.workspaces import WORKSPACES
 from cotensor_world.accelerator.recognition import refusal
@@ -111,7 +111,7 @@ def test_a_row_is_looked_up_once_in_one_kernel_and_moves_in_whole_vectors(name):
 def test_a_region_without_a_take_has_no_flag():
     contract = read(campaign({"x": "f32[64]"}, "y = x * 2"), target="cpu")
     ((_, plan),) = plans(contract, EXECUTORS["cpu"], pins=[{}])
-    assert not has_take(plan.region) and not plan.program.scratch_bytes.terms
+    assert not bool(plan.region.takes) and not plan.program.scratch_bytes.terms
     assert "ct_position" not in EXECUTORS["cpu"].toolchain.print(plan)
 
 
