@@ -50,6 +50,11 @@ def test_every_proof_of_the_real_blocks_passes_without_a_bound():
         assert any("memory answers only" in item for item in found.trusted) == (proof.obligation == "axi")
 
 
+def test_a_block_longer_than_the_search_does_not_look_vacuous():
+    tall = proofs(replace(OTHER, rows=64), modules())
+    assert next(p for p in tall if "execute" in p.scope).run(Workbench(BUILDS)).result is Result.PASS
+
+
 def test_parameters_come_from_the_elaborated_design():
     def of(hardware, texts):
         return {proof.scope.partition(",")[0]: proof.parameters for proof in proofs(hardware, texts)}

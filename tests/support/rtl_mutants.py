@@ -14,7 +14,7 @@ KINDS = (*_SWAPS, "constant", "condition", "dropped term", "dropped statement")
 # What shapes the design is left alone, so that each mutant still elaborates.
 _SHAPING = (
     r"//.*",
-    r"(?s)^module.*?\);",
+    r"(?ms)^module.*?\);",
     r"(?m)^\s*(localparam|for \(|if \(.*begin :|cotensor_\w+ #\(.*|\.[A-Z]).*",
     r"\[[^\[\]]*\]",
     r"\{\([^()]*\)\{",
@@ -63,7 +63,7 @@ def _changes(text):
         yield "condition", *found.span(), "!" + text[slice(*found.span())]
     for found in re.finditer(rf" (?:&&|\|\||\+|-) !?{_NAME}(?=[;,)]| (?:&&|\|\||\+|-|\?) )", code):
         yield "dropped term", *found.span(), ""
-    for found in re.finditer(r"(?m)(?<=^ {8}) *(?:if \(.*\) )?[a-z{][^=;(]* <= [^;]*;(?!\s*else)", code):
+    for found in re.finditer(r"(?m)(?<=^ {8}) *(?:if \(.*\) )?[a-z{][^=;(\n]* <= [^;]*;(?!\s*else)", code):
         if not found[0].lstrip().startswith("else"):
             yield "dropped statement", *found.span(), ""
 

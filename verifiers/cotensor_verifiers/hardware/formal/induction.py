@@ -44,7 +44,7 @@ select -assert-none t:$dff w:clk %co1:+[CLK] %d r:CLK_POLARITY<1
 {cut}
 techmap {direct}
 aigmap
-setundef -anyseq
+setundef -undriven -anyseq
 write_aiger -ascii -symbols circuit.aag
 """
 

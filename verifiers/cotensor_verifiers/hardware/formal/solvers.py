@@ -14,7 +14,8 @@ from cotensor_verifiers.hardware.formal.circuit import FALSE, TRUE, Circuit
 EXHAUSTIVE_BITS = 16
 SEARCH_CYCLES = 40
 SOLVER_SECONDS = 300.0
-_CONFLICTS = 20_000
+_CONFLICTS = 10_000
+"""Unlike a limit on time, this gives the same answer on a busy machine."""
 _FOUND = r"Output +(\d+) .*?was asserted"
 
 
@@ -108,8 +109,7 @@ class Solver:
         return _PoweredOn([circuit.both(bit, kept) for bit in new[len(ours) :]], registers, [*starts.values()])
 
     def _search(self, ending: str, question: _PoweredOn) -> tuple[str, list[int]]:
-        # A limit on conflicts, unlike one on time, gives the same answer on a busy machine.
-        script = f"read question.aig; bmc3 -F {SEARCH_CYCLES} -C {_CONFLICTS} {ending}"
+        script = f"read question.aig; bmc3 -F {SEARCH_CYCLES} {ending}"
         answers = f"No output asserted in|Explored all reachable states|{_FOUND}"
         return self._ask(script, answers, question.bits, question.registers)
 
@@ -121,7 +121,7 @@ class Solver:
     def search(self, bits: Sequence[int], assumed: int, state: Mapping[int, int] | None = None) -> Search:
         """For the shortest such run to any of them, or one from `state`. It stops at a cycle that is too hard."""
         question, registers = self._powered_on(bits, assumed, state), self.circuit.registers
-        printed, inputs = self._search("-g; write_cex -a answer.txt", question)
+        printed, inputs = self._search(f"-g -C {_CONFLICTS}; write_cex -a answer.txt", question)
         if not re.search(_FOUND, printed):
             searched = re.search(r"No output asserted in (\d+) frames", printed)
             return Search(int(searched[1]) if searched else SEARCH_CYCLES, None)

@@ -26,5 +26,5 @@ module execute_rules #(
     (* lemma *) wire it_remembers_each_finish = !begun || it.finished == earlier;
     (* rule *) wire only_a_running_instruction_finishes = run || !finishing;
     (* rule *) wire each_instruction_retires_once_as_its_last_sums_are_written = !begun || retiring == earlier[WAIT-1];
-    (* goal *) wire an_instruction_finishes = begun && finishing;
+    (* goal *) wire an_instruction_runs = begun && !reset && run;
 endmodule
