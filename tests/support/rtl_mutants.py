@@ -10,7 +10,7 @@ _SWAPS = {
     | {">>>": ">>"},
     "comparison": {"==": "!=", "!=": "==", "<": "<=", "<=": "<", ">": ">=", ">=": ">"},
 }
-KINDS = (*_SWAPS, "constant", "condition", "dropped term", "dropped statement")
+KINDS = (*_SWAPS, "constant", "condition", "inversion", "dropped term", "dropped statement")
 # What shapes the design is left alone, so that each mutant still elaborates.
 _SHAPING = (
     r"//.*",
@@ -61,6 +61,8 @@ def _changes(text):
         yield "condition", *found.span(), ""
     for found in re.finditer(rf"(?<=if \(){_NAME}(?=\))|(?<=[=(:] ){_NAME}(?= \?)", code):
         yield "condition", *found.span(), "!" + text[slice(*found.span())]
+    for found in re.finditer(rf"(?:(?<= = )|(?<= <= )){_NAME}(?=;)", code):
+        yield "inversion", *found.span(), "~" + text[slice(*found.span())]
     for found in re.finditer(rf" (?:&&|\|\||\+|-) !?{_NAME}(?=[;,)]| (?:&&|\|\||\+|-|\?) )", code):
         yield "dropped term", *found.span(), ""
     for found in re.finditer(r"(?m)(?<=^ {8}) *(?:if \(.*\) )?[a-z{][^=;(\n]* <= [^;]*;(?!\s*else)", code):
