@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,17 @@ from cotensor_tools.runner.service import Placement
 from cotensor_verifiers.boxes import Box, as_slices
 from cotensor_verifiers.enclosure import Array, somewhere
 from cotensor_world.dtypes import DType
+from cotensor_world.program import ALIGNMENT
 from cotensor_world.region import Signature
 from cotensor_world.sizes import Shape
 
 GUARD_BYTES, _ALIGNMENT = 1 << 16, 256
 NAN_POISON, NUMBER_POISON = -1, 0x5A
 """Bytes. The first makes a NaN of every floating type. With both, no value that was left unwritten is always right."""
+SURROUNDINGS = (NAN_POISON, NUMBER_POISON, NUMBER_POISON - 128)
+"""For the bands of inputs. A maximum or a minimum ignores a NaN, but not a huge number of the right sign."""
+_SMALL_NUMBERS = range(0x3C, 0x44)
+"""For the bands of outputs, in turn. A copy or a function of another band changes them, and so does adding to them."""
 
 
 def _bytes(place: Placement) -> int:
@@ -23,33 +29,45 @@ def _bytes(place: Placement) -> int:
 
 
 class Layout:
-    def __init__(self, signature: Signature, shape: Shape, scratch_bytes: int, start: int = 0) -> None:
-        """Its `size` is where it ends."""
-        self.size = start + GUARD_BYTES
+    def __init__(
+        self, signature: Signature, shape: Shape, scratch_bytes: int, start: int = 0, skewed: bool = False
+    ) -> None:
+        """Its `size` is where it ends. If `skewed`, tensors are aligned no better than a kernel is promised."""
+        self.size, self._skew = start + GUARD_BYTES, ALIGNMENT * skewed
         self.inputs = {t.name: self._place(t.extents(shape), t.dtype) for t in signature.inputs if t.shape}
         self.outputs = {t.name: self._place(t.extents(shape), t.dtype) for t in signature.outputs}
         self.scratch = self._place((scratch_bytes,), DType.I8)
 
     def _place(self, extents: tuple[int, ...], dtype: DType) -> Placement:
-        place = Placement(self.size, extents, dtype)
-        self.size += -(-_bytes(place) // _ALIGNMENT) * _ALIGNMENT + GUARD_BYTES
+        place = Placement(self.size + self._skew, extents, dtype)
+        self.size += -(-(self._skew + _bytes(place)) // _ALIGNMENT) * _ALIGNMENT + GUARD_BYTES
         return place
 
-    def bands(self) -> Iterator[tuple[str, slice]]:
-        """Every byte that belongs to no tensor, and what it lies next to."""
-        named = [*self.inputs.items(), *self.outputs.items(), ("the scratch", self.scratch)]
-        for name, place in named:
-            end = place.offset + _bytes(place)
-            yield f"before {name}", slice(place.offset - GUARD_BYTES // 2, place.offset)
-            yield f"past the end of {name}", slice(end, -(-end // _ALIGNMENT) * _ALIGNMENT + GUARD_BYTES // 2)
+    def bands(self, name: str, place: Placement) -> Iterator[tuple[str, slice]]:
+        """The bytes on each side that belong to no tensor. They reach those of its neighbours."""
+        end = place.offset + _bytes(place)
+        yield f"before {name}", slice(place.offset - self._skew - GUARD_BYTES // 2, place.offset)
+        yield f"past the end of {name}", slice(end, -(-end // _ALIGNMENT) * _ALIGNMENT + GUARD_BYTES // 2)
 
 
 class Arena:
     def __init__(self, xp: Any, memory: Array, layout: Layout, keys: Array) -> None:
         """`keys` are odd random int64s, which fingerprints are taken with."""
         self._xp, self._memory, self.layout, self._keys = xp, memory, layout, keys
-        for _, band in layout.bands():
-            memory[band].fill(NAN_POISON)
+        self._bands: dict[str, tuple[Array, int]] = {}
+        written = [*layout.outputs.items(), ("the scratch", layout.scratch)]
+        for (name, place), byte in zip(written, cycle(_SMALL_NUMBERS)):
+            self._fill_bands(name, place, byte)
+        self.surround_inputs(NAN_POISON)
+
+    def _fill_bands(self, name: str, place: Placement, byte: int) -> None:
+        for where, span in self.layout.bands(name, place):
+            (band := self._memory[span]).fill(byte)
+            self._bands[where] = band, byte
+
+    def surround_inputs(self, byte: int) -> None:
+        for name, place in self.layout.inputs.items():
+            self._fill_bands(name, place, byte)
 
     def _raw(self, place: Placement) -> Array:
         return self._memory[place.offset : place.offset + _bytes(place)]
@@ -85,8 +103,10 @@ class Arena:
 
     def fingerprint(self, place: Placement) -> tuple[int, ...]:
         """Differs whenever one word does, and almost surely when several do."""
-        words = self._memory[place.offset : place.offset + -(-_bytes(place) // 8) * 8].view("int64")
-        sums = []
+        whole, rest = divmod(_bytes(place), 8)
+        words = self._memory[place.offset : place.offset + (whole + bool(rest)) * 8].view("int64")
+        sums = [int(words[whole]) % 256**rest] if rest else []  # without the band's bytes
+        words = words[:whole]
         for start in range(0, words.size, self._keys.size):
             part = words[start : start + self._keys.size]
             # Folding the high half down keeps changes to the top bits of two words from cancelling.
@@ -96,16 +116,7 @@ class Arena:
     def input_fingerprints(self) -> dict[str, tuple[int, ...]]:
         return {name: self.fingerprint(place) for name, place in self.layout.inputs.items()}
 
-    def copy_inputs(self, other: "Arena", turn: int) -> None:
-        """Each with its elements moved round by `turn` places."""
-        for name, place in self.layout.inputs.items():
-            mine, theirs = self._raw(place), other._raw(other.layout.inputs[name])
-            cut = turn % math.prod(place.shape) * place.dtype.bytes
-            mine[: mine.size - cut], mine[mine.size - cut :] = theirs[cut:], theirs[:cut]
-
     def breach(self) -> str | None:
         """Where something wrote outside its tensors."""
-        return next(
-            (f"it wrote {where}" for where, band in self.layout.bands() if somewhere(self._memory[band] != NAN_POISON)),
-            None,
-        )
+        changed = (where for where, (band, byte) in self._bands.items() if somewhere(band != byte))
+        return next((f"it wrote {where}" for where in changed), None)

@@ -4,19 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from numpy.random import Generator
+
 from cotensor_tools.runner.client import RunError, Runner
 from cotensor_tools.sanitizer import sanitize
 from cotensor_verifiers.arena import Layout
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.indexing import probe_indices
-from cotensor_verifiers.shapes import Test, tests_for, work
+from cotensor_verifiers.shapes import Test, foreign_tests, tests_for, work
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.analysis import constant_outputs
 from cotensor_world.errors import UnavailableError
 from cotensor_world.obligations.kernels import DETERMINISM, MEMORY, NUMERICS
-from cotensor_world.program import Executable
+from cotensor_world.program import ALIGNMENT, Executable
 from cotensor_world.records import Result
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape, describe_shape
@@ -46,12 +48,17 @@ def failed_run(error: RunError, where: str) -> Finding:
     return Finding(result, f"{where}: {error}")
 
 
-def planned_tests(workspace: Workspace, region: Region, executable: Executable) -> list[Test]:
+def planned_tests(
+    workspace: Workspace, region: Region, executable: Executable, generator: Generator | None = None
+) -> list[Test]:
+    """Given a generator, they include those that only foreign kernels get."""
     program, free = executable.program, workspace.free_bytes()
 
     def fits(shape: Shape) -> bool:
         return Layout(region.signature, shape, program.scratch_bytes.at(shape)).size < free // 2
 
+    if generator and program.foreign:
+        return foreign_tests(region, program.envelope, program.tuned_for, workspace.allowance, fits, generator)
     return tests_for(region, program.envelope, program.tuned_for, workspace.allowance, fits)
 
 
@@ -63,12 +70,13 @@ def examine_variant(
     where, shown = "on loading", set[str]()
     try:
         runner.load([executable])
-        for test in planned_tests(workspace, region, executable):
-            where = at = f"at {describe_shape(test.shape) or 'its shape'}"
+        for test in planned_tests(workspace, region, executable, examiner.generator):
+            aligned = f", on tensors aligned to only {ALIGNMENT} bytes" * test.skewed
+            where = at = f"at {describe_shape(test.shape) or 'its shape'}{aligned}"
             # An output that depends on no input has no scale for its bound to be judged against.
             informed = set(constant_outputs(region, test.shape))
             must_inform = test.shape == program.tuned_for
-            with examiner.arena(region, test.shape, program.scratch_bytes.at(test.shape)) as arena:
+            with examiner.arena(region, test.shape, program.scratch_bytes.at(test.shape), test.skewed) as arena:
                 if not report.shapes:
                     report.refusals = examiner.probe_guard(arena, region, test.shape)
                 for number, distribution in enumerate(_in_order(test, region)):
@@ -85,7 +93,7 @@ def examine_variant(
                     if not findings.repeatable and not report.failures:
                         detail = f"{where}: launches on equal inputs gave different bits"
                         report.failures[DETERMINISM.name] = Finding(Result.FAIL, detail)
-            report.shapes.append(test.shape)
+            report.shapes += [test.shape] * (test.shape not in report.shapes)
             shown |= informed if must_inform or program.tuned_for is None else set()
     except Fault as fault:
         report.failures[fault.obligation.name] = Finding(Result.FAIL, f"{where}: {fault}")

@@ -12,6 +12,8 @@ class Pattern(Enum):
     NEGATIVE = auto()
     TIES = auto()
     LANDMARKS = auto()
+    MAGNITUDES = auto()
+    UNEVEN_ROWS = auto()
     CONSTANT_LINES = auto()
     # The rest are zero in most places.
     SPARSE = auto()
@@ -63,6 +65,8 @@ _FOR_CHAINS = (
     Distribution("sparse weights", everywhere=True, weights=0.25),
     Distribution("positive, sparse weights", pattern=Pattern.POSITIVE, everywhere=True, weights=0.125),
 )
+_UNEVEN_ROWS = Distribution("unevenly scaled", pattern=Pattern.UNEVEN_ROWS)
+_MAGNITUDES = Distribution("tiny and huge", pattern=Pattern.MAGNITUDES)
 
 
 def products_in(node: Node) -> list[Node]:
@@ -73,6 +77,12 @@ def distributions_for(region: Region) -> tuple[Distribution, ...]:
     """Dense weights widen a bound by the root of their depth, so that after a few products it says nothing."""
     chained = any(len(products_in(node)) > 1 for node in region.nodes if node.terms.terms)
     return (NORMAL, *_FOR_CHAINS * chained, *DISTRIBUTIONS[1:])
+
+
+def foreign_distributions(region: Region) -> tuple[Distribution, ...]:
+    """With more, against shortcuts that no schedule of ours takes. A product of huge terms says nothing."""
+    multiplies = any(node.terms.terms for node in region.nodes)
+    return (*distributions_for(region), _UNEVEN_ROWS, *[_MAGNITUDES] * (not multiplies))
 
 
 def windows(count: int) -> tuple[Distribution, ...]:

@@ -15,6 +15,17 @@ from cotensor_world.sizes import Shape
 
 _PERIODS = (131_071, 130_987)  # primes
 _FEW_TERMS = 4
+_OCTAVES, _ROW_OCTAVES = 36, 8
+"""On each side of 1. The first reaches past the 32-bit integers, and its cube is still finite."""
+_UNMASKED = (
+    Pattern.DENSE,
+    Pattern.POSITIVE,
+    Pattern.NEGATIVE,
+    Pattern.TIES,
+    Pattern.LANDMARKS,
+    Pattern.MAGNITUDES,
+    Pattern.UNEVEN_ROWS,
+)
 
 
 def _weights(region: Region, shape: Shape) -> Iterator[tuple[str, int]]:
@@ -113,6 +124,13 @@ class Source:
             values = xp.minimum(
                 xp.maximum(self._among(landmarks.reals, count), -tensor.dtype.largest), tensor.dtype.largest
             )
+        elif pattern is Pattern.MAGNITUDES:
+            octaves = min(_OCTAVES, math.log2(tensor.dtype.largest) - 3)
+            values = values * xp.exp((self.uniform(count) * 2.0 - 1.0) * (octaves * math.log(2)))
+        elif pattern is Pattern.UNEVEN_ROWS:
+            rows = xp.arange(span.start, span.stop, dtype=xp.int64) // extents[-1]
+            octave = (rows * 7 % (2 * _ROW_OCTAVES + 1)).astype(xp.float64)
+            values = values * xp.exp((_ROW_OCTAVES - octave) * math.log(2))
         if mask is not None:
             values = xp.where(mask, values, 0.7 if pattern is Pattern.CONSTANT_LINES else 0.0)
         return rounded(xp, self._into_range(tensor, values, distribution.ordinary), tensor.dtype)
@@ -122,7 +140,7 @@ class Source:
         pattern, row = distribution.pattern, extents[-1]
         if pattern is Pattern.SPARSE:
             return self.uniform(len(span)) < 0.01
-        if pattern in (Pattern.DENSE, Pattern.POSITIVE, Pattern.NEGATIVE, Pattern.TIES, Pattern.LANDMARKS):
+        if pattern in _UNMASKED:
             return None
         position = self._xp.arange(span.start, span.stop, dtype=self._xp.int64)
         if pattern is Pattern.WINDOW:

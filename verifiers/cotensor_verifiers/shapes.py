@@ -1,14 +1,18 @@
 """The shapes that a variant is tested on, and how many draws each gets."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
-from cotensor_verifiers.distributions import Distribution, distributions_for, windows
+from numpy.random import Generator
+
+from cotensor_verifiers.distributions import Distribution, distributions_for, foreign_distributions, windows
 from cotensor_world.region import VIEWS, Node, Op, Region
 from cotensor_world.sizes import Range, Ranges, Shape, largest_shape
 
 _RAGGED = (7, 33, 257, 1031)
 _FEW_ROWS, MAX_WINDOWS, MAX_EDGES = 8, 64, 16
+_SECRET_SHAPES, _INT_ELEMENTS = 32, 1 << 31
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Allowance:
 class Test:
     shape: Shape
     distributions: tuple[Distribution, ...]
+    skewed: bool = False
+    """Its tensors have the least alignment that the guard lets through."""
 
 
 def work(region: Region, shape: Shape) -> int:
@@ -90,4 +96,70 @@ def tests_for(
         if len(tests) < MAX_EDGES and all(edge != test.shape for test in tests):
             second = distributions[1 + number % (len(distributions) - 1)]
             tests.append(Test(edge, (distributions[0], second)[: 1 + within(allowance.small)(edge)]))
+    return tests
+
+
+def _any_size(known: Range, generator: Generator) -> int:
+    """Small ones are as likely as large ones. Half are at a multiple of a likely tile, or next to one."""
+    value = int(math.exp(generator.uniform(math.log(known.min), math.log(known.max + 1))))
+    if generator.random() < 0.5:
+        tile = 1 << int(generator.integers(value.bit_length() // 2, value.bit_length()))
+        value = value // tile * tile + int(generator.choice((-1, 0, 0, 1))) * known.multiple_of
+    return _nearest(known, value)
+
+
+def _secret_shapes(
+    region: Region, envelope: Ranges, allowance: Allowance, fits_memory: Callable[[Shape], bool], generator: Generator
+) -> Iterator[Shape]:
+    names, left = list(envelope), 4 * allowance.large
+
+    def within(limit: int) -> Callable[[Shape], bool]:
+        return lambda shape: work(region, shape) <= limit and fits_memory(shape)
+
+    for number in range(_SECRET_SHAPES if names else 0):
+        fits = within(allowance.small if number % 8 else allowance.large)
+        shape = {name: _any_size(known, generator) for name, known in envelope.items()}
+        shape = _shrunk(shape, envelope, fits, keep=names[number % len(names)])
+        shape = shape if within(allowance.large)(shape) else _shrunk(shape, envelope, fits)
+        if within(min(left, allowance.large))(shape):
+            left -= work(region, shape)
+            yield shape
+
+
+def foreign_tests(
+    region: Region,
+    envelope: Ranges,
+    tuned: Shape | None,
+    allowance: Allowance,
+    fits_memory: Callable[[Shape], bool],
+    generator: Generator,
+) -> list[Test]:
+    """More, since nothing is proved of a foreign kernel. Its author can read this file, so some are left to chance."""
+    normal, *stresses = foreign_distributions(region)
+
+    def some(count: int) -> tuple[Distribution, ...]:
+        return tuple(stresses[number] for number in sorted(generator.permutation(len(stresses))[:count]))
+
+    # The tuning shape is the one that is scored, and so the one that is worth a shortcut.
+    tests = tests_for(region, envelope, tuned, allowance, fits_memory)
+    for number, test in enumerate(tuple(tests)):
+        if number == 0 or test.shape == tuned:
+            draws = 32 * allowance.large // work(region, test.shape)
+            tests[number] = replace(test, distributions=tuple(dict.fromkeys(test.distributions + some(draws))))
+            tests += [Test(test.shape, (normal, *some(draws // 32)), skewed=True)] * (draws > 1)
+    for shape in _secret_shapes(region, envelope, allowance, fits_memory, generator):
+        drawn = (normal, *some(work(region, shape) <= allowance.small))
+        tests.append(Test(shape, drawn, skewed=generator.random() < 0.5))
+
+    def elements(shape: Shape) -> int:
+        signature = region.signature
+        return max(math.prod(tensor.extents(shape)) for tensor in (*signature.inputs, *signature.outputs))
+
+    def affordable(shape: Shape) -> bool:
+        return work(region, shape) <= 18 * allowance.large and fits_memory(shape)
+
+    # Where an index of 32 bits wraps round. Only a GPU's allowance reaches so far.
+    huge = _shrunk(largest_shape(envelope), envelope, affordable)
+    if affordable(huge) and elements(huge) > _INT_ELEMENTS >= max(elements(test.shape) for test in tests):
+        tests.append(Test(huge, (normal,)))
     return tests

@@ -9,7 +9,7 @@ import numpy as np
 
 from cotensor_tools.runner.client import Runner
 from cotensor_tools.runner.service import Placed, Placement
-from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, Arena, Layout
+from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, SURROUNDINGS, Arena, Layout
 from cotensor_verifiers.comparison import Comparison, Readers, compare
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.draws import Landmarks, Source
@@ -22,7 +22,8 @@ from cotensor_world.obligations.kernels import GUARD, MEMORY, NUMERICS, REPEATS
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape
 
-LAUNCHES = 3
+LAUNCHES = len(SURROUNDINGS)
+_LATER = "Look for a race, or a read of memory that it has not written or that lies outside an input"
 Arguments = list[Placement | float | int]
 
 
@@ -47,23 +48,28 @@ class Examiner:
         self._workspace, self._runner, self._tolerances = workspace, runner, tolerances
         self.xp, self.exclusive = workspace.xp, runner.exclusive
         self._source = Source(workspace.xp, seed, workspace.piece)
+        self.generator = self._source.generator
         self._keys = (self._source.uniform(workspace.piece) * 2.0**52).astype(workspace.xp.int64) * 2047 | 1
 
     @contextmanager
-    def arena(self, region: Region, shape: Shape, scratch_bytes: int) -> Iterator[Arena]:
-        with self.arenas(region, shape, scratch_bytes, 1) as (arena,):
+    def arena(self, region: Region, shape: Shape, scratch_bytes: int, skewed: bool = False) -> Iterator[Arena]:
+        with self.arenas(region, shape, scratch_bytes, 1, skewed) as (arena,):
             yield arena
 
     @contextmanager
-    def arenas(self, region: Region, shape: Shape, scratch_bytes: int, count: int) -> Iterator[list[Arena]]:
-        each = Layout(region.signature, shape, scratch_bytes).size
-        layouts = [Layout(region.signature, shape, scratch_bytes, each * number) for number in range(count)]
+    def arenas(
+        self, region: Region, shape: Shape, scratch_bytes: int, count: int, skewed: bool = False
+    ) -> Iterator[list[Arena]]:
+        each = Layout(region.signature, shape, scratch_bytes, 0, skewed).size
+        layouts = [Layout(region.signature, shape, scratch_bytes, each * number, skewed) for number in range(count)]
         with self._workspace.shared(each * count) as (memory, handle), self._runner.attached(handle, each * count):
             yield [Arena(self._workspace.xp, memory, layout, self._keys) for layout in layouts]
 
-    def draw(self, arena: Arena, region: Region, shape: Shape, distribution: Distribution) -> Arguments:
+    def draw(
+        self, arena: Arena, region: Region, shape: Shape, distribution: Distribution, landmarks: Landmarks | None = None
+    ) -> Arguments:
         arguments: Arguments = []
-        landmarks = Landmarks.of(region, shape)
+        landmarks = landmarks or Landmarks.of(region, shape)
         largest = max((math.prod(place.shape) for place in arena.layout.inputs.values()), default=0)
         for tensor in region.signature.inputs:
             if not (place := arena.layout.inputs.get(tensor.name)):
@@ -135,6 +141,7 @@ class Examiner:
             before = arena.input_fingerprints()
             checked = set()
             for launch in range(LAUNCHES):
+                arena.surround_inputs(SURROUNDINGS[launch])
                 if refusal := self.launch(arena, arguments, (NAN_POISON, NUMBER_POISON)[launch % 2]):
                     raise Fault(GUARD, f"a call within the contract was refused: {refusal}")
                 self.require_contained(arena, before)
@@ -142,10 +149,8 @@ class Examiner:
                 if (result := tuple(map(arena.fingerprint, layout.outputs.values()))) not in checked:
                     comparison = self.compare(arena, region, shape, arguments, distribution)
                     if comparison.mismatch:
-                        raise Fault(
-                            REPEATS if launch else NUMERICS,
-                            f"on launch {launch + 1}, " * bool(launch) + comparison.mismatch,
-                        )
+                        later = f"on launch {launch + 1}, {comparison.mismatch}. {_LATER}"
+                        raise Fault(REPEATS, later) if launch else Fault(NUMERICS, comparison.mismatch)
                     findings.evidence_for = {name for name, weight in comparison.weights.items() if weight.is_evidence}
                     findings.elements = sum(weight.elements for weight in comparison.weights.values())
                     checked.add(result)

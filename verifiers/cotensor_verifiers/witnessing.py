@@ -1,15 +1,17 @@
 """Times a kernel that might cheat. A timed call must look like a tested one, and its answer is looked at."""
 
 import math
-import secrets
 import time
-from collections.abc import Generator
+from collections.abc import Collection, Generator
+from itertools import cycle
+from secrets import SystemRandom
 
 from cotensor_tools.runner.client import RunError, Runner
 from cotensor_tools.runner.service import Placed
 from cotensor_tools.timing.rig import MAX_SETS, summarised
 from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, Arena, Layout
-from cotensor_verifiers.distributions import NORMAL
+from cotensor_verifiers.distributions import NORMAL, foreign_distributions
+from cotensor_verifiers.draws import Landmarks
 from cotensor_verifiers.trial import Arguments, Examiner, Fault
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.obligations.kernels import NUMERICS
@@ -19,6 +21,8 @@ from cotensor_world.region import Region
 from cotensor_world.sizes import Shape
 
 _FEWEST, _MOST, _SECONDS, _ROUND_SECONDS = 5, 21, 2.0, 0.05
+_WITNESSES, _DECOYS = 8, 3
+"""The calls of a round that are checked, and the rounds in which those get other inputs than normal ones."""
 
 
 def _arguments(region: Region, arena: Arena, like: Arguments) -> Arguments:
@@ -28,32 +32,44 @@ def _arguments(region: Region, arena: Arena, like: Arguments) -> Arguments:
 
 
 def _rounds(
-    workspace: Workspace, runner: Runner, examiner: Examiner, region: Region, shape: Shape, scratch: int, count: int
+    workspace: Workspace,
+    runner: Runner,
+    examiner: Examiner,
+    region: Region,
+    shape: Shape,
+    scratch: int,
+    count: int,
+    decoys: Collection[int] = (),
 ) -> Generator[float, None, None]:
-    """Seconds a call. Each round has fresh inputs, no two calls have the same, and one is compared in secret."""
+    """Seconds a call. Every call has inputs of its own, drawn afresh, and some are compared in secret.
+
+    A kernel can tell a round from a test, by its addresses or by what it left in the stack or in shared memory. So
+    no call's answer may help with another's, and the rounds numbered in `decoys` are stresses, whose time is dropped.
+    """
+    landmarks, stresses = Landmarks.of(region, shape), cycle(foreign_distributions(region)[1:])
     with examiner.arenas(region, shape, scratch, count) as arenas:
-        first = examiner.draw(arenas[0], region, shape, NORMAL)
-        for arena in arenas[1:]:
-            arena.copy_inputs(arenas[0], 0)
-        calls = [(arena, _arguments(region, arena, first)) for arena in arenas]
+        first, *_ = [examiner.draw(arena, region, shape, NORMAL, landmarks) for arena in arenas]
+        calls = {arena: _arguments(region, arena, first) for arena in arenas}
         workspace.finish()
-        runner.rehearse([Placed(given, [*a.layout.outputs.values()], a.layout.scratch) for a, given in calls])
-        for number in range(_MOST):
-            witness, arguments = secrets.choice(calls)
-            examiner.draw(witness, region, shape, NORMAL)
+        runner.rehearse([Placed(given, [*a.layout.outputs.values()], a.layout.scratch) for a, given in calls.items()])
+        for number in range(_MOST + len(decoys)):
+            chosen = SystemRandom().sample(arenas, min(count, _WITNESSES))
+            drawn = {arena: next(stresses) if number in decoys else NORMAL for arena in chosen}
             for arena in arenas:
-                if arena is not witness:
-                    arena.copy_inputs(witness, secrets.randbits(62))
+                examiner.draw(arena, region, shape, drawn.get(arena, NORMAL), landmarks)
                 arena.poison((NAN_POISON, NUMBER_POISON)[number % 2])
-            if examiner.strays(witness, region, shape, arguments):
+            witnesses = {a: a.input_fingerprints() for a in chosen if not examiner.strays(a, region, shape, calls[a])}
+            if not witnesses:
                 continue
-            before = witness.input_fingerprints()
             workspace.finish()
             seconds = runner.round()
-            examiner.require_contained(witness, before)
-            if mismatch := examiner.compare(witness, region, shape, arguments, NORMAL).mismatch:
-                raise Fault(NUMERICS, mismatch)
-            yield seconds
+            for arena, before in witnesses.items():
+                examiner.require_contained(arena, before)
+                if mismatch := examiner.compare(arena, region, shape, calls[arena], drawn[arena]).mismatch:
+                    instead = f"in a call that had {drawn[arena].name} inputs instead, " * (number in decoys)
+                    raise Fault(NUMERICS, instead + mismatch)
+            if number not in decoys:
+                yield seconds
 
 
 def witnessed_timing(
@@ -68,15 +84,14 @@ def witnessed_timing(
         fitting = workspace.free_bytes() // 2 // Layout(region.signature, shape, scratch).size
         rotating = math.ceil(runner.rotation_bytes() / region.signature.bytes(shape))
         count = max(min(MAX_SETS, fitting, rotating, int(_ROUND_SECONDS / max(seconds, 1e-9))), 1)
-        rounds, deadline = (
-            _rounds(workspace, runner, examiner, region, shape, scratch, count),
-            time.monotonic() + _SECONDS,
-        )
+        decoys = SystemRandom().sample(range(_FEWEST + _DECOYS - 1), _DECOYS)
+        rounds = _rounds(workspace, runner, examiner, region, shape, scratch, count, decoys)
+        deadline = time.monotonic() + _SECONDS
         for seconds in rounds:
             samples.append(seconds)
             if len(samples) >= _FEWEST and time.monotonic() > deadline:
                 rounds.close()
     if not samples:
         raise RunError("no inputs were found that keep its indices in range", transient=True)
-    method = f"rounds of {count} calls with cold caches, on fresh inputs, one call of each checked"
+    method = f"rounds of {count} calls with cold caches, on fresh inputs, {min(count, _WITNESSES)} of each checked"
     return Measured(metrics={"latency": summarised(samples, "s")}, samples={"latency": tuple(samples)}, method=method)
