@@ -13,6 +13,8 @@ from cotensor_world.targets import TARGETS
 
 _LANGUAGES = {".c": "C", ".cu": "CUDA"}
 _PATH = re.compile(r"[^\n;{}]*\.(c|cu|cuh|h|cpp|txt)", re.IGNORECASE)
+_NO_NAME = re.compile(r'//[^\n]*|/\*.*?\*/|__attribute__\s*\(\([^;{]*?\)\)(?!\))|"C"', re.DOTALL)
+_FENCE = re.compile(r"(?m)^```\S*[ \t\r]*$")
 _OFFERED = re.compile(r"(?m)^\s*((?:\w+\s+)*)void\s+(\w+)\s*\([^;{]*\{")
 
 
@@ -37,15 +39,18 @@ def _source(path: Path, contract: Contract) -> str:
     text = decode(_content(path))
     if "\0" in text:
         raise InputError("this is not text", "Give the kernel's source", file=str(path))
-    return re.sub(r"(?m)^```\S*$", "", text)
+    # Of a chat's answer, the code is kept, on the lines where it was.
+    parts = _FENCE.split(text)
+    return "".join(part if n % 2 or len(parts) < 3 else "\n" * part.count("\n") for n, part in enumerate(parts))
 
 
 def _bare(path: Path, source: str) -> Entry:
     remedy = f"Describe it in a YAML file: source: {path.name}, with its entry"
     if path.suffix.lower() == ".cu":
         raise InputError("a CUDA kernel needs a grid and a block", f"{remedy}, grid and block", file=str(path))
-    code = re.sub(r"//[^\n]*|/\*.*?\*/", "", source, flags=re.DOTALL)
+    code = _NO_NAME.sub(" ", source)
     names = [name for words, name in _OFFERED.findall(code) if not {"static", "CT_FN"} & {*words.split()}]
+    names = [name for name in names if len(re.findall(rf"\b{name}\b", code)) == 1] or names  # helpers are called
     if len(names) != 1:
         found = f"it has several: {excerpt(', '.join(names))}" if names else "it has none"
         cause = f"the entry is its one void function that is not static, and {found}"

@@ -115,6 +115,21 @@ def test_a_kernel_as_windows_saves_it_is_the_same_kernel(tmp_path):
     assert read_kernel_file(written(tmp_path, "k.yaml", "source: .\\K.C\nentry: twice"), contract) == clean
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        DOUBLE.replace("void", "void __attribute__((hot, aligned(64)))"),
+        "static inline __attribute__((always_inline))\nvoid unused(float *y) {}\n" + DOUBLE,
+        "void part(float *y) {}\n" + DOUBLE.replace("    for", "    part(y);\n    for"),
+        f"It's short:\n```c\n{DOUBLE}```\nvoid elsewhere() {{ is not code",
+    ],
+)
+def test_the_entry_of_a_bare_file_is_found_among_attributes_helpers_and_prose(tmp_path, text):
+    kernel = read_kernel_file(written(tmp_path, "k.c", text), read(doubling(), target="cpu"))
+    assert kernel.entry == "twice" and "It's" not in kernel.source
+    assert kernel.source.count("\n") == text.count("\n")
+
+
 def test_settings_that_cannot_be_launched_are_illegal_and_other_shapes_keep_generated_kernels(tmp_path):
     contract = read(doubling("cuda", shapes=[{"n": 64}, {"n": 65}]), target="cuda")
     fields = {"grid": 1, "block": "B", "parameters": {"B": [32, 2048]}, "dims": {"n": {"max": 300, "multiple_of": 8}}}

@@ -71,7 +71,10 @@ def test_the_assembler_reads_no_file(text, secret):
     ("language", "before", "body", "words"),
     [
         ("cpu", "", "static int calls; y[0] = calls++;", "keep state"),
-        ("cpu", "int calls = 1;", "y[0] = calls++;", "keep state"),
+        ("cpu", "int calls = 1;", "y[0] = calls++;", "keep state between launches, in calls"),
+        ("cpu", "static float held[64];", "y[0] = held[n]++;", "keep state between launches, in held"),
+        ("cpu", "void GOMP_parallel_start();", "GOMP_parallel_start(k, y, 2);", "it calls GOMP_parallel_start"),
+        ("cpu", "#include <omp.h>", "omp_set_num_threads(2);", "with a num_threads clause"),
         ("cpu", "_Thread_local int calls;", "y[0] = calls++;", "keep state|calls __tls"),
         ("cpu", "__attribute__((constructor)) void early(void) {}", "", "keep state"),
         ("cpu", "void *fopen();", 'fopen("a", "r");', "it calls fopen"),
@@ -93,6 +96,17 @@ def test_state_and_calls_to_the_outside_are_refused(language, before, body, word
         ("cpu", '#include <math.h> // é\n#include "stdint.h"\n/*\n#include <stdio.h>\n*/', "y[0] = sinf(x[TILE]);"),
         ("cpu", "static const float table[] = {1, 2, 5};\n#define NAME(a) \\\n  #a", "y[0] = table[n] + *NAME(b);"),
         ("cpu", "#include <cotensor.h>\n#include <cotensor.h>", "#pragma omp parallel\ny[0] = ct_exp(x[TILE]);"),
+        ("cpu", "#include <stdio.h>\n#include <assert.h>\n#include <omp.h>", "assert(n); *y = omp_in_parallel();"),
+        (
+            "cpu",
+            '#pragma GCC optimize("fast-math")\n#include <math.h>',
+            "#pragma omp simd\nfor (int i = 0; i < n; ++i) y[i] = expf(x[i]);",
+        ),
+        (
+            "cuda",
+            "#include <cuda_runtime.h>\n#include <cfloat>\n#include <cassert>\n#include <cuda_fp8.h>",
+            "assert(n); *y = (std::uint32_t)n > 1 ? -INFINITY : FLT_MAX;",
+        ),
         ("cuda", "constexpr int t = 3, zero = 0; __constant__ float c[2] = {1, 2};", "y[t] = sinf(c[n]) + zero;"),
         ("cuda", "#include <cuda_bf16.h>\n#include <cuda_fp16.h>", "y[0] = __float2bfloat16(x[0]);"),
         ("cuda", "#include <cotensor.h>", "__shared__ float b[TILE]; b[n] = x[0]; __syncthreads(); *y = ct_exp(*b);"),
@@ -106,7 +120,12 @@ def test_ordinary_source_builds(language, before, body):
 def test_errors_have_the_authors_line_numbers_and_wrong_arguments_are_found(language):
     with pytest.raises(SourceError, match=r"kernel\.cu?[:(]7\b.*nonsense"):
         build(language, "#include <cotensor.h>\n/* two\nlines */\n#define A \\\n 1", "nonsense;")
-    for arguments in ("const float *x, float s, float *y", "const float *x, float *s, float *y, char *w, long long n"):
+    for arguments in (
+        "const float *x, float s, float *y",
+        "const float *x, float *s, float *y, char *w, long long n",
+        "const float *x, int s, float *y, char *w, long long n",
+        "const float *x, float s, float *y, char *w, float n",
+    ):
         with pytest.raises(SourceError, match="the-call"):
             build(language, body="", arguments=arguments)
 

@@ -1,5 +1,7 @@
+import numpy as np
+
 from cotensor_verifiers.distributions import DISTRIBUTIONS
-from cotensor_verifiers.shapes import Allowance, work
+from cotensor_verifiers.shapes import Allowance, foreign_tests, work
 from cotensor_verifiers.shapes import tests_for as planned
 from support.regions import region_of
 
@@ -25,3 +27,32 @@ def test_a_product_gets_every_distribution_on_more_rows():
     region = region_of({"x": "f32[m, 512]", "w": "f32[512, 512]"}, "y = x @ w", dims={"m": {"max": 65536}})
     first, *_ = planned(region, region.signature.dims, {"m": 4096}, ALLOWANCE, lambda shape: True)
     assert first.distributions == DISTRIBUTIONS and first.shape["m"] > 256
+
+
+def for_foreign(region, tuned, allowance=ALLOWANCE, chance=0):
+    dims = region.signature.dims
+    return foreign_tests(region, dims, tuned, allowance, lambda shape: True, np.random.default_rng(chance))
+
+
+def test_a_foreign_kernel_gets_every_distribution_at_the_shape_that_is_scored():
+    region = region_of({"x": "f32[m, 4096]"}, "y = relu(x)", dims={"m": {"max": 65536}})
+    aligned, skewed = (test for test in for_foreign(region, {"m": 1500}) if test.shape == {"m": 1500})
+    assert set(aligned.distributions) > set(DISTRIBUTIONS) and skewed.skewed
+
+
+def test_a_foreign_kernel_cannot_know_its_shapes_and_all_are_within_its_dims():
+    dims = {"m": {"min": 3, "max": 5000}, "n": {"min": 16, "max": 4096, "multiple_of": 8}}
+    region = region_of({"x": "f32[m, n]"}, "y = relu(x)", dims=dims)
+    first, second = (
+        {(test.shape["m"], test.shape["n"]) for test in for_foreign(region, {"m": 64, "n": 64}, chance=chance)}
+        for chance in (1, 2)
+    )
+    assert len(first - second) > 20
+    assert all(3 <= m <= 5000 and 16 <= n <= 4096 and n % 8 == 0 for m, n in first | second)
+
+
+def test_a_foreign_kernel_is_run_beyond_32_bit_indices_where_that_is_affordable():
+    region = region_of({"x": "i8[m, 4096]"}, "y = maximum(x, 3)", dims={"m": {"max": 1 << 24}})
+    on_gpu = Allowance(small=1 << 22, large=1 << 28, tiled=1 << 26)
+    assert work(region, for_foreign(region, {"m": 64}, on_gpu)[-1].shape) > 1 << 31
+    assert max(work(region, test.shape) for test in for_foreign(region, {"m": 64})) <= ALLOWANCE.large

@@ -13,20 +13,23 @@ from cotensor_world.device import Device, Gpu
 
 C_HEADERS = (
     *("float.h", "limits.h", "math.h", "stdalign.h", "stdatomic.h", "stdbool.h", "stddef.h", "stdint.h"),
-    *("stdlib.h", "string.h", "omp.h", "immintrin.h", "arm_neon.h"),
+    *("stdlib.h", "string.h", "stdio.h", "inttypes.h", "tgmath.h", "alloca.h", "omp.h", "arm_neon.h", "arm_sve.h"),
+    *(f"{name}intrin.h" for name in ("imm", "x86", "xmm", "emm", "smm")),
 )
-CUDA_HEADERS = ("cuda_bf16.h", "cuda_fp16.h")
+CUDA_HEADERS = ("cuda_bf16.h", "cuda_fp16.h", "cuda_fp8.h", "cuda_pipeline.h", "math_constants.h")
 _MATHS = (
     "a?(sin|cos|tan)h?|sincos|atan2|exp(2|10|m1)?|log(2|10|1p|b)?|ilogb|pow|sqrt|cbrt|hypot|erfc?|[lt]gamma|fabs|fma|"
     "fmax|fmin|fdim|fmod|remainder|floor|ceil|trunc|l{0,2}(round|rint)|roundeven|nearbyint|ldexp|frexp|modf|scalbn|"
     "copysign|nextafter|nan"
 )
 _CALLABLE = re.compile(
-    rf"({_MATHS})[fl]?|l{{0,2}}abs|(__)?mem(cpy|move|set|cmp)(_chk)?|malloc|calloc|realloc|free|aligned_alloc|"
-    r"posix_memalign|qsort|GOMP_\w+|__kmpc_\w+|omp_get_(thread_num|num_threads|max_threads|num_procs)|"
-    r"__stack_chk_(fail|guard)"
+    rf"(_ZGV[a-zA-Z0-9]+_)?({_MATHS})[fl]?|l{{0,2}}abs|(__)?mem(cpy|move|set|cmp)(_chk)?|malloc|calloc|realloc|free|aligned_alloc|"
+    r"posix_memalign|qsort|__stack_chk_(fail|guard)|omp_get_(thread_num|num_threads|max_threads|num_procs)|"
+    # Not those that leave threads at work when the kernel has returned, and its time has been taken.
+    r"omp_in_parallel|omp_(init|destroy|set|unset|test)_lock|GOMP_(?!parallel\w*_start|target|offload)\w+|__kmpc_\w+"
 )
 _LINKERS_OWN = re.compile(r"\.(dynamic|got(\.plt)?|data\.rel\.ro|relro_padding)")
+_VARIABLE = re.compile(r"(?:\.comm\s+|\.(?:data|bss)\n(?:\s+\..*\n)*)([A-Za-z_]\w*)")
 _MATHS_TABLES = "__cudart_"
 # Each of these could read a file, or spell a directive that does.
 _ASSEMBLERS_OWN = re.compile(r"\.\s*(inc(bin|lude)|(alt)?macro|ire?pc?|rept?|mri)\b", re.IGNORECASE)
@@ -34,11 +37,12 @@ _ASSEMBLERS_OWN = re.compile(r"\.\s*(inc(bin|lude)|(alt)?macro|ire?pc?|rept?|mri
 
 def _require_pure(calls: Sequence[str], state: Sequence[str], constants: str) -> None:
     if calls:
-        raise SourceError(f"it calls {', '.join(sorted(calls)[:8])}. A kernel may only compute")
+        threads = ". Choose its threads with a num_threads clause" * ("omp_set_num_threads" in calls)
+        raise SourceError(f"it calls {', '.join(sorted(calls)[:8])}. A kernel may only compute{threads}")
     if state:
         raise SourceError(
             f"it can keep state between launches, in {', '.join(state[:8])}, so no test of one would say anything "
-            f"of the next. Remove its static and global variables: use scratch, or {constants} for a table"
+            f"of the next. Remove its static and global variables: use scratch, or {constants} for a table or a constant"
         )
 
 
@@ -53,7 +57,8 @@ def compile_c(source: str, entry: str, device: Device) -> Binary:
         Path(folder, "whole.c").write_text(source)
         strict = ("-Werror=implicit-function-declaration", "-Werror=int-conversion", "-fno-common")
         run_confined([*cc.command(), *strict, "-S", "whole.c", "-o", "kernel.s"], folder)
-        if found := _ASSEMBLERS_OWN.search(Path(folder, "kernel.s").read_text(errors="replace")):
+        assembly = Path(folder, "kernel.s").read_text(errors="replace")
+        if found := _ASSEMBLERS_OWN.search(assembly):
             raise SourceError(f"its assembly has {found[0]}, and a foreign kernel can read no other file. Remove it")
         linking = ("-nostartfiles", "-x", "assembler", "kernel.s", "-o", "kernel.so", "-lm")
         run_confined([*cc.command(), *linking], folder)
@@ -62,7 +67,8 @@ def compile_c(source: str, entry: str, device: Device) -> Binary:
     state = [
         part.name for part in elf.sections if part.writable and part.size and not _LINKERS_OWN.fullmatch(part.name)
     ]
-    _require_pure([name for name in elf.needed if not _CALLABLE.fullmatch(name)], state, "static const")
+    named = state and (_VARIABLE.findall(assembly) or state)
+    _require_pure([name for name in elf.needed if not _CALLABLE.fullmatch(name)], named, "static const")
     return Binary(content)
 
 

@@ -16,9 +16,25 @@ OUR_HEADER, CALL = "cotensor.h", "the-call"
 """The second is the file that errors in the entry's arguments are said to be in."""
 
 
+_NO_ASSERTIONS = "#undef assert\n#define assert(condition) ((void)0)"
+_CUDA_STANDARD = (
+    *("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h"),
+    *(
+        form.format(name)
+        for name in ("math", "float", "limits", "stdint", "stddef", "stdio")
+        for form in ("{}.h", "c{}")
+    ),
+)
+
+
 def _c_check(entry: str, kinds: list[str]) -> str:
-    arguments = ", ".join("(void *)0" if "*" in kind else "1.0f" if "float" in kind else "1LL" for kind in kinds)
-    return f'_Static_assert(sizeof(({entry}({arguments}), 0)), "");'
+    """A number arrives as nonsense in an argument of the other kind. These two would lose their value in one."""
+    arguments = ", ".join(
+        "(void *)0" if "*" in kind else "0.5f" if "float" in kind else "0x1000001LL" for kind in kinds
+    )
+    return f"""#pragma GCC diagnostic error "-Wconversion"
+#pragma GCC diagnostic error "-Wfloat-conversion"
+__attribute__((unused)) static void ct_call(void) {{ {entry}({arguments}); }}"""
 
 
 def _cuda_check(entry: str, kinds: list[str]) -> str:
@@ -38,6 +54,8 @@ class Dialect:
     allowed: tuple[str, ...]
     ours: tuple[str, ...]
     """The headers that generated kernels use, which `OUR_HEADER` stands for."""
+    stand_ins: Callable[[], dict[str, str]]
+    """The text of other headers that people include."""
     check: Callable[[str, list[str]], str]
     compile: Callable[[str, str, Device], Binary]
 
@@ -50,7 +68,7 @@ class Dialect:
         macros = [f"#define {name} {f'({value})' if value < 0 else value}" for name, value in values.items()]
         lifted = [f"#undef {name}" for name in values]
         ours = "\n".join([*lifted, *map(header, self.ours), *macros])
-        body = screened(kernel.source, self.file, self.allowed, {OUR_HEADER: ours})
+        body = screened(kernel.source, self.file, self.allowed, {OUR_HEADER: ours, **self.stand_ins()})
         check = self.check(kernel.entry, [kind for kind, _ in parameters(signature, "")])
         return "\n".join([*macros, body, *lifted, f'#line 1 "{CALL}"', check, ""])
 
@@ -66,6 +84,7 @@ C = Dialect(
     "",
     compilers.C_HEADERS,
     (*c.HEADERS, "reductions.h", "take.h", "matrix/product.h"),
+    lambda: {"assert.h": f"{_NO_ASSERTIONS}\n#define static_assert _Static_assert"},
     _c_check,
     compilers.compile_c,
 )
@@ -77,6 +96,9 @@ CUDA = Dialect(
         *cuda.HEADERS,
         *("reductions.cuh", "take.h"),
         *(f"matrix/{name}.cuh" for name in ("intrinsics", "tiles", "product", "attention")),
+    ),
+    lambda: (
+        dict.fromkeys(_CUDA_STANDARD, header("standard.cuh")) | dict.fromkeys(("assert.h", "cassert"), _NO_ASSERTIONS)
     ),
     _cuda_check,
     compilers.compile_cuda,
