@@ -42,7 +42,7 @@ def _require_pure(calls: Sequence[str], state: Sequence[str], constants: str) ->
     if state:
         raise SourceError(
             f"it can keep state between launches, in {', '.join(state[:8])}, so no test of one would say anything "
-            f"of the next. Remove its static and global variables: use scratch, or {constants} for a table or a constant"
+            f"of the next. Remove its static and global variables: use scratch, or {constants} for fixed values"
         )
 
 
