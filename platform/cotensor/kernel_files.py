@@ -12,7 +12,8 @@ from cotensor_world.foreign import Foreign
 from cotensor_world.targets import TARGETS
 
 _LANGUAGES = {".c": "C", ".cu": "CUDA"}
-_PATH = re.compile(r"[^\n;{}]*\.(c|cu|cuh|h|cpp|txt)", re.IGNORECASE)
+_PATH = re.compile(r"[^\n;{}]*")
+_NO_DESCRIPTIONS = (*_LANGUAGES, ".h", ".cuh", ".cpp", ".cc")
 _NO_NAME = re.compile(r'//[^\n]*|/\*.*?\*/|__attribute__\s*\(\([^;{]*?\)\)(?!\))|"C"', re.DOTALL)
 _FENCE = re.compile(r"(?m)^```\S*[ \t\r]*$")
 _OFFERED = re.compile(r"(?m)^\s*((?:\w+\s+)*)void\s+(\w+)\s*\([^;{]*\{")
@@ -20,14 +21,16 @@ _OFFERED = re.compile(r"(?m)^\s*((?:\w+\s+)*)void\s+(\w+)\s*\([^;{]*\{")
 
 def _content(path: Path) -> bytes:
     """At most a byte over what UTF-32 needs for the limit."""
+    if not os.path.isfile(path):
+        raise InputError("there is no such kernel file", "Correct the path", file=str(path))
     try:
-        if not os.path.isfile(path):
-            raise InputError("there is no such kernel file", "Correct the path", file=str(path))
         with path.open("rb") as file:
-            return file.read(4 * MAX_SOURCE_BYTES + 5)
-    except (OSError, ValueError) as error:
-        cause = f"the file cannot be read: {getattr(error, 'strerror', None) or error}"
-        raise InputError(cause, "Give the path of a kernel", file=str(path)) from None
+            content = file.read(4 * MAX_SOURCE_BYTES + 5)
+    except OSError as error:
+        raise InputError(f"the file cannot be read: {error.strerror}", "Correct the path", file=str(path)) from None
+    if not content.strip():
+        raise InputError("the file is empty", "Give a kernel's source, or its description", file=str(path))
+    return content
 
 
 def _source(path: Path, contract: Contract) -> str:
@@ -44,9 +47,10 @@ def _source(path: Path, contract: Contract) -> str:
     return "".join(part if n % 2 or len(parts) < 3 else "\n" * part.count("\n") for n, part in enumerate(parts))
 
 
-def _bare(path: Path, source: str) -> Entry:
+def _bare(path: Path, contract: Contract) -> Entry:
+    source = _source(path, contract)
     remedy = f"Describe it in a YAML file: source: {path.name}, with its entry"
-    if path.suffix.lower() == ".cu":
+    if TARGETS[contract.target].language == "CUDA":
         raise InputError("a CUDA kernel needs a grid and a block", f"{remedy}, grid and block", file=str(path))
     code = _NO_NAME.sub(" ", source)
     names = [name for words, name in _OFFERED.findall(code) if not {"static", "CT_FN"} & {*words.split()}]
@@ -63,6 +67,6 @@ def read_kernel_file(path: Path, contract: Contract) -> Foreign:
         text = entry.text()
         return _source(path.parent / text.strip().replace("\\", "/"), contract) if _PATH.fullmatch(text) else text
 
-    if path.suffix.lower() in _LANGUAGES:
-        return read_kernel(_bare(path, _source(path, contract)), contract)
+    if path.suffix.lower() in _NO_DESCRIPTIONS:
+        return read_kernel(_bare(path, contract), contract)
     return read_kernel(load(_content(path), str(path)), contract, source_of)

@@ -130,6 +130,19 @@ def test_the_entry_of_a_bare_file_is_found_among_attributes_helpers_and_prose(tm
     assert kernel.source.count("\n") == text.count("\n")
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("k.yaml", "source: twice\nentry: twice", r"^[^:]*twice: there is no such kernel file\. Correct the path\.$"),
+        ("k.yaml", "\n", "the file is empty. Give a kernel's source"),
+        ("k.cpp", "int twice() {}", "its one void function"),
+    ],
+)
+def test_a_file_that_holds_no_kernel_is_called_what_it_is(tmp_path, name, text, words):
+    with pytest.raises(InputError, match=words):
+        read_kernel_file(written(tmp_path, name, text), read(doubling(), target="cpu"))
+
+
 def test_settings_that_cannot_be_launched_are_illegal_and_other_shapes_keep_generated_kernels(tmp_path):
     contract = read(doubling("cuda", shapes=[{"n": 64}, {"n": 65}]), target="cuda")
     fields = {"grid": 1, "block": "B", "parameters": {"B": [32, 2048]}, "dims": {"n": {"max": 300, "multiple_of": 8}}}

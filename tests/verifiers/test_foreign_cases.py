@@ -161,6 +161,14 @@ def test_an_illegal_access_earns_no_score_and_the_next_kernel_runs(verdicts):
     assert "latency" not in illegal.metrics and following.status is Status.ADMITTED
 
 
+@pytest.mark.parametrize("target", ["cpu"])
+def test_scratch_that_would_not_fit_is_never_touched(verdicts, monkeypatch):
+    monkeypatch.setattr(HostWorkspace, "free_bytes", lambda _: 1 << 20)
+    (judgement,) = verdicts(replace(cases.GELU, scratch_bytes=1 << 21))
+    assert judgement.status is Status.INCONCLUSIVE
+    assert any("more than is free" in claim.detail for claim in judgement.claims)
+
+
 @pytest.fixture
 def device_bytes():
     import cupy

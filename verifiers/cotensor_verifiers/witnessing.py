@@ -16,6 +16,7 @@ from cotensor_verifiers.trial import Arguments, Examiner, Fault
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.obligations.kernels import NUMERICS
 from cotensor_world.program import Executable
+from cotensor_world.quantities import format_amount
 from cotensor_world.records import Measured
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape
@@ -76,12 +77,14 @@ def witnessed_timing(
     workspace: Workspace, runner: Runner, examiner: Examiner, region: Region, executable: Executable, shape: Shape
 ) -> Measured:
     scratch, samples = executable.program.scratch_bytes.at(shape), list[float]()
+    if (size := Layout(region.signature, shape, scratch).size) > workspace.free_bytes():
+        raise RunError(f"its tensors and scratch take {format_amount(size, 'B')}, more than is free", transient=True)
     runner.load([executable])
     with runner.exclusive():
         alone = _rounds(workspace, runner, examiner, region, shape, scratch, 1)
         seconds = next(alone, math.inf)
         alone.close()
-        fitting = workspace.free_bytes() // 2 // Layout(region.signature, shape, scratch).size
+        fitting = workspace.free_bytes() // 2 // size
         rotating = math.ceil(runner.rotation_bytes() / region.signature.bytes(shape))
         count = max(min(MAX_SETS, fitting, rotating, int(_ROUND_SECONDS / max(seconds, 1e-9))), 1)
         decoys = SystemRandom().sample(range(_FEWEST + _DECOYS - 1), _DECOYS)
