@@ -19,6 +19,7 @@ from cotensor_world.contract import Tolerance
 from cotensor_world.dtypes import DType
 from cotensor_world.obligations import Obligation
 from cotensor_world.obligations.kernels import GUARD, MEMORY, NUMERICS, REPEATS
+from cotensor_world.program import ALIGNMENT
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape
 
@@ -168,9 +169,10 @@ class Examiner:
                 changed["rank"] = replace(given, shape=(*given.shape, 1))
                 changed["extent"] = replace(given, shape=(*given.shape[:-1], 0))
                 changed["alignment"] = replace(given, offset=given.offset + given.dtype.bytes)
-                changed["place, over an output"] = replace(
-                    given, offset=next(iter(arena.layout.outputs.values())).offset
-                )
+                # Only its end, as all of a large input would not fit behind a small output.
+                reach = (tensor.bytes.at(shape) - 1) // ALIGNMENT * ALIGNMENT
+                output = next(iter(arena.layout.outputs.values()))
+                changed["place, over an output"] = replace(given, offset=output.offset - reach)
             elif tensor.max is not None and tensor.dtype.is_float:
                 changed["range"] = math.inf
             for what, value in changed.items():
