@@ -5,7 +5,7 @@ from cotensor_world.campaign_file.document import entry_of
 from cotensor_world.campaign_file.kernel import MAX_KERNELS, read_kernel, require_foreign
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError
-from cotensor_world.foreign import Foreign
+from cotensor_world.foreign import SOURCE, Foreign
 from cotensor_world.targets import TARGETS
 
 EVERY_LANGUAGE = frozenset(target.language for target in TARGETS.values())
@@ -27,6 +27,8 @@ def require_welcome(contract: Contract, languages: frozenset[str]) -> None:
 def kernel_of(request: NewKernel, contract: Contract, languages: frozenset[str]) -> Foreign:
     require_foreign(contract)
     require_welcome(contract, languages)
+    if contract.kernels and SOURCE in contract.space:
+        raise CotensorError(f"this campaign is for {contract.kernels[0].name} alone", "Create another")
     kernel = read_kernel(entry_of(request.model_dump(exclude={"rationale"}), None, ()), contract)
     if kernel in contract.kernels:
         cause = f"this is kernel {kernel.name}, which the space has already"
