@@ -5,7 +5,8 @@ quotient that is left over becomes a symbol of its own. Every step here is an id
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import accumulate
@@ -16,6 +17,7 @@ from cotensor_world.lowering.scalars import Position
 from cotensor_world.sizes import Atom, Quotient, Ranges, Size
 
 T = TypeVar("T")
+MOST_BOUNDS = 50_000
 
 
 class UndecidedError(Exception):
@@ -51,6 +53,8 @@ class Algebra:
         self.dims: dict[str, Poly] = {}
         self._splits: dict[str, tuple[Poly, Poly]] = {}
         self._splitting = False
+        self.proves: Callable[[Poly], bool] = self.surely
+        """Whether a fact always holds. A solver puts its own, stronger test here."""
         self._quotients: dict[Poly, dict[Poly, Poly]] = {}
         self._most: dict[Poly, Poly | None] = {}
         for name, known in ranges.items():
@@ -82,15 +86,18 @@ class Algebra:
 
     def with_digits(self, build: Callable[[], T]) -> T:
         """What `build` gives once each of its variables has been split wherever it is divided."""
-        self._splitting = True
-        try:
+        with self.splitting(True):
             while True:
-                try:
+                with suppress(_SplitError):
                     return build()
-                except _SplitError:
-                    continue
+
+    @contextmanager
+    def splitting(self, allowed: bool) -> Iterator[None]:
+        before, self._splitting = self._splitting, allowed
+        try:
+            yield
         finally:
-            self._splitting = False
+            self._splitting = before
 
     def interval(self, value: Poly) -> tuple[int, int]:
         low = high = 0
@@ -102,12 +109,17 @@ class Algebra:
             low, high = low + least, high + most
         return low, high
 
+    def _tight(self, value: Poly) -> tuple[int, int]:
+        """An interval that is exact where the value rises with each symbol, as `a * b - a` may."""
+        low, high = self.interval(value)
+        shifted = value.map(lambda symbol: Poly.of(symbol) + self.intervals[symbol][0])
+        rises = all(coefficient > 0 for monomial, coefficient in shifted.terms if monomial)
+        return (shifted.offset, self.largest(value)) if rises else (low, high)
+
     def _is_natural(self, value: Poly) -> bool:
         if self.interval(value)[0] >= 0:
             return True
-        if value.at(lambda symbol: self.intervals[symbol][0]) < 0:
-            return False
-        return all(c >= 0 for _, c in value.map(lambda symbol: Poly.of(symbol) + self.intervals[symbol][0]).terms)
+        return value.at(lambda symbol: self.intervals[symbol][0]) >= 0 and self._tight(value)[0] >= 0
 
     def surely(self, fact: Poly) -> bool:
         """Whether the ranges of its symbols alone make it at least 0."""
@@ -121,6 +133,8 @@ class Algebra:
     def most(self, value: Poly) -> Poly | None:
         """A bound in the dimensions alone."""
         if value not in self._most:
+            if len(self._most) > MOST_BOUNDS:
+                raise UndecidedError(f"its indices took over {MOST_BOUNDS} steps to bound")
             moving = [symbol for symbol in value.symbols if self.roots[symbol]]
             outermost = max(moving, key=lambda symbol: (symbol in self.derived, len(symbol)), default=None)
             bounds = [value] if outermost is None else map(self.most, self._without(value, outermost))
@@ -147,7 +161,9 @@ class Algebra:
         return options
 
     def _scaled(self, factor: Poly, low: Poly, high: Poly) -> Poly | None:
-        return factor * high if self._is_natural(factor) else factor * low if self._is_natural(-factor) else None
+        sign = -1 if self.largest(factor) < 0 else 1
+        has_sign = self._is_natural if self.variables(factor) else self.proves
+        return factor * (high if sign > 0 else low) if has_sign(factor * sign) else None
 
     def span(self, symbol: str) -> tuple[Poly, Poly]:
         """Bounds in the dimensions alone."""
@@ -180,10 +196,10 @@ class Algebra:
         """Rounded down."""
         divisor, known = Poly.of(divisor), self._quotients.setdefault(value, {})
         if divisor not in known:
-            if self.variables(divisor) or not self.surely(divisor - 1):
+            if self.variables(divisor) or not self.proves(divisor - 1):
                 raise UndecidedError("a divisor varies within a launch, or may not be positive")
             steps = [(known[other], further) for other in known if other != 1 and (further := divisor.over(other))]
-            chained = self._splitting and steps and self.variables(value) and self.surely(steps[-1][1] - 1)
+            chained = self._splitting and steps and self.variables(value) and self.proves(steps[-1][1] - 1)
             known[divisor] = self.quotient(*steps[-1]) if chained else self._quotient(*self._coarser(value, divisor))
         return known[divisor]
 
@@ -196,11 +212,27 @@ class Algebra:
             factor = rest.around(symbol)[0]
             low = divisor.over(factor if self.largest(factor) > 0 else -factor) if symbol in self.extents else None
             high = low and self.extents[symbol].over(low)
-            if low and high and ONE not in (low, high) and self.surely(low - 1) and self.surely(high - 1):
+            if low and high and ONE not in (low, high) and self.proves(low - 1) and self.proves(high - 1):
                 self._splits[symbol] = high, low
                 raise _SplitError
-        corners = [n // max(d, 1) for n in self.interval(rest) for d in self.interval(divisor)]
-        return whole + self._derive(Derived(Kind.QUOTIENT, rest, divisor), min(corners), max(corners))
+        return whole + self.unsimplified(rest, divisor)
+
+    def unsimplified(self, value: Poly, divisor: Poly) -> Poly:
+        """A quotient as one symbol."""
+        corners = [n // max(d, 1) for n in self._tight(value) for d in self._tight(divisor)]
+        return self._derive(Derived(Kind.QUOTIENT, value, divisor), min(corners), max(corners))
+
+    def undivided(self, fact: Poly) -> Poly | None:
+        """The same fact, without its outermost quotient: `x // d >= y` is `x >= y * d`."""
+        outermost = max(fact.symbols, key=lambda s: (bool(self.roots[s]), s in self.derived, len(s)), default="")
+        derived, (factor, rest) = self.derived.get(outermost), fact.around(outermost)
+        if derived is None or derived.kind is not Kind.QUOTIENT or not (scale := factor.constant):
+            return None
+        if abs(scale) > 1:
+            if self.variables(rest) or not self.roots[outermost]:
+                return None
+            rest = self.quotient(rest, abs(scale))
+        return rest * derived.second + (derived.first if scale > 0 else derived.second - derived.first - 1)
 
     def remainder(self, value: Poly, divisor: Poly | int) -> Poly:
         return value - self.quotient(value, divisor) * divisor

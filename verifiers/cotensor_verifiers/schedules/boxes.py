@@ -1,18 +1,19 @@
 """Proofs about a stage's indices over all of its points, whatever the schedule."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import permutations
 
 from cotensor_verifiers.schedules.launches import Doubt, Doubts, spoken
-from cotensor_verifiers.schedules.polynomials import Poly, same
+from cotensor_verifiers.schedules.polynomials import ONE, Poly, same
 from cotensor_verifiers.schedules.solver import Solver, Witness
 from cotensor_world.sizes import Quotient, Size
 
 
-def _quotients(size: Size) -> Iterator[Quotient]:
+def _atoms(size: Size) -> Iterator[Quotient]:
     for atom in (atom for monomial, _ in size.terms for atom in monomial):
         if isinstance(atom, Quotient):
-            yield from _quotients(atom.numerator)
+            yield from _atoms(atom.numerator)
             yield atom
 
 
@@ -21,12 +22,34 @@ class Box:
 
     def __init__(self, solver: Solver, tag: str, extents: Mapping[str, Poly], sizes: Sequence[Size]) -> None:
         self.solver, self.algebra, self.extents = solver, solver.algebra, extents
-        self.point, self.values = self.algebra.with_digits(lambda: self._build(tag, sizes))
+        self.point, self.values = self.algebra.with_digits(lambda: self._build(self._by_loop(tag), sizes))
+        if len(extents) > 1 and self._quotients(self.values):
+            point, values = self.algebra.with_digits(lambda: self._build(self._flat(tag), sizes))
+            if self._quotients(values) < self._quotients(self.values):
+                self.point, self.values = point, values
 
-    def _build(self, tag: str, sizes: Sequence[Size]) -> tuple[dict[str, Poly], tuple[Poly, ...]]:
+    def _by_loop(self, tag: str) -> dict[str, Poly]:
+        return {loop: self.algebra.variable(tag + loop, extent) for loop, extent in self.extents.items()}
+
+    def _flat(self, tag: str) -> dict[str, Poly]:
+        """As the digits of one variable, which a reshape of the whole stage can then split in its own way."""
+        rest, point = self.algebra.variable(tag, math.prod(self.extents.values(), start=ONE)), {}
+        first, *others = self.extents
+        for loop in reversed(others):
+            extent = self.extents[loop]
+            above = rest if extent == 1 else self.algebra.unsimplified(rest, extent)
+            point[loop], rest = rest - above * extent, above
+        return {first: rest} | {loop: point[loop] for loop in others}
+
+    def _quotients(self, values: Iterable[Poly]) -> int:
+        """How many they have that vary, at any depth."""
+        derived, roots = self.algebra.derived, self.algebra.roots
+        found = {symbol for value in values for symbol in value.symbols if roots[symbol] and symbol in derived}
+        return sum(1 + self._quotients([derived[symbol].first]) for symbol in found)
+
+    def _build(self, point: dict[str, Poly], sizes: Sequence[Size]) -> tuple[dict[str, Poly], tuple[Poly, ...]]:
         algebra = self.algebra
-        point = {loop: algebra.variable(tag + loop, extent) for loop, extent in self.extents.items()}
-        atoms = dict.fromkeys(atom for size in sizes for atom in _quotients(size))
+        atoms = dict.fromkeys(atom for size in sizes for atom in _atoms(size))
         for atom in sorted(atoms, key=lambda a: (len(str(a.numerator)), algebra.largest(algebra.size(a.divisor)))):
             algebra.atom(atom, point)  # `x // n` first, so that `x // (m * n)` is seen to be a part of it
         return point, tuple(algebra.size(size, point) for size in sizes)

@@ -126,8 +126,10 @@ def _held(subject: Subject, launched: Launched) -> Doubts:
     kept = (use for use in subject.uses[launched] if use.writes)
     for use in (use for use in kept if isinstance(use.site.statement, nest.Load | nest.Keep)):
         for _, _, scope, index in (fill for fill in fills if fill[0] is use.site):
-            outer = [*(scope[name] for name in ("block", "row", "threadIdx.x") if name in scope.values), scope["l"]]
-            own, twin = [*outer, *index], launched.twin(scope, "again")
-            again = scope.given(twin.facts + same(own, twin.all(own)))
+            outer = (scope[name] for name in ("block", "row", "threadIdx.x", "l") if name in scope.values)
+            algebra = launched.algebra
+            moving = scope.counted - algebra.variables(*outer)
+            twin = launched.twin(scope, "again", algebra.variables(*scope.values.values()) - moving)
+            again = scope.given(twin.facts + same(index, twin.all(index)))
             goals = same(scope.point.values(), twin.all(scope.point.values()))
             yield from launched.require(again, goals, "keeps two of its columns in one place")

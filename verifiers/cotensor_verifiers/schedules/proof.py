@@ -31,6 +31,8 @@ def _doubt(check: Callable[[Subject], Doubts], subject: Subject) -> Doubt | None
         return next(check(subject), None)
     except UndecidedError as error:
         return Doubt(str(error), Witness({}, exact=False))
+    except LookupError as error:
+        return Doubt(f"a nest uses what it does not define: {error}", Witness({}, exact=False))
 
 
 def _values(known: Range) -> range:

@@ -132,7 +132,8 @@ class Walker:
                 return scope[text], scope.types[text]
             case Of(size):
                 self.sizes.append((scope, size))
-                return self.algebra.size(size, scope.base), Integer.of(self.widths.of(size))
+                with self.algebra.splitting(False):
+                    return self.algebra.size(size, scope.base), Integer.of(self.widths.of(size))
             case Cast(dtype, inner):
                 return self._demand(scope, self.value(scope, inner), Integer.of(dtype)), Integer.of(dtype)
             case Call(function, dtype, left, right):
@@ -158,6 +159,9 @@ class Walker:
             used = expr.left.size.symbols if isinstance(expr.left, Of) else None
             causes = [a] if used is None else [value for loop, value in scope.base.items() if loop in used]
             return self.algebra.residue(a, b.constant + 1, causes)
+        if op is Operator.DIV and isinstance(expr.left, Binary) and expr.left.op is Operator.MUL:
+            with self.algebra.splitting(False):  # a share of some total, whose number must stay one variable
+                return self._over(scope, a, b)
         if op in (Operator.DIV, Operator.MOD):
             return self._over(scope, a, b) if op is Operator.DIV else a - self._over(scope, a, b) * b
         return a * b if op is Operator.MUL else a + b if op is Operator.ADD else a - b
@@ -184,7 +188,8 @@ class Walker:
         count = algebra.quotient(length + (step - 1), step)
         number = algebra.variable(self.tag + name, count)
         value = start + number * step
-        facts = (fact for fact in (count - 1, *algebra.each_minimum(stop - value - 1)) if not algebra.surely(fact))
+        facts = [fact for fact in algebra.each_minimum(stop - value - 1) if not algebra.surely(fact)]
+        facts += [count - 1] * (algebra.interval(count)[1] < 1)
         inner = scope.bind(name, value, kind).given(facts)
         return replace(inner, counted=scope.counted | algebra.variables(number))
 
@@ -203,7 +208,9 @@ class Walker:
         own, count = Poly.of(share), algebra.extents[share]
         following, *others = sorted(limits, key=lambda limit: share not in algebra.variables(limit))
         bounds = (fact for fact in scope.facts if not algebra.surely(fact))
-        if share in algebra.variables(*others, *bounds) or start.content % step or following.content % step:
+        if share in algebra.variables(*others, *bounds) or algebra.variables(following) - moving:
+            return None
+        if start.content % step or following.content % step:
             return None
         first, second, end = (
             algebra.substitute(value, {share: at}.__getitem__)
@@ -221,7 +228,9 @@ class Walker:
         self._demand(scope, start, kind, f"`{name}`")
         if step < 1:
             raise UndecidedError(f"the loop of `{name}` does not advance")
-        if shares := self._shares(scope, start, stop, step):
+        with self.algebra.splitting(False):
+            shares = self._shares(scope, start, stop, step)
+        if shares:
             share, following, stop = shares
             kept = tuple(fact for fact in scope.facts if share not in self.algebra.variables(fact))
             inner = self._steps(

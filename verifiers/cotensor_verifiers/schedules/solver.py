@@ -7,6 +7,7 @@ true, and a point is a real one only if nothing was multiplied.
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any, TypeVar
 
@@ -73,6 +74,8 @@ class Solver:
         self.algebra, self._context = algebra, islpy.Context()
         self._context.set_max_operations(OPERATIONS)
         self._answers: dict[object, Any] = {}
+        self._breaches: dict[tuple[Facts, Poly], Witness | None] = {}
+        algebra.proves = lambda fact: self.breach((), [fact]) is None
 
     def _asked(self, key: object, question: Callable[[], T]) -> T:
         if key not in self._answers:
@@ -132,8 +135,8 @@ class Solver:
         algebra = self.algebra
         for symbol in (monomial[0] for monomial in _monomials(clauses) if len(monomial) == 1):
             own = Poly.of(symbol)
-            ends = algebra.span(symbol) if algebra.roots[symbol] else map(Poly.of, algebra.intervals[symbol])
-            clauses += [((own - end) * sign,) for end, sign in zip(ends, (1, -1), strict=True)]
+            for low, high in (algebra.span(symbol), algebra.intervals[symbol]):
+                clauses += [(own - low,), (-own + high,)]
         clauses = self._closed(clauses)
         products = {monomial for monomial in _monomials(clauses) if len(monomial) > 1}
 
@@ -150,23 +153,33 @@ class Solver:
                         lemmas[fact * above,] = None
         return clauses + sorted(lemmas, key=lambda lemma: len(lemma[0].terms))[:MOST_LEMMAS]
 
-    def example(self, facts: Iterable[Poly]) -> Witness | None:
-        """None if the facts cannot all hold."""
+    def example(self, facts: Iterable[Poly], is_excluded: Callable[[], bool] = lambda: False) -> Witness | None:
+        """None if the facts cannot all hold. `is_excluded` is another way to show that, tried before the costliest."""
         clauses = self._closed((fact,) for fact in facts)
         found = self._point(clauses)
         if found is None or found.exact:
             return found
-        return self._point(self._lemmas(clauses))
+        return None if is_excluded() else self._point(self._lemmas(clauses))
+
+    def _follows(self, goal: Poly) -> bool:
+        """Whether it follows from a simpler goal that always holds."""
+        algebra, simpler = self.algebra, self.algebra.undivided(goal)
+        if not algebra.variables(goal):
+            return simpler is not None and algebra.proves(simpler)
+        if simpler is not None and (algebra.surely(simpler) or self._follows(simpler)):
+            return True
+        least = algebra.least(goal)
+        return least is not None and algebra.largest(least) >= 0 and algebra.proves(least)
 
     def breach(self, facts: Facts, goals: Iterable[Poly]) -> Witness | None:
         """None if the facts imply every goal."""
         for goal in (part for whole in goals for part in self.algebra.each_minimum(whole)):
             if goal in facts or self.algebra.surely(goal):
                 continue
-            if (key := (facts, goal)) not in self._answers:
-                self._answers[key] = self.example((*facts, -goal - 1))
-            if found := self._answers[key]:
-                return Witness(found.values, found.exact)
+            if (facts, goal) not in self._breaches:
+                self._breaches[facts, goal] = self.example((*facts, -goal - 1), partial(self._follows, goal))
+            if found := self._breaches[facts, goal]:
+                return found
         return None
 
     def miscount(self, where: Case, cases: Sequence[Case], opaque: frozenset[str] = frozenset()) -> Miscount | None:
