@@ -119,7 +119,11 @@ def _bodies(body):
 def _nests(own):
     yield from ((kind, text, replace(own, body=body)) for kind, text, body in _bodies(own.body))
     constants = dict(own.template.constants) if own.template else {}
-    for name, kind, step in (("split", "wrong split count", 1), ("rows", "wrong step", 64), ("stages", "short memory", 4)):
+    for name, kind, step in (
+        ("split", "wrong split count", 1),
+        ("rows", "wrong step", 64),
+        ("stages", "short memory", 4),
+    ):
         if name in constants:
             changed = tuple((constants | {name: constants[name] + step}).items())
             yield kind, f"constant {name}", replace(own, template=replace(own.template, constants=changed))

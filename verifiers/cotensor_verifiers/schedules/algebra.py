@@ -5,6 +5,7 @@ quotient that is left over becomes a symbol of its own. Every step here is an id
 """
 
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from cotensor_world.lowering.scalars import Position
 from cotensor_world.sizes import Atom, Quotient, Ranges, Size
 
 T = TypeVar("T")
-MOST_BOUNDS = 50_000
 
 
 class UndecidedError(Exception):
@@ -44,7 +44,9 @@ class Derived:
 
 
 class Algebra:
-    def __init__(self, ranges: Ranges) -> None:
+    def __init__(self, ranges: Ranges, deadline: float = math.inf) -> None:
+        self.deadline = deadline
+        """In this thread's processor time."""
         self.intervals: dict[str, tuple[int, int]] = {}
         self.roots: dict[str, frozenset[str]] = {}
         """The variables that each symbol depends on. A dimension depends on none."""
@@ -60,6 +62,10 @@ class Algebra:
         for name, known in ranges.items():
             low, high = -(-known.min // known.multiple_of), known.max // known.multiple_of
             self.dims[name] = (self._symbol(name, low, high) if low < high else Poly.of(low)) * known.multiple_of
+
+    def keep_time(self) -> None:
+        if time.thread_time() > self.deadline:
+            raise UndecidedError("the proof ran out of time")
 
     def _symbol(self, name: str, low: int, high: int, roots: frozenset[str] = frozenset()) -> Poly:
         self.intervals[name], self.roots[name] = (low, high), roots
@@ -133,8 +139,7 @@ class Algebra:
     def most(self, value: Poly) -> Poly | None:
         """A bound in the dimensions alone."""
         if value not in self._most:
-            if len(self._most) > MOST_BOUNDS:
-                raise UndecidedError(f"its indices took over {MOST_BOUNDS} steps to bound")
+            self.keep_time()
             moving = [symbol for symbol in value.symbols if self.roots[symbol]]
             outermost = max(moving, key=lambda symbol: (symbol in self.derived, len(symbol)), default=None)
             bounds = [value] if outermost is None else map(self.most, self._without(value, outermost))
@@ -255,6 +260,8 @@ class Algebra:
         for lesser, greater in ((first, second), (second, first)):
             if self.interval(greater - lesser)[0] >= 0:
                 return lesser
+        if (common := math.gcd(first.content, second.content)) > 1:
+            return self.minimum(*(value.divide(ONE * common)[0] for value in (first, second))) * common
         low, high = map(min, self.interval(first), self.interval(second))
         return self._derive(Derived(Kind.MINIMUM, first, second), low, high)
 

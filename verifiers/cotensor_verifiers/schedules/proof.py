@@ -1,6 +1,7 @@
 """Runs each check for all shapes at once. Where one fails, looks for a shape at which it really does."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from itertools import islice, product
 
@@ -15,6 +16,8 @@ from cotensor_world.lowering.plan import Plan
 from cotensor_world.records import Result
 from cotensor_world.sizes import Range, Shape, describe_shape
 
+PATIENCE = 20
+"""Seconds of processor time for one plan, after which no new question is asked."""
 MOST_SHAPES = 12
 """That are tried one by one. An envelope with no more than this is proved by trying them all."""
 CHECKS: dict[str, tuple[Callable[[Subject], Doubts], str]] = {
@@ -52,19 +55,22 @@ def _suspects(subject: Subject, doubt: Doubt) -> Iterator[Shape]:
 
 
 def prove(plan: Plan) -> dict[str, Finding]:
-    whole, shapes = Subject(plan, plan.envelope), math.prod(len(_values(known)) for known in plan.envelope.values())
+    deadline, shapes = time.thread_time() + PATIENCE, math.prod(len(_values(r)) for r in plan.envelope.values())
+    whole = Subject(plan, plan.envelope, deadline)
+    doubts = {name: _doubt(check, whole) for name, (check, _) in CHECKS.items()}
     single: dict[tuple[tuple[str, int], ...], Subject] = {}
     envelope = "; ".join(f"{name} is {known}" for name, known in plan.envelope.items())
 
     def settle(name: str) -> tuple[Result, str]:
         check, statement = CHECKS[name]
         proved = Result.PASS, f"{f'For every shape where {envelope}' if envelope else 'For its one shape'}, {statement}"
-        if (doubt := _doubt(check, whole)) is None:
+        if (doubt := doubts[name]) is None:
             return proved
         cleared = 0
         for key in islice(dict.fromkeys(tuple(shape.items()) for shape in _suspects(whole, doubt)), MOST_SHAPES):
             if key not in single:
-                single[key] = whole if shapes == 1 else Subject(plan, {n: Range(min=v, max=v) for n, v in key})
+                ranges = {dim: Range(min=value, max=value) for dim, value in key}
+                single[key] = whole if shapes == 1 else Subject(plan, ranges, deadline)
             found = _doubt(check, single[key])
             if found and found.witness.exact:
                 return Result.FAIL, f"With {describe_shape(dict(key)) or 'its one shape'}: {found.text}"

@@ -17,7 +17,7 @@ from cotensor_verifiers.schedules.algebra import Algebra, Kind, UndecidedError
 from cotensor_verifiers.schedules.polynomials import ONE, Facts, Monomial, Poly
 
 T = TypeVar("T")
-OPERATIONS = 1_000_000
+OPERATIONS = 200_000
 """That isl may spend on one question. It counts them itself, so the answer does not depend on the machine."""
 MOST_LEMMAS = 400
 Clause = tuple[Poly, ...]
@@ -79,6 +79,7 @@ class Solver:
 
     def _asked(self, key: object, question: Callable[[], T]) -> T:
         if key not in self._answers:
+            self.algebra.keep_time()
             self._context.reset_operations()
             try:
                 self._answers[key] = question()

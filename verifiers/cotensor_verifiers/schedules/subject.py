@@ -20,9 +20,9 @@ from cotensor_world.sizes import Range, Ranges, Size
 
 
 class Subject:
-    def __init__(self, plan: Plan, shapes: Ranges) -> None:
+    def __init__(self, plan: Plan, shapes: Ranges, deadline: float = math.inf) -> None:
         self.plan = plan
-        self.algebra = Algebra({**shapes, PARTIALS: Range(min=plan.partials, max=plan.partials)})
+        self.algebra = Algebra({**shapes, PARTIALS: Range(min=plan.partials, max=plan.partials)}, deadline)
         self.solver = Solver(self.algebra)
         self._boxes: dict[object, Box] = {}
 
