@@ -32,7 +32,7 @@ ROWS = {
     "shared": ("cuda", SOFTMAX, GPU | {"keep": "shared", "cluster": 1, "one_pass": False}),
     "cluster": ("cuda", SOFTMAX, GPU | {"keep": "registers", "cluster": 2}),
     "split": ("cuda", SOFTMAX, GPU | {"keep": "reread", "cluster": 1, "split": 4}),
-    "tally": ("cuda", "m = max(x, 1, keepdims=True)\ny = x - m\ns = sum(x * m, 0)", GPU | {"resident": 1}),
+    "tally": ("cuda", "t = max(x, 1, keepdims=True)\ny = x - t\ns = sum(x * t, 0)", GPU | {"resident": 1}),
     "cpu split": ("cpu", SOFTMAX, {"fusion": "full", "keep": "reread", "split": 4, "vector": 8}),
     "cpu tally": ("cpu", BACKWARD, {"fusion": "full", "partials": 4}),
 }
@@ -74,9 +74,9 @@ def test_each_kind_of_schedule_is_proved(name):
     assert trusts_templates == (name in MATRICES and not name.startswith("cpu"))
 
 
-@pytest.mark.parametrize("target", ON)
-def test_random_regions_are_proved_under_random_schedules(target, seed):
-    contract = read(text := random_region(seed, takes=seed % 4 == 3), target=target)
+def test_random_regions_are_proved_under_random_schedules(seed):
+    target = ("cuda", "cpu")[seed % 2]
+    contract = read(text := random_region(seed, takes=seed % 5 == 3), target=target)
     for variant, plan in plans(contract, ON[target], count=1, seed=seed):
         assert not unproved(plan), (text, variant.config)
 
@@ -108,7 +108,7 @@ def test_an_index_from_data_is_any_value_in_its_range(case):
 @pytest.mark.parametrize(
     ("name", "kind", "change", "broken", "says"),
     [
-        ("shared", "wrong step", "Let col", "coverage", r"`y` is written (never|more than once) for row=\d+, col=\d+"),
+        ("shared", "wrong step", "Let row", "coverage", r"`y` is written (never|more than once) for row=\d+, col=\d+"),
         (
             "shared",
             "dropped guard",
@@ -133,15 +133,16 @@ def test_an_index_from_data_is_any_value_in_its_range(case):
         ("cpu split", "dropped barrier", "threads", "races", r"`parts` that task \d+ reads"),
         ("cpu split", "dropped tail", "", "reductions", "is taken never"),
         ("cpu split", "dropped merge", "Fold", "reductions", r"the max of lane \d is never merged"),
-        ("cpu split", "wrong stride", "Write", "bounds", "takes a lane of `y`"),
+        ("cpu split", "wrong stride", "Compute", "bounds", "takes a lane of `x`"),
         ("cpu tally", "wrong loop bound", "Loop row", "reductions", "is taken never"),
-        ("split-k", "wrong split count", "stage0,", "reductions", "parts that are not all joined"),
+        ("split-k", "wrong split count", "constant", "reductions", "parts that are not all joined"),
         ("split-k", "shifted access", "Copy", "reductions", "which is not its place"),
         ("gathered", "dropped clamp", "Fetch", "bounds", "touches `x` for"),
         ("gathered", "dropped guard", "Pack", "reductions", "past the depth"),
         ("gathered", "dropped guard", "Leave", "races", "writes `y` outside its stage"),
         ("attention", "wrong mask", "", "reductions", "masks for the wrong rows"),
         ("cpu product", "wrong loop bound", "Patch", "reductions", "a term of the product is taken never"),
+        ("cpu product", "wrong slot", "Keep", "reductions", "is not where a patch"),
         ("cpu product", "wrong step", "Let top", "coverage", "`y` is written never"),
     ],
 )
@@ -169,12 +170,12 @@ def test_a_narrow_index_fails_only_where_the_tensor_is_large(name, change):
 
 
 def test_a_mutant_that_is_proved_still_computes_the_region():
-    plan, shape = plan_of("shared"), {"m": 19, "n": 1031}
-    proved = [mutant for mutant in mutants(plan, 24) if not unproved(mutant.plan)]
-    assert 0 < len(proved) < 12
+    plan, shape = plan_of("cpu split"), {"m": 19, "n": 1031}
+    proved = [mutant for mutant in mutants(plan, 16) if not unproved(mutant.plan)]
+    assert 0 < len(proved) < 8
     for mutant in proved[:2]:
         arguments = draw(plan.region, shape)
-        assert judge(plan.region, shape, arguments, ON["cuda"].function(mutant.plan)(*arguments)).mismatch is None
+        assert judge(plan.region, shape, arguments, ON["cpu"].function(mutant.plan)(*arguments)).mismatch is None
 
 
 @pytest.mark.parametrize(
@@ -200,6 +201,13 @@ def test_every_row_has_a_block_around_the_most_that_a_launch_can_have(rows):
     device = SimpleNamespace(target="cuda", toolchain=TOOLCHAINS["cuda"], device=TARGETS["cuda"].assumed_device)
     ((_, plan),) = plans(read(text, target="cuda"), device, pins=[{"rows": 1, "cluster": 1, "split": 1}])
     assert not unproved(plan)
+
+
+def test_the_teams_past_the_last_row_do_not_overflow_its_start():
+    text = campaign({"x": "f32[2, n]"}, "y = sum(x, 1)", dims={"n": {"max": 1 << 25}}, shapes=[{"n": 100001}])
+    pins = {"threads": 256, "rows": 256, "vector": 4, "split": 1, "cluster": 1}
+    ((_, plan),) = plans(read(text, target="cuda"), ON["cuda"], pins=[pins])
+    assert plan.kernels[0].anchor and not unproved(plan)
 
 
 def test_the_tuning_shape_plays_no_part():

@@ -40,6 +40,10 @@ def spoken(loop: str) -> str:
     return loop.lstrip("%")
 
 
+def at(scope: Scope, point: Mapping[str, Poly], box: Mapping[str, Poly]) -> Occurrence:
+    return scope, [point[loop] for loop in box]
+
+
 class Launched:
     def __init__(self, solver: Solver, kernel: Kernel, launch: Launch, own: nest.Nest, on_gpu: bool) -> None:
         self.solver, self.algebra, self.kernel, self.stage = solver, solver.algebra, kernel, kernel.stage
@@ -70,6 +74,9 @@ class Launched:
 
     def each(self, kind: type[S]) -> Iterator[tuple[S, Scope]]:
         return ((site.statement, site.scope) for site in self.sites if isinstance(site.statement, kind))
+
+    def box(self, *loops: str) -> dict[str, Poly]:
+        return {loop: self.extents[loop] for loop in loops}
 
     def before(self, site: Site) -> list[Site]:
         return self.sites[: self.sites.index(site)]

@@ -1,14 +1,13 @@
-"""What is particular to products and attention: their sums, and what their templates take for granted."""
+"""What is particular to products and attention on a GPU: their sums, and what their templates take for granted."""
 
 from collections.abc import Iterator, Mapping
 
-from cotensor_verifiers.schedules.launches import Doubts, Launched, Occurrence
+from cotensor_verifiers.schedules.launches import Doubts, Launched, Occurrence, at
 from cotensor_verifiers.schedules.polynomials import ONE, ZERO, Poly, inside, same
 from cotensor_verifiers.schedules.sites import Scope
 from cotensor_verifiers.schedules.subject import Subject
 from cotensor_verifiers.schedules.templates import LINE, STRIP, Calls
 from cotensor_verifiers.schedules.touches import Touch, held_back, operands, strip
-from cotensor_world.lowering.matrix.cpu import CpuProduct
 from cotensor_world.lowering.matrix.planes import Plane
 from cotensor_world.lowering.matrix.stage import AttentionStage, ProductStage
 from cotensor_world.lowering.nests import statements as nest
@@ -16,14 +15,6 @@ from cotensor_world.lowering.nests.statements import Role
 from cotensor_world.lowering.scalars import BATCH, COL, DEPTH, ROW, Access, Home
 from cotensor_world.program import ALIGNMENT, TensorMap
 from cotensor_world.sizes import Size
-
-
-def _box(launched: Launched, *loops: str) -> dict[str, Poly]:
-    return {loop: launched.extents[loop] for loop in loops}
-
-
-def _at(scope: Scope, point: Mapping[str, Poly], box: Mapping[str, Poly]) -> Occurrence:
-    return scope, [point[loop] for loop in box]
 
 
 def memory(subject: Subject, launched: Launched) -> Doubts:
@@ -36,7 +27,7 @@ def memory(subject: Subject, launched: Launched) -> Doubts:
     yield from launched.expect(calls.shared_bytes <= launch.shared_bytes, text)
     yield from launched.require(Scope(), [launched.grid - calls.cluster], "is launched with no blocks")
     if calls.s.get("split", 1) > 1:
-        batches, *sides = _box(launched, BATCH, ROW, COL).values()
+        batches, *sides = launched.box(BATCH, ROW, COL).values()
         down, along = (launched.algebra.quotient(side + (STRIP - 1), STRIP) for side in sides)
         needed = batches * down * along * (calls.s["split"] * calls.s["lefts"] * calls.s["rights"] * STRIP * STRIP * 4)
         room = subject.room(launched.stage) if launched.stage in subject.plan.scratch else ZERO
@@ -111,8 +102,8 @@ def pairs(subject: Subject, launched: Launched) -> Doubts:
         if along and isinstance(statement, nest.Fetch | nest.Assign | nest.Pack):
             groups.setdefault((along, statement), []).append(launched.with_warp(scope))
     for (along, _), scopes in groups.items():
-        box = _box(launched, BATCH, ROW, along)
-        yield from launched.once(box, (_at(scope, scope.point, box) for scope in scopes), "a value is worked out")
+        box = launched.box(BATCH, ROW, along)
+        yield from launched.once(box, (at(scope, scope.point, box) for scope in scopes), "a value is worked out")
 
 
 def _not_held_back(launched: Launched, scope: Scope, statement: nest.Fetch | nest.Run | nest.Compute) -> Doubts:
@@ -130,10 +121,8 @@ def _not_held_back(launched: Launched, scope: Scope, statement: nest.Fetch | nes
 
 def sums(subject: Subject, launched: Launched) -> Doubts:
     calls, stage = launched.calls, launched.stage
-    assert isinstance(stage, ProductStage)
-    if calls is None:
-        yield from _patches(launched, stage)
-    elif isinstance(stage, AttentionStage):
+    assert calls and isinstance(stage, ProductStage)
+    if isinstance(stage, AttentionStage):
         yield from _attention(subject, launched, calls, stage)
     elif calls.name != "join":
         yield from _depth(subject, launched, calls, stage)
@@ -148,11 +137,11 @@ def _copies(subject: Subject, launched: Launched, number: int) -> Iterator[tuple
 
 def _depth(subject: Subject, launched: Launched, calls: Calls, stage: ProductStage) -> Doubts:
     """Each tile gets each term of each operand once, where the template looks for it, and zeros past the depth."""
-    s, size, at = calls.s, stage.factor.dtype.bytes, 0
+    s, size, start = calls.s, stage.factor.dtype.bytes, 0
     fits = (s["deep"] * size, s["lefts"], s["rights"]) == (LINE, len(stage.lefts), len(stage.rights))
     yield from launched.expect(fits, "has steps that are not one line of each operand")
     for number in range(len(operands(launched))):
-        side = _Side(launched, calls, is_left=number < len(stage.lefts), at=at)
+        side = _Side(launched, calls, is_left=number < len(stage.lefts), start=start)
         found: list[Occurrence] = []
         for copy, touch in _copies(subject, launched, number):
             yield from side.copied(copy, touch.site.scope)
@@ -168,28 +157,28 @@ def _depth(subject: Subject, launched: Launched, calls: Calls, stage: ProductSta
                     yield from side.filled(fill, outer, scope, size)
                     found.append(side.reaching(scope, scope.point, shares=False))
         yield from launched.once(side.box, found, f"a term of operand {number} is loaded")
-        at += side.lines * LINE
-    yield from launched.expect(at <= s["stage_bytes"], f"loads {at} bytes into a stage of {s['stage_bytes']}")
+        start += side.lines * LINE
+    yield from launched.expect(start <= s["stage_bytes"], f"loads {start} bytes into a stage of {s['stage_bytes']}")
 
 
 class _Side:
-    """One operand of a product, which starts at byte `at` of a stage."""
+    """One operand of a product, which starts at byte `start` of a stage."""
 
-    def __init__(self, launched: Launched, calls: Calls, is_left: bool, at: int) -> None:
-        s, self.launched, self.at = calls.s, launched, at
+    def __init__(self, launched: Launched, calls: Calls, is_left: bool, start: int) -> None:
+        s, self.launched, self.start = calls.s, launched, start
         self.loop, self.first, self.lines = (ROW, "tile.top", s["rows"]) if is_left else (COL, "tile.left", s["cols"])
         self.turned, self.deep = s["turned_left" if is_left else "turned_right"], s["deep"]
         self.other, self.wide = ("tile.left", s["cols"]) if is_left else ("tile.top", s["rows"])
         self.sharers = s["cluster_cols" if is_left else "cluster_rows"]
         tiles = launched.algebra.quotient(launched.extents[COL if is_left else ROW] - 1, self.wide * self.sharers) + 1
-        self.box = _box(launched, BATCH, self.loop, DEPTH) | {"tile": tiles * self.sharers}
+        self.box = launched.box(BATCH, self.loop, DEPTH) | {"tile": tiles * self.sharers}
 
     def reaching(self, scope: Scope, point: Mapping[str, Poly], shares: bool) -> Occurrence:
         tile = self.launched.algebra.quotient(scope[self.other], self.wide)
         if shares:
             scope = self.launched.walker.count(scope, "receiver", 2)
             tile = self.launched.algebra.quotient(tile, self.sharers) * self.sharers + scope["receiver"]
-        return _at(scope, {**point, "tile": tile}, self.box)
+        return at(scope, {**point, "tile": tile}, self.box)
 
     def copied(self, copy: nest.Copy, scope: Scope) -> Doubts:
         launched, begin = self.launched, scope["step"] * self.deep
@@ -198,7 +187,7 @@ class _Side:
         fits = (copy.plane.along, copy.plane.across) == order and copy.shares == (self.sharers > 1)
         yield from launched.expect(fits, "copies an operand in a way that its template does not expect")
         line = x - scope[self.first] + y - begin
-        goals = (*same([to], [line * LINE + self.at]), line, -line + (self.lines - copy.lines))
+        goals = (*same([to], [line * LINE + self.start]), line, -line + (self.lines - copy.lines))
         goals += inside([y - begin], [ONE * (self.deep - copy.lines + 1)]) if self.turned else same([x], [begin])
         yield from launched.require(scope, goals, "copies an operand to byte {} of a stage, which is not its place", to)
 
@@ -206,7 +195,7 @@ class _Side:
         launched, base, term = self.launched, scope.base, scope.point[DEPTH]
         yield from launched.expect(fill.lines == self.lines and not self.turned, "fills other lines than its tile's")
         mine = launched.value(outer, fill.to), base[self.loop], base[DEPTH] * size
-        wanted = ONE * self.at, scope[self.first] + scope["line"], scope["step"] * (self.deep * size) + scope["byte"]
+        wanted = ONE * self.start, scope[self.first] + scope["line"], scope["step"] * (self.deep * size) + scope["byte"]
         yield from launched.require(scope, same(mine, wanted), "fills a line with the terms of another")
         yield from launched.require(scope, [launched.extents[DEPTH] - term - 1], "takes term {}, past the depth", term)
 
@@ -217,10 +206,10 @@ def _parts(subject: Subject, launched: Launched, calls: Calls) -> Doubts:
         return
     joins = [other.calls for other in subject.launches if other.kernel is launched.kernel and other is not launched]
     yield from launched.expect([join and join.s for join in joins] == [calls.s], "has parts that are not all joined")
-    box, found = _box(launched, BATCH, ROW, COL) | {"part": ONE * calls.s["split"]}, []
+    box, found = launched.box(BATCH, ROW, COL) | {"part": ONE * calls.s["split"]}, []
     for _, outer in launched.each(nest.LeavePart):
         scope, point = strip(launched, outer, outer["left"], calls.s["strip_cols"])
-        found.append(_at(scope, point | {"part": scope["part"]}, box))
+        found.append(at(scope, point | {"part": scope["part"]}, box))
     yield from launched.once(box, found, "a part of a sum is left")
 
 
@@ -228,7 +217,7 @@ def _attention(subject: Subject, launched: Launched, calls: Calls, stage: Attent
     s, scores = calls.s, stage.scores
     for number, (name, role) in enumerate((("query", Role.QUERIES), ("key", Role.KEYS), ("value", Role.VALUES))):
         (along, across), lines = stage.ORDERS[number], s["keys" if number else "rows"]
-        box, found = _box(launched, BATCH, across, along), []
+        box, found = launched.box(BATCH, across, along), []
         for copy, touch in _copies(subject, launched, number):
             scope = touch.site.scope
             to, x, y = launched.values(scope, (copy.to, copy.x, copy.y))
@@ -236,7 +225,7 @@ def _attention(subject: Subject, launched: Launched, calls: Calls, stage: Attent
             yield from launched.expect(fits, f"copies the {role} in a way that its template does not expect")
             goals = (*same([to, y], [x * (2 * lines), scope["line"]]), -to + (s[f"{name}_bytes"] - lines * LINE))
             yield from launched.require(scope, goals, f"copies the {role} to byte {{}}, which is not their place", to)
-            found.append(_at(touch.scope, touch.point, box))
+            found.append(at(touch.scope, touch.point, box))
         yield from launched.once(box, found, f"an element of the {role} is loaded")
         used = ONE * s["cols" if role is Role.VALUES else "head"]
         goals = (used - box[along], -used * (2 * lines) + s[f"{name}_bytes"])
@@ -249,37 +238,8 @@ def _attention(subject: Subject, launched: Launched, calls: Calls, stage: Attent
         ends = [launched.algebra.minimum(scope[end], launched.extents[ROW] - 1) for end in ("top", "bottom")]
         yield from launched.require(scope, same(launched.values(scope, span.ends), ends), "masks for the wrong rows")
     for limit in scores.lows + scores.highs:  # Where it is linear in the row, its ends bound it.
-        box_of_limit = subject.box(_box(launched, BATCH), ())
+        box_of_limit = subject.box(launched.box(BATCH), ())
         row = subject.algebra.variable("row", launched.extents[ROW])
         at_row, at_0, at_1 = (subject.algebra.size(limit, box_of_limit.point | {ROW: r}) for r in (row, ZERO, ONE))
         goals = same([at_row], [at_0 + (at_1 - at_0) * row])
         yield from box_of_limit.require(goals, "a limit of the keys does not move steadily with the row")
-
-
-def _patches(launched: Launched, stage: ProductStage) -> Doubts:
-    """On a processor: patches take each term once, from operands that were packed once for their tile."""
-    kernel, walker = launched.kernel, launched.walker
-    assert isinstance(kernel, CpuProduct)
-    box = _box(launched, BATCH, ROW, COL, DEPTH)
-    for total in stage.sums:
-        found = []
-        for patch, outer in (pair for pair in launched.each(nest.Patch) if pair[0].total is total):
-            terms, adds = launched.values(outer, (patch.terms, patch.adds))
-            scope = walker.count(walker.count(outer, "down_patch", kernel.patch_rows), "along_patch", kernel.patch_cols)
-            scope = walker.lanes(scope, DEPTH, terms)
-            point = scope.point | {ROW: scope["row"] + scope["down_patch"], COL: scope["col"] + scope["along_patch"]}
-            found.append(_at(scope, point, box))
-            yield from launched.require(outer, [box[DEPTH] - outer["term"] - terms], "takes terms past the depth")
-            yield from launched.require(outer, same([adds], [outer["term"]]), "starts its sums anew, or never does")
-        yield from launched.once(box, found, "a term of the product is taken")
-    for loop, side, other, wide in ((ROW, stage.lefts, "left", kernel.cols), (COL, stage.rights, "top", kernel.rows)):
-        tiles = launched.algebra.quotient(launched.extents[COL if loop == ROW else ROW] - 1, wide) + 1
-        box = _box(launched, BATCH, loop, DEPTH) | {"tile": tiles}
-        for operand in side:
-            scopes = (
-                s
-                for keep, s in launched.each(nest.Keep)
-                if keep.value is operand and (keep.cell.name == "lefts") == (loop == ROW)
-            )
-            packed = [_at(s, s.point | {"tile": launched.algebra.quotient(s[other], wide)}, box) for s in scopes]
-            yield from launched.once(box, packed, "a term of an operand is packed")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from cotensor_verifiers.schedules import matrices
+from cotensor_verifiers.schedules import matrices, patches
 from cotensor_verifiers.schedules.launches import Doubt, Doubts, Launched, Twin
 from cotensor_verifiers.schedules.polynomials import ONE, ZERO, Facts, Poly, inside, same
 from cotensor_verifiers.schedules.sites import Scope, Site
@@ -11,6 +11,7 @@ from cotensor_verifiers.schedules.solver import Case
 from cotensor_verifiers.schedules.subject import Subject
 from cotensor_verifiers.schedules.templates import WARP
 from cotensor_verifiers.schedules.touches import Use
+from cotensor_world.lowering.matrix.cpu import CpuProduct
 from cotensor_world.lowering.nests import statements as nest
 from cotensor_world.lowering.nests.expressions import THREAD
 from cotensor_world.lowering.scalars import COL, ROW, Scalar, Tally
@@ -22,7 +23,10 @@ def check(subject: Subject) -> Doubts:
     published: dict[Reduction, Use] = {}
     for launched in subject.launches:
         if not isinstance(stage := launched.stage, Stage):
-            yield from matrices.sums(subject, launched)
+            kernel = launched.kernel
+            yield from (
+                patches.sums(launched, kernel) if isinstance(kernel, CpuProduct) else matrices.sums(subject, launched)
+            )
             continue
         begins = [site for site in launched.sites if isinstance(site.statement, nest.Begin)]
         for begin in begins:

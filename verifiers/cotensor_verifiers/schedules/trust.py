@@ -26,7 +26,7 @@ _BY_KIND: dict[type[Kernel], tuple[str, ...]] = {
         _TILES,
         "the inside of matrix/attention.cuh: its order of tiles, its masking, its pipeline and its barriers",
     ),
-    CpuProduct: ("OpenMP's sharing of a loop", "the patch of a product, and the layout and reuse of packed operands"),
+    CpuProduct: ("OpenMP's sharing of a loop", "the patch of a product, and the padding and reuse of packed operands"),
 }
 
 

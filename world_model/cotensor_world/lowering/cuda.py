@@ -16,10 +16,11 @@ from cotensor_world.lowering.cuda_cost import estimate
 from cotensor_world.lowering.kernel import Estimate, Locate, choice, powers_of_two
 from cotensor_world.lowering.lanes import Pieces, Sized, SizedStage
 from cotensor_world.lowering.rows import SAFE_CHAIN, Keep, RowKernel, shared_variables
-from cotensor_world.lowering.scalars import COL, Access, Scalar
+from cotensor_world.lowering.scalars import COL, ROW, Access, Scalar
 from cotensor_world.lowering.stage import Reduction
+from cotensor_world.lowering.widths import Widths
 from cotensor_world.program import ALIGNMENT, Launch
-from cotensor_world.sizes import ONE, Size
+from cotensor_world.sizes import ONE, Range, Size
 from cotensor_world.space import Condition, Config, Coupling, CouplingKind, DesignLayer, Variable
 
 WARP, MAX_REGISTERS, MAX_HELD_VECTORS = 32, 255, 32
@@ -121,6 +122,12 @@ class CudaKernel(RowKernel):
         access = self.sized.main_access
         alignment = access and self.sized.alignment(access.offset, _COLUMN)
         return access if alignment and alignment % self.vector else None
+
+    @cached_property
+    def widths(self) -> Widths:
+        """The teams past the last row also work out where the anchor's row would start."""
+        rows = Range(min=0, max=self.sized.rows + self.teams - 2)
+        return Widths({**self.sized.ranges, ROW: rows} if self.anchor else self.sized.ranges, self.NARROW)
 
     def pieces(self, access: Access) -> Pieces | None:
         """How to move a full vector of `access`; None if each lane needs its own address."""
