@@ -142,7 +142,7 @@ def test_an_index_from_data_is_any_value_in_its_range(case):
         ("gathered", "dropped guard", "Leave", "races", "writes `y` outside its stage"),
         ("attention", "wrong mask", "", "reductions", "masks for the wrong rows"),
         ("cpu product", "wrong loop bound", "Patch", "reductions", "a term of the product is taken never"),
-        ("cpu product", "wrong slot", "Keep", "reductions", "is not where a patch"),
+        ("cpu product", "wrong slot", "Keep", "reductions", "where a patch does not have it"),
         ("cpu product", "wrong step", "Let top", "coverage", "`y` is written never"),
     ],
 )
