@@ -74,7 +74,9 @@ class Emulated:
         source = edit(self.toolchain.print(plan))
         source = source.replace(header("intrinsics.cuh"), "").replace(header("matrix/intrinsics.cuh"), "")
         for launch in plan.program.launches:
-            declared = parameters(plan.region.signature, "") + [("const ct::Map &", f"map{n}") for n in range(len(launch.maps))]
+            declared = parameters(plan.region.signature, "") + [
+                ("const ct::Map &", f"map{n}") for n in range(len(launch.maps))
+            ]
             source += (
                 f'extern "C" int run_{launch.entry}(long long blocks, const long long *spans, '
                 f"{', '.join(' '.join(pair) for pair in declared)}) {{ host::spans = spans; return host::launch("

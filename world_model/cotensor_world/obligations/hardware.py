@@ -10,6 +10,7 @@ _MULTIPLIES = "each cell adds the exact product to its sum"
 _REQUANTISES = "the requantiser scales, rounds and saturates as specified"
 _IN_ORDER = "each queue gives back what it was given, in order"
 _WITHIN = "each program stays within the buffers and its tensors"
+_WELL_FORMED = "each instruction has its part's opcode, runs that are aligned and fit, and a clamp that is not empty"
 _NO_HAZARD = "no unit uses a buffer before another has finished with it"
 _GATES = "it maps to gates"
 _SAME_GATES = "the gates do what the RTL does"
@@ -31,7 +32,7 @@ STRUCTURE = Obligation(
 )
 
 
-def _proved(name: str, statement: str, *establishes: str) -> Obligation:
+def _proved(name: str, statement: str, assumes: tuple[str, ...], *establishes: str) -> Obligation:
     return Obligation(
         name=name,
         horizon=Horizon.DESIGN,
@@ -39,16 +40,21 @@ def _proved(name: str, statement: str, *establishes: str) -> Obligation:
         statement=statement,
         checker="induction, on the candidate's own parameters",
         trusted=("Yosys and its solvers", "the specification"),
-        assumes=(_AS_CHOSEN,),
+        assumes=(_AS_CHOSEN, *assumes),
         establishes=establishes,
     )
 
 
 BLOCKS = (
-    _proved("mac", "For all operands, a cell adds their exact product to its sum", _MULTIPLIES),
-    _proved("requantiser", "For all sums and settings, the requantiser gives the specified value", _REQUANTISES),
-    _proved("fifos", "No FIFO or queue loses, repeats or reorders an entry", _IN_ORDER),
-    _proved("axi", "Under any stalls, the master keeps AXI's handshake rules"),
+    _proved("mac", "For all operands, a cell adds their exact product to its sum", (), _MULTIPLIES),
+    _proved(
+        "requantiser",
+        "For all sums and settings, the requantiser gives the specified value",
+        (_WELL_FORMED,),
+        _REQUANTISES,
+    ),
+    _proved("fifos", "No FIFO or queue loses, repeats or reorders an entry", (), _IN_ORDER),
+    _proved("axi", "Under any stalls, the master keeps AXI's handshake rules", (_WELL_FORMED, _IN_ORDER)),
 )
 
 
@@ -66,7 +72,7 @@ def _validated(name: str, statement: str, assumes: tuple[str, ...], *establishes
 
 
 PROGRAMS = (
-    _validated("capacity", "Every access lies within its buffer or its tensor", (_AS_CHOSEN,), _WITHIN),
+    _validated("capacity", "Every access lies within its buffer or its tensor", (_AS_CHOSEN,), _WITHIN, _WELL_FORMED),
     _validated("hazards", "Under any timing, no buffer is read early or overwritten early", (_IN_ORDER,), _NO_HAZARD),
     _validated("deadlock", "Under any timing, each program ends", (_IN_ORDER,)),
     _validated(

@@ -111,6 +111,8 @@ def _execute(execute: Execute, room: Room) -> None:
 def _store(store: Store, room: Room) -> None:
     form, size = store.form, store.form.element_bytes
     _within("reads", store.chip, form.chip, room.sums, "an accumulator half")
+    if form.setting.least > form.setting.most:
+        raise ProgramError(f"clamps from {form.setting.least} up to {form.setting.most}, which is less")
     for buffer in form.tables:
         _within("reads bytes", store.table, form.table, room.buffers[buffer], BUFFERS[buffer])
     if size > 1 and any(number % size for number in (store.memory, *form.memory.strides)):
