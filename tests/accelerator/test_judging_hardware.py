@@ -133,6 +133,11 @@ def test_a_missing_token_is_rejected(verdict, monkeypatch):
     assert "numerics" in failures(verdict())
 
 
+def test_a_program_that_deadlocks_gets_a_verdict(verdict, monkeypatch):
+    with_programs(monkeypatch, lambda program: [*program[:-1], program[-1]._replace(after_executes=len(program))])
+    assert "deadlock" in failures(verdict())
+
+
 def test_a_store_to_the_wrong_place_is_rejected(verdict, monkeypatch):
     with_programs(monkeypatch, lambda program: [*program[:-1], program[-1]._replace(memory=program[-1].memory + 1)])
     assert "a byte" in failures(verdict())["memory"]

@@ -13,6 +13,7 @@ from cotensor_tools.runner.client import RunError
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_verifiers.comparison import compare
 from cotensor_verifiers.findings import Finding
+from cotensor_verifiers.hardware.programs import check_program
 from cotensor_verifiers.hardware.stimuli import Arguments, Draw, full_range, readers
 from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.contract import Tolerance
@@ -70,6 +71,11 @@ class Trial:
             self._fail(NUMERICS, f"a call within the contract was refused: {refusal}")
         except RunError as error:
             self._fail(MEMORY, str(error), Result.INCONCLUSIVE if error.transient else Result.FAIL)
+        except (AssertionError, LookupError, ArithmeticError):
+            # The driver's model of a run takes a sound program for granted. The static checks say what is wrong.
+            if all(finding.result is not Result.FAIL for finding in check_program(self.package, self.shape).values()):
+                raise
+            self._fail(MEMORY, "its program is too malformed to be run", Result.INCONCLUSIVE)
         else:
             given, found = readers(region.signature.inputs, arguments), readers(region.signature.outputs, [output])
             if mismatch := compare(np, region, self.shape, given, found, self.tolerances, _PIECE).mismatch:
