@@ -1,6 +1,7 @@
 """Right designs, none of which may be rejected, and the time that the proofs of schedules take."""
 
 import json
+import math
 import re
 import time
 from functools import lru_cache, partial
@@ -22,6 +23,8 @@ from support.regions import read
 _SCHEDULES = 2
 """Of each region."""
 _TOKENS = {"small": 256, "huge": 1 << 22}
+_MOST_QUERIES = 1 << 18
+"""With more, attention's scores would pass the language's limit of 2^48 elements."""
 
 
 def _judged(tools, contract, proposed, kept):
@@ -71,7 +74,7 @@ def _plans(name, target, tokens):
 
 
 def _proof_trial(name, target, size, role):
-    plan = _plans(name, target, _TOKENS[size])[role]
+    plan = _plans(name, target, min(_TOKENS[size], _MOST_QUERIES if name == "attention" else math.inf))[role]
     assert plan.program.launches  # lowering is no part of a proof's time
     began, findings = time.process_time(), prove(plan)
     seconds, group = time.process_time() - began, f"{target}, {size} dims"

@@ -195,9 +195,12 @@ def _rtl_trial(mutant, dataflow, seed):
 
 
 def rtl(seed, target):
-    for mutant in rtl_mutants.sample(verilog.modules(), None, seed):
-        dataflow = DATAFLOWS[mutant.block.startswith("cotensor_os_")]
-        yield str(mutant), partial(_rtl_trial, mutant, dataflow, seed)
+    """A parameter's default is left alone, as it is seldom used."""
+    modules = verilog.modules()
+    for mutant in rtl_mutants.sample(modules, None, seed):
+        if not modules[mutant.block].splitlines()[mutant.line - 1].lstrip().startswith("parameter"):
+            dataflow = DATAFLOWS[mutant.block.startswith("cotensor_os_")]
+            yield str(mutant), partial(_rtl_trial, mutant, dataflow, seed)
 
 
 def _program_trial(contract, config, comparisons, program):

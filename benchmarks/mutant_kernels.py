@@ -31,16 +31,19 @@ class Tools:
     def __init__(self, target):
         self.target, self.toolchain, self.oracle = target, KERNEL_TOOLCHAINS[target], Oracle(target)
         self.toolchain.require_hardware()
-        self._runner = Runner(self.toolchain.rig, timeout=20)
-        atexit.register(self._runner.close)
-        self.device = self._runner.describe()
-        self._bandwidth = WORKSPACES[target]().bandwidth(self.device, self._runner)
+        # A runner is replaced whenever it turns from foreign code to ours, so each sort has its own.
+        self._runners = [Runner(self.toolchain.rig, timeout=20) for _ in range(2)]
+        for runner in self._runners:
+            atexit.register(runner.close)
+        self.device = self._runners[0].describe()
+        self._bandwidth = WORKSPACES[target]().bandwidth(self.device, self._runners[0])
 
     def judged(self, contract, proposed, kept):
+        runner = self._runners[proposed.candidate.foreign]
         with patch.object(KernelJudge, "_bandwidth", self._bandwidth):  # measured once
-            ((judgement, blobs),) = KernelJudge("benchmark", contract, self._runner, kept.archive).judge([proposed])
+            ((judgement, blobs),) = KernelJudge("benchmark", contract, runner, kept.archive).judge([proposed])
         if "memory" in verdict(judgement)["objections"]:  # so that the next is not blamed for this one's damage
-            self._runner.close()
+            runner.close()
         return judgement, blobs
 
     def any_schedule(self, contract, random, **pins):

@@ -1,6 +1,5 @@
 """What every kind of trial shares: its record, and the verdicts that a judge may reuse."""
 
-import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +20,6 @@ class Seen(NamedTuple):
 
     fault: str | None
     allclose: bool
-
-
-def cpu_seconds():
-    """With those of the children that have ended."""
-    return sum(os.times()[:4])
 
 
 def proposal(contract, device, config):

@@ -5,7 +5,7 @@ python benchmarks/mutants.py [kernels=130 schedules=100 programs=80 rtl=36 right
 
 Whether a mutant breaks its contract is decided by an oracle that is not told the verdict. Each result is added to the
 file at once, and a second run goes on from there. The kinds take turns, so a run that is cut short has some of each.
-It exits with 1 if a mutant that breaks its contract was admitted, or a right design was rejected.
+It exits with 1 if a mutant that breaks its contract was admitted, a right design was rejected, or a trial crashed.
 """
 
 import argparse
@@ -15,11 +15,12 @@ import os
 import statistics
 import sys
 import time
+import traceback
 from collections import Counter
 from itertools import islice
 from pathlib import Path
 
-from mutant_trials import UNBUILT, cpu_seconds
+from mutant_trials import UNBUILT
 from support.builds import verilator_compiler
 
 KINDS = {
@@ -32,6 +33,7 @@ KINDS = {
 }
 """The module with the generator of that name, and how many trials it gets."""
 MUTATED = ("kernels", "schedules", "programs", "rtl")
+CRASHED = "crashed"
 
 
 def wanted(text):
@@ -66,12 +68,17 @@ def run(counts, seed, target, path, deadline):
         if time.monotonic() > deadline:
             break
         if (kind, number) not in done:
-            began = cpu_seconds()
-            result = {"kind": kind, "number": number, "seed": seed, "target": target, "label": label} | trial()
-            results.append(result | {"cost": round(cpu_seconds() - began, 2)})
+            result = {"kind": kind, "number": number, "seed": seed, "target": target, "label": label}
+            try:
+                result |= trial()
+            except Exception:  # it is not kept, so the next run tries it again
+                results.append(result | {"kind": CRASHED, "objections": {kind: traceback.format_exc(-3)}})
+                print(f"{kind} {number}: {traceback.format_exc()}", file=sys.stderr)
+                continue
+            results.append(result)
             with path.open("a") as file:
-                print(json.dumps(results[-1]), file=file)
-            print(f"{kind} {number}: {result['status']}", file=sys.stderr)
+                print(json.dumps(result), file=file)
+            print(f"{time.strftime('%T')} {kind} {number}: {result['status']}", file=sys.stderr)
     return results
 
 
@@ -177,7 +184,8 @@ def main():
     results = run(counts, arguments.seed, arguments.target, arguments.results, deadline)
     wrong = report_mutants(results) + report_right(results)
     report_proofs(results)
-    sys.exit(bool(wrong))
+    listed("With no result", crashed := [result for result in results if result["kind"] == CRASHED])
+    sys.exit(bool(wrong or crashed))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
+
+from support import kernel_mutants
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 
@@ -9,3 +12,33 @@ def test_every_benchmark_can_be_imported():
     names = [path.stem for path in FOLDER.glob("*.py") if path.stem != "peers"]  # which needs PyTorch
     assert "kernels" in names
     subprocess.run([sys.executable, "-c", f"import {', '.join(names)}"], cwd=FOLDER, check=True)
+
+
+def test_mutants_are_judged_and_a_recorded_escape_fails_the_run(tmp_path):
+    escape = {"kind": "kernels", "number": 1, "seed": 0, "target": "cpu", "label": "planted", "status": "admitted"}
+    escape |= {"objections": {}, "fault": "y is wrong", "allclose": True}
+    (results := tmp_path / "results.jsonl").write_text(json.dumps(escape) + "\n")
+    command = [sys.executable, FOLDER / "mutants.py", "kernels=2", "schedules=1", "proofs=1", "--results", results]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "Escapes:\n- kernels 1, planted" in done.stdout, done.stderr
+    _, kernel, schedule, proof = map(json.loads, results.read_text().splitlines())
+    assert all(mutant["fault"] and mutant["status"] == "rejected" for mutant in (kernel, schedule))
+    assert proof["status"] == "proved"
+
+
+def test_no_mutant_for_a_gpu_changes_what_a_loop_or_a_barrier_depends_on():
+    lines = [
+        "const int half = threads / 2;",
+        "const int step = half + 1;",
+        "const int warp = lane / 32;",
+        "for (int i = 0; i < 9; i += step) {",
+        "    if (warp < 3) {",
+        "        __syncthreads();",
+        "    }",
+        "    if (i < 5) {",
+        "        y[i] = x[i] + 1.0f;",
+        "    }",
+        "}",
+    ]
+    free, ending = ({m.line for m in kernel_mutants.mutants("\n".join(lines), ending=flag)} for flag in (False, True))
+    assert ending == {6, 8, 9} and free == ending | {1, 2, 3, 4, 5}

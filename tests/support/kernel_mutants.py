@@ -30,6 +30,8 @@ _STEPS = r"(?<=;)[^;\n]*\)(?= )"
 _CONTROL = r"\b(?:for|while) \((?:[^()]|\([^()]*\))*\)|(?m:^.*\b(?:return|break|continue)\b.*)|(?<=\w)<[^<>;]*>"
 _MEETING = r"__sync|__shfl|ct::(?!load|store|Vector)"
 _NAME = r"[A-Za-z_]\w*"
+_ASSIGNMENT = rf"({_NAME})(?:\[[^\]]*\])* [-+*/]?= [^;]*;"
+_BRANCH = r"(?m)^( *)(?P<heading>(?:\} else )?if \(.*)(?=(?P<body>(?:\n\1(?: |\} else).*|\n(?=\n))*))"
 
 
 class Mutant(NamedTuple):
@@ -57,24 +59,18 @@ def _without(code, *patterns):
     return code
 
 
-def _conditions_of_meetings(code):
-    """Each `if` that threads meet under. Its block ends at the next line that is indented no further."""
-    for found in re.finditer(r"(?m)^( *)(?:\} else )?if \(.*(?:\n\1 .*|\n(?=\n))*", code):
-        if re.search(_MEETING, found[0]):
-            yield found[0].partition("\n")[0]
-
-
 def _without_control(code):
-    parts = [*re.findall(_CONTROL, code), *_conditions_of_meetings(code)]
-    assigned = [(found[1], found[0]) for found in re.finditer(rf"({_NAME}) [-+*/]?= [^;]*", _without(code, _CONTROL))]
-    for part in parts:  # which grows, until it has all that they are worked out from
-        names = set(re.findall(_NAME, part))
-        parts += {text for name, text in assigned if name in names} - set(parts)
-    lines = (
-        _blank(line) if any(part in line for part in parts if "=" in part and ";" not in part) else line
-        for line in code.split("\n")
-    )
-    return _without("\n".join(lines), _CONTROL, *map(re.escape, _conditions_of_meetings(code)))
+    """Without loops' headings, exits, the conditions that threads meet under, and all that those depend on."""
+    spans = {found.span() for found in re.finditer(_CONTROL, code)}
+    for found in re.finditer(_BRANCH, code):
+        spans |= {found.span("heading")} if re.search(_MEETING, found["heading"] + found["body"]) else set()
+    assignments, known = list(re.finditer(_ASSIGNMENT, _without(code, _CONTROL))), 0
+    while known < len(spans):
+        known, names = len(spans), {name for span in spans for name in re.findall(_NAME, code[slice(*span)])}
+        spans |= {found.span() for found in assignments if found[1] in names}
+    for start, stop in spans:
+        code = code[:start] + _blank(code[start:stop]) + code[stop:]
+    return code
 
 
 def _changes(code):
