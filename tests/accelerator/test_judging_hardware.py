@@ -104,8 +104,9 @@ def test_right_hardware_is_admitted_and_no_estimate_is_called_a_measurement(verd
             "a full",
         ),
         ("cotensor_accelerator", "error <= 1'b1;", "error <= 1'b0;", "self_test", "error flag"),
+        ("cotensor_walker", "chip_plane + outer_chip", "chip_plane", "self_test", "a scattered convolution"),
     ],
-    ids=["multiplier", "handshake", "strobes", "cycles", "bytes", "ties", "tokens", "addresses", "error"],
+    ids=["multiplier", "handshake", "strobes", "cycles", "bytes", "ties", "tokens", "addresses", "error", "loops"],
 )
 def test_a_fault_in_the_rtl_is_rejected(verdict, module, old, new, obligation, words):
     assert words in failures(verdict(module, old, new))[obligation]

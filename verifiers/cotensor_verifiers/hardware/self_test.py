@@ -57,6 +57,15 @@ def _stresses(hardware: Architecture) -> Iterator[tuple[str, RegionSource, Draw,
         scale=f"i32[{n}]",
     )
     yield "a padded convolution", convolution, unsaturated, None
+    # With the batch innermost, no axis of a tile is a run of bytes, so each takes one of a transfer's three loops.
+    scattered = _layer(
+        "y = transpose(conv2d(transpose(x, (3, 0, 1, 2)), w, bias, padding=1), (1, 2, 3, 0))",
+        x="i8[4, 5, 6, 2]",
+        w="i8[4, 4, 2, 2]",
+        bias="i32[4]",
+    )
+    outputs = min(3, hardware.half_words // (cols + 9))
+    yield "a scattered convolution", scattered, full_range, Mapping(False, FOLDS[0], ORDERS[0], 3, 3, outputs, 3, 1, 1)
 
     held = max(hardware.a_bytes, hardware.b_bytes)
     side = max(2, -(-held // 100_000))
