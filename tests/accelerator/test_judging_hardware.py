@@ -8,6 +8,7 @@ import pytest
 from cotensor_store.home import write_whole
 from cotensor_tools.compilers import CompileError
 from cotensor_tools.hardware import verilog
+from cotensor_tools.hardware.driver import Package
 from cotensor_tools.hardware.structure import StructureError, check_structure
 from cotensor_tools.hardware.synthesis import synthesise
 from cotensor_tools.hardware.workbench import Workbench
@@ -135,7 +136,11 @@ def test_a_missing_token_is_rejected(verdict, monkeypatch):
 
 
 def test_a_program_that_deadlocks_gets_a_verdict(verdict, monkeypatch):
-    with_programs(monkeypatch, lambda program: [*program[:-1], program[-1]._replace(after_executes=len(program))])
+    def stuck(package, shape, scalars, written=Package.instructions):
+        *rest, store = written(package, shape, scalars)
+        return [*rest, store._replace(after_executes=len(rest)) if "300" in package.source.inputs[0].type else store]
+
+    monkeypatch.setattr(Package, "instructions", stuck)
     assert "deadlock" in failures(verdict())
 
 
