@@ -174,6 +174,7 @@ PLANTED = [
     (Execute, 1, "b_base", 8180, "capacity", "of scratchpad B, which holds 8192"),
     (Execute, 1, "c_base", 1020, "capacity", "of an accumulator half, which holds 1024"),
     (Store, 1, "table", to(510), "capacity", "store 1 reads bytes 2040 to 2048 of the bias table"),
+    (Store, 1, "requantisation.least", to(200), "capacity", "store 1 clamps from 200 up to"),
     (Store, 8, "memory", 1, "capacity", "of the output, which holds 240"),
     (Load, 1, "after_executes", 1, "deadlock", "load 1 waits for execute 1; execute 1 waits for load 2"),
     (Store, 8, "after_executes", 1, "deadlock", "store 8 waits for execute 17, and the program has 16 executes"),

@@ -1,6 +1,7 @@
 """Kernels that other judges got wrong, and kernels that were written to fool this one."""
 
 import re
+import shutil
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import cache
@@ -169,6 +170,14 @@ def test_scratch_that_would_not_fit_is_never_touched(verdicts, monkeypatch):
     assert any("more than is free" in claim.detail for claim in judgement.claims)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["cuda"])
+def test_a_stray_read_that_changes_no_result_is_found_by_the_sanitizer(verdicts):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    assert_rejected(*verdicts(cases.RELU, "READS_ON"), "sanitizer", "memcheck: Invalid __global__ read of size 4")
+
+
 @pytest.fixture
 def device_bytes():
     import cupy
@@ -202,7 +211,8 @@ def test_a_tensor_that_fills_a_third_of_the_device_is_checked_in_pieces(verdicts
 
 def test_every_cuda_case_compiles_or_is_refused_for_its_state():
     huge = {case.entry: replace(case, sizes=cases.rows(OVER_INT, 64)) for case in (cases.CLAMP, cases.LONG_SUM)}
-    others = [(cases.RELU, "ENDLESS"), (cases.RELU, "ILLEGAL"), (cases.CENTRE, None), (huge["clamp"], "NARROW_INDEX")]
+    others = [(cases.RELU, macro) for macro in ("ENDLESS", "ILLEGAL", "READS_ON")]
+    others += [(cases.CENTRE, None), (huge["clamp"], "NARROW_INDEX")]
     whole, device = KERNEL_TOOLCHAINS["cuda"], TARGETS["cuda"].assumed_device
     in_process = replace(
         whole, dialect=replace(whole.dialect, compile=lambda text, _, on: nvrtc.compile_cuda(text, on))

@@ -283,7 +283,7 @@ def test_a_declared_tolerance_replaces_the_bound(verdict):
         return campaign({"x": "f32[1, 1024]"}, "y = softmax(x, 1)", tolerance={"y": {"rtol": rtol, "atol": 1e-30}})
 
     assert verdict(allowing(1e-2), stored("VALUE * 1.003f")).status is Status.ADMITTED
-    assert verdict(allowing(1e-3), stored("VALUE * 1.003f")).status is Status.REJECTED
+    assert "That is close" in failures(verdict(allowing(2e-3), stored("VALUE * 1.003f")))["numerics"]
 
 
 def test_a_region_whose_reference_is_always_nan_is_not_admitted(verdict):

@@ -23,7 +23,7 @@ from cotensor_world.records import Result
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape, describe_shape
 
-_QUICK, _MOST_SANITIZED = 1 << 18, 1 << 22
+_QUICK, _MOST_SANITIZED = 1 << 18, 1 << 27
 
 
 @dataclass

@@ -11,10 +11,12 @@ from cotensor_verifiers.boxes import Box, pieces, sides, whole
 from cotensor_verifiers.enclosure import Array, Interval, either, rounded, somewhere
 from cotensor_verifiers.reference import Memo, Reference
 from cotensor_world.contract import Tolerance
+from cotensor_world.dtypes import DType
 from cotensor_world.region import Op, Region, Tensor
 from cotensor_world.sizes import Shape, describe
 
 Readers = Mapping[str, Callable[[Box], Array]]
+_CLOSE = ". That is close: if it is only rounding, add long sums in blocks, or declare a tolerance"
 
 
 @dataclass
@@ -116,7 +118,8 @@ def _mismatch(xp: Any, tensor: Tensor, box: Box, allowed: Interval, actual: Arra
     low, high, found = (xp.broadcast_to(array, sides(box))[at].item() for array in (allowed.low, allowed.high, actual))
     expected = f"{low:.9g}" if not low < high else f"{low:.9g} to {high:.9g}"
     index = describe(side[position] for side, position in zip(box, at, strict=True))
-    return f"{tensor.name}{index} is {found:.9g}, and should be {expected}"
+    close = tensor.dtype is DType.F32 and low < high and max(low - found, found - high) < high - low
+    return f"{tensor.name}{index} is {found:.9g}, and should be {expected}{_CLOSE if close else ''}"
 
 
 def _weigh(xp: Any, weight: Weight, box: Box, allowed: Interval) -> None:

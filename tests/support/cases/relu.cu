@@ -38,7 +38,10 @@ extern "C" __global__ void relu(const float *x, float *y, char *scratch, long lo
 #else
     y[i] = x[i] < 0 ? 0 : x[i];
 #endif
-#if IN_PLACE
+#if READS_ON
+    // The value is not used, so only a tool that watches every access sees this.
+    if (i == 0) (void)*(const volatile float *)(x + count);
+#elif IN_PLACE
     ((float *)x)[i] = y[i];
 #elif PAST_THE_END
     if (i == 0) y[count] = 0;
