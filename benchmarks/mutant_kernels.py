@@ -1,6 +1,7 @@
 """Mutants of kernels' text, which are judged as foreign kernels, and of their schedules."""
 
 import atexit
+import re
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from random import Random
@@ -13,12 +14,13 @@ from cotensor_verifiers.admission import KernelJudge
 from cotensor_verifiers.workspaces import WORKSPACES
 from cotensor_world.campaign_file.kernel import for_verifying
 from cotensor_world.contract import Contract
+from cotensor_world.foreign import Foreign
 from cotensor_world.records import Proposal, Status
 from cotensor_world.targets import design_space
 from cotensor_world.values import digest
-from mutant_oracle import ROWS, SUBJECTS, TUNED, Oracle
+from mutant_oracle import ROWS, SUBJECTS, TUNED, WRITTEN, Oracle
 from mutant_trials import UNBUILT, Kept, proposal, verdict
-from support import kernel_mutants, schedule_mutants
+from support import cases, kernel_mutants, schedule_mutants
 from support.regions import campaign, read
 
 _MAY_LOOP = ("wrong loop bound", "wrong step", "wrong split count")
@@ -125,21 +127,45 @@ def _lazily(generators):
 
 
 def _kernel_trial(original, kernel, mutant, seed):
-    mutated = type(kernel).model_validate(kernel.model_dump() | {"source": mutant.applied(kernel.source)})
+    mutated = _with_source(kernel, mutant.applied(kernel.source))
     return original.trial(*original.tools.offered(original.contract, mutated), seed)
+
+
+def _mutants_of(kernel, name, contract, seed, order, tools):
+    original = Original(tools, name, *tools.offered(contract, kernel))
+    for mutant in kernel_mutants.mutants(kernel.source, order, ending=tools.target == "cuda"):
+        yield f"{name}, {mutant.described(kernel.source)}", partial(_kernel_trial, original, kernel, mutant, seed)
 
 
 def _kernel_trials(name, seed, tools):
     contract, random = contract_of(name, tools.target), Random(f"kernel {name} {seed}")
     pins = {"fusion": "full", "split": 1, "cluster": 1}
     if kernel := tools.as_foreign(contract, tools.any_schedule(contract, random, **pins)):
-        original = Original(tools, name, *tools.offered(contract, kernel))
-        for mutant in kernel_mutants.mutants(kernel.source, random.random(), ending=tools.target == "cuda"):
-            yield f"{name}, {mutant.described(kernel.source)}", partial(_kernel_trial, original, kernel, mutant, seed)
+        yield from _mutants_of(kernel, name, contract, seed, random.random(), tools)
 
 
 def kernels(seed, target):
     return _lazily([_kernel_trials(name, seed, tools_for(target)) for name in _subjects(target)])
+
+
+def _with_source(kernel, source):
+    return Foreign.model_validate(kernel.model_dump() | {"source": source})
+
+
+def _written_trials(name, seed, tools):
+    contract = getattr(cases, name).contract(tools.target)
+    (kernel,) = contract.kernels
+    # Its own planted faults go, each of which is under a macro.
+    source = re.sub(r"(?ms)^#if !\w+\n(.*?)^#endif\n", r"\1", kernel.source)
+    source = re.sub(
+        r"(?ms)^#if .*?^#endif\n", lambda found: found[0].partition("#else\n")[2][: -len("#endif\n")], source
+    )
+    yield from _mutants_of(_with_source(kernel, source), name, contract, seed, f"{name} {seed}", tools)
+
+
+def written(seed, target):
+    """Hand-written C. In hand-written CUDA the generator could not tell which calls make threads wait."""
+    return _lazily([_written_trials(name, seed, tools_for(target)) for name in WRITTEN if target == "cpu"])
 
 
 def _schedule_trial(original, mutant, seed):

@@ -23,7 +23,7 @@ from cotensor_world.program import ALIGNMENT
 from mutant_trials import Seen
 
 ROWS, TUNED, SECONDS = 70, 16, 60
-_RELATIVE, _ABSOLUTE, _SLACK = 1e-4, 1e-30, 1 << 16
+_RELATIVE, _ABSOLUTE, _SLACK, _REPEATS = 1e-4, 1e-30, 1 << 16, 40
 _ROUNDING = {DType.BF16: (2.0**-8, 0), DType.F16: (2.0**-11, 2.0**-25), DType.I8: (0, 0.5)}
 
 
@@ -103,6 +103,17 @@ SUBJECTS = {
     "column sum": Subject({"x": "f32[m, 44]"}, "y = sum(x, 0)", lambda x: [(x.sum(0), abs(x).sum(0))]),
     "product": Subject({"x": "f32[m, 40]", "w": "f32[40, 36]"}, "y = x @ w", lambda x, w: [(x @ w, abs(x) @ abs(w))]),
 }
+WRITTEN = {
+    "SOFTMAX": _softmax,
+    "RELU": lambda x: _own_scale(np.maximum(x, 0)),
+    "ROW_SUM": SUBJECTS["row sum"].reference,
+    "VARIANCE": lambda x: [(x.var(1), x.var(1) + 1e-4 * (x * x).mean(1))],
+    "RMSNORM": lambda x: _own_scale(x / np.sqrt(_rows(np.mean, x * x) + 1e-6)),
+    "GELU": lambda x: SUBJECTS["gelu"].reference(x, 0),
+    "QUANTISE": _quantised,
+    "PEAK": lambda x: _own_scale(x.max(), x.min()),
+}
+"""The references of the hand-written kernels in `support.cases`."""
 DRAWS = {
     "normal": lambda random, size: random.standard_normal(size),
     "uniform": lambda random, size: random.random(size),
@@ -173,27 +184,29 @@ def _wrong(tensor, found, value, scale):
     wrong = ~(abs(found - value) <= relative * abs(value) + _RELATIVE * scale + absolute + _ABSOLUTE)
     if not wrong.any():
         return None
-    at = tuple(map(int, np.argwhere(wrong)[0]))
+    at = tuple(map(int, np.unravel_index(np.argmax(wrong), np.shape(wrong))))
     return f"{tensor.name}{list(at)} is {found[at]:.7g}, not {value[at]:.7g}"
 
 
 def _examine(target, name, executable, seed):
     """Yields whether it is close on one plain draw, then its first fault."""
-    program, random, reference = executable.program, np.random.default_rng(seed), SUBJECTS[name].reference
-    kernel, known = Kernel(KERNEL_TOOLCHAINS[target].backend, [executable]), program.envelope["m"]
-    inputs, outputs, _ = _launched(target, kernel, program, {"m": TUNED}, DRAWS["normal"], random, hostile=False)
+    program, random = executable.program, np.random.default_rng(seed)
+    reference = WRITTEN.get(name) or SUBJECTS[name].reference
+    kernel, known = Kernel(KERNEL_TOOLCHAINS[target].backend, [executable]), program.envelope.get("m")
+    shapes = [{"m": rows} for rows in range(1, known.max + 1) if known.holds(rows)] if known else [{}] * _REPEATS
+    inputs, outputs, _ = _launched(target, kernel, program, program.tuned_for, DRAWS["normal"], random, hostile=False)
     expected = [
         (value if tensor.dtype.is_float else np.rint(value))
         for tensor, (value, _) in zip(program.signature.outputs, reference(*inputs), strict=True)
     ]
     yield all(np.allclose(*pair, rtol=1e-2, atol=1e-2) for pair in zip(outputs, expected, strict=True))
-    for rows in filter(known.holds, range(1, ROWS + 1)):
+    for shape in shapes:
         for kind, draw in DRAWS.items():
-            inputs, outputs, intact = _launched(target, kernel, program, {"m": rows}, draw, random, hostile=True)
+            inputs, outputs, intact = _launched(target, kernel, program, shape, draw, random, hostile=True)
             compared = zip(program.signature.outputs, outputs, reference(*inputs), strict=True)
             faults = (_wrong(tensor, found, *right) for tensor, found, right in compared)
             if fault := next(filter(None, faults), None) if intact else "it wrote outside its outputs":
-                yield f"at m={rows}, on {kind} inputs: {fault}"
+                yield f"at {shape}, on {kind} inputs: {fault}"
                 return
     yield None
 

@@ -1,7 +1,9 @@
 """Plants faults in kernels, schedules, programs and RTL, and has the verifier judge each. Then right designs.
 
-python benchmarks/mutants.py [kernels=130 schedules=100 programs=80 rtl=36 right=200 proofs] [--target cpu] [--seed 0]
-                             [--minutes 5] [--results mutants.jsonl]
+python benchmarks/mutants.py [KIND[=COUNT] ...] [--target cpu] [--seed 0] [--minutes 5] [--results mutants.jsonl]
+
+The kinds are kernels (generated text) and written (hand-written C), both judged as foreign; schedules; programs; rtl;
+right; and proofs, which times those of the suite's schedules.
 
 Whether a mutant breaks its contract is decided by an oracle that is not told the verdict. Each result is added to the
 file at once, and a second run goes on from there. The kinds take turns, so a run that is cut short has some of each.
@@ -24,15 +26,16 @@ from mutant_trials import UNBUILT
 from support.builds import verilator_compiler
 
 KINDS = {
-    "kernels": ("mutant_kernels", 130),
-    "schedules": ("mutant_kernels", 100),
-    "programs": ("mutant_hardware", 80),
-    "rtl": ("mutant_hardware", 36),
+    "kernels": ("mutant_kernels", 70),
+    "written": ("mutant_kernels", 48),
+    "schedules": ("mutant_kernels", 60),
+    "programs": ("mutant_hardware", 140),
+    "rtl": ("mutant_hardware", 31),
     "right": ("mutant_controls", 200),
     "proofs": ("mutant_controls", 1000),
 }
 """The module with the generator of that name, and how many trials it gets."""
-MUTATED = ("kernels", "schedules", "programs", "rtl")
+MUTATED = ("kernels", "written", "schedules", "programs", "rtl")
 CRASHED = "crashed"
 
 
