@@ -27,10 +27,10 @@ from support.builds import verilator_compiler
 
 KINDS = {
     "kernels": ("mutant_kernels", 70),
-    "written": ("mutant_kernels", 48),
+    "written": ("mutant_kernels", 32),
     "schedules": ("mutant_kernels", 60),
     "programs": ("mutant_hardware", 140),
-    "rtl": ("mutant_hardware", 31),
+    "rtl": ("mutant_hardware", 28),
     "right": ("mutant_controls", 200),
     "proofs": ("mutant_controls", 1000),
 }

@@ -106,8 +106,21 @@ def test_right_hardware_is_admitted_and_no_estimate_is_called_a_measurement(verd
         ),
         ("cotensor_accelerator", "error <= 1'b1;", "error <= 1'b0;", "self_test", "error flag"),
         ("cotensor_walker", "chip_plane + outer_chip", "chip_plane", "self_test", "a scattered convolution"),
+        ("cotensor_store", "2'd0 ? count : 8'd1", "2'd0 && wide ? count : 8'd1", "self_test", "in bytes"),
     ],
-    ids=["multiplier", "handshake", "strobes", "cycles", "bytes", "ties", "tokens", "addresses", "error", "loops"],
+    ids=[
+        "multiplier",
+        "handshake",
+        "strobes",
+        "cycles",
+        "bytes",
+        "ties",
+        "tokens",
+        "addresses",
+        "error",
+        "loops",
+        "lanes",
+    ],
 )
 def test_a_fault_in_the_rtl_is_rejected(verdict, module, old, new, obligation, words):
     assert words in failures(verdict(module, old, new))[obligation]

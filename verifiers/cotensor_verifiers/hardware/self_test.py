@@ -45,6 +45,11 @@ def _stresses(hardware: Architecture) -> Iterator[tuple[str, RegionSource, Draw,
     ragged = _product(m, n, k, "y = a @ b + bias", bias=f"i32[{n}]")
     yield "a ragged product", ragged, full_range, None
     yield "a ragged product", ragged, extremes, None
+    # Only bytes leave through all of the store's lanes at once, each with its own entry of each table.
+    wide = 2 * hardware.bus_bytes + 3
+    tables = {"bias": f"i32[{wide}]", "scale": f"i32[{wide}]"}
+    narrow = _layer("y = (a @ b + bias) * scale >> 33", "i8", a="i8[3, 4]", b=f"i8[4, {wide}]", **tables)
+    yield "a product in bytes", narrow, full_range, None
     yield "a deep product", _layer("y = a @ b.T", a=f"i8[{rows}, 2200]", b=f"i8[{cols}, 2200]"), lowest, None
     for zero_point in (0, 1):
         yield "rounding of ties", _product(m, 4 * n, 2, f"y = round(a @ b / 4) + {zero_point}"), full_range, None
@@ -76,8 +81,8 @@ def _stresses(hardware: Architecture) -> Iterator[tuple[str, RegionSource, Draw,
     m = min(hardware.half_words // n, hardware.a_bytes)
     yield "a full accumulator", _product(2 * m, n, 2), full_range, _tiled(m, n, 1, hardware)
     n = TABLE_ENTRIES + 8
-    tables = _product(1, n, 2, "y = (a @ b + bias) * scale >> 12", bias=f"i32[{n}]", scale=f"i32[{n}]")
-    yield "every table entry", tables, full_range, _tiled(1, 1, 2, hardware)
+    entries = _product(1, n, 2, "y = (a @ b + bias) * scale >> 12", bias=f"i32[{n}]", scale=f"i32[{n}]")
+    yield "every table entry", entries, full_range, _tiled(1, 1, 2, hardware)
 
 
 def self_test(architecture: Config, technology: Technology) -> Iterator[Trial]:
