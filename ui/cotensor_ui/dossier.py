@@ -87,7 +87,9 @@ def _assumptions(contract: Contract, judgement: Judgement) -> Iterator[str]:
     yield f"The tools are {', '.join(named)}"
     yield from warnings_for(contract)
     yield from (f"Something else runs {layer.name}: {layer.reason}" for layer in contract.unsupported)
-    if not any(claim.evidence is Assurance.PROOF and claim.result is Result.PASS for claim in judgement.claims):
+    if any(claim.evidence is Assurance.PROOF and claim.result is Result.PASS for claim in judgement.claims):
+        yield "No proof covers the values of its outputs: they rest on tests of sampled inputs"
+    else:
         yield "Admission rests on tests of sampled inputs, and on no proof"
 
 

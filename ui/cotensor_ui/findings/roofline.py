@@ -7,7 +7,7 @@ from cotensor_ui.findings.view import View
 from cotensor_world.analysis import compulsory_bytes, useful_operations
 from cotensor_world.contract import Objective
 from cotensor_world.peaks import Peak, Peaks
-from cotensor_world.quantities import Quantity, total
+from cotensor_world.quantities import Evidence, Quantity, total
 from cotensor_world.records import Profiled
 from cotensor_world.targets import TARGETS
 
@@ -33,6 +33,7 @@ class Roofline:
     tasks: list[Placed]
     best: str
     """What the best times are."""
+    evidence: Evidence
 
 
 def _measured_memory(view: View) -> Peak | None:
@@ -70,13 +71,13 @@ def roofline(view: View) -> Roofline | None:
     if not (known := peaks(view)) or not view.foremost:
         return None
     hardware, placed = view.foremost.row.entry.hardware, []
+    verified = [task.measured.metrics["latency"] for task in view.designs[0].tasks] if view.designs else []
     for number, task in enumerate(view.contract.tasks):
         own = view.foremost.row.settled[number]
         settled = [row.settled[number] for row in view.rows if row.entry.hardware == hardware]
         times = sorted({seen.objectives["latency"] for seen in settled if seen and seen.objectives and seen is not own})
-        results = view.designs[0].tasks if view.designs else None
-        if results:
-            best = results[number].measured.metrics["latency"].value
+        if verified:
+            best = verified[number].value
         else:
             assert own
             best = own.objectives["latency"]
@@ -86,6 +87,5 @@ def roofline(view: View) -> Roofline | None:
             placed.append(
                 Placed(task.label, operations, moved, best, baseline.value / task.count if baseline else None, others)
             )
-    return Roofline(
-        known, placed, "verified" if view.designs else "best so far" if view.leader else "fastest, but not eligible"
-    )
+    name = "verified" if verified else "best so far" if view.leader else "fastest, but not eligible"
+    return Roofline(known, placed, name, (verified[0] if verified else view.kinds[Objective.LATENCY]).evidence)

@@ -49,7 +49,7 @@ def overview(view: View, query: Query, links: Links) -> Values:
         "progress": advance,
         "progress_plots": progress_plots(view, advance, links),
         "roofline": roof,
-        "roofline_plot": roof and roofline_plot(roof, view.kinds[Objective.LATENCY].evidence),
+        "roofline_plot": roof and roofline_plot(roof),
         "funnel": funnel(view),
         "importances": [(group, importance(view, group, objective)) for group in groups],
         "fewest": FEWEST,

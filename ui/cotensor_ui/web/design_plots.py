@@ -35,10 +35,10 @@ def _sides(places: Sequence[tuple[float, float]]) -> list[str | None]:
     return found
 
 
-def roofline_plot(found: Roofline, evidence: Evidence) -> Figure | None:
+def roofline_plot(found: Roofline) -> Figure | None:
     if not (tasks := found.tasks):
         return None
-    memory, arithmetic = found.peaks.memory, found.peaks.arithmetic
+    memory, arithmetic, evidence = found.peaks.memory, found.peaks.arithmetic, found.evidence
     top, intensities = arithmetic.rate.value, [task.operations / task.bytes for task in tasks]
     ridge = top / memory.rate.value if memory else min(intensities)
     left, right = min(*intensities, ridge / 12) / 4, max(*intensities, ridge * 3) * 3
