@@ -297,5 +297,5 @@ def test_schemathesis_finds_no_fault_and_no_answer_that_the_document_denies(serv
     header = f"Authorization: {ada.headers['Authorization']}"
     run = subprocess.run([*command, "-H", header], cwd=tmp_path, capture_output=True, text=True)
     print(run.stdout, run.stderr)
-    assert run.returncode == 0 and "Tested: 24" in run.stdout
+    assert run.returncode == 0 and "Tested: 25" in run.stdout
     assert answer(ada.post(f"{API}/campaigns/{campaign}/cancel"))["status"] == "cancelled"
