@@ -18,7 +18,7 @@ from cotensor_world.errors import UnavailableError
 from cotensor_world.program import Executable
 from cotensor_world.sizes import Shape
 
-TOOLS, SECONDS = ("memcheck", "racecheck"), 30
+SECONDS = 30
 _DONE = "every launch ended"
 _FAULT = re.compile(r"(?m)^=+ ((?:Invalid |Error: Race|Out-of-range|Misaligned|Illegal ).*(?:\n=+ +\S.*){0,3})")
 Run = tuple[Executable, Shape]
@@ -44,12 +44,12 @@ def _watch(program: str, job: Path, tool: str) -> str | None:
     return None
 
 
-def sanitize(runs: Sequence[Run]) -> str | None:
+def sanitize(runs: Sequence[Run], tools: Sequence[str]) -> str | None:
     """The first fault, if there is one. The caller holds the device."""
     program = find()
-    with tempfile.TemporaryDirectory(prefix="cotensor-") as folder, ThreadPoolExecutor(len(TOOLS)) as pool:
+    with tempfile.TemporaryDirectory(prefix="cotensor-") as folder, ThreadPoolExecutor(len(tools)) as pool:
         (job := Path(folder, "job")).write_bytes(pickle.dumps(list(runs)))
-        answers = [pool.submit(partial(_watch, program, job, tool)) for tool in TOOLS]
+        answers = [pool.submit(partial(_watch, program, job, tool)) for tool in tools]
     found = next(filter(None, (answer.result() for answer in answers if not answer.exception())), None)
     return found or next(filter(None, (answer.result() for answer in answers)), None)
 

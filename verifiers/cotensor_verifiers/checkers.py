@@ -23,7 +23,8 @@ from cotensor_world.records import Result
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape, describe_shape
 
-_QUICK, _MOST_SANITIZED = 1 << 18, 1 << 27
+_QUICK, _MOST_RACED, _MOST_SANITIZED = 1 << 18, 1 << 22, 1 << 27
+_UNRACED = "Races in shared memory that left no trace: dims allows no shape small enough for racecheck"
 
 
 @dataclass
@@ -127,18 +128,24 @@ def examine_indices(
 
 def examine_sanitized(workspace: Workspace, runner: Runner, kernels: Sequence[tuple[Region, Executable]]) -> Finding:
     """Each at its largest test shape that is quick, or its smallest. It raises if the sanitizer cannot be used."""
-    runs = []
+    runs, races = [], True
     for region, executable in kernels:
         shapes = sorted(
             (test.shape for test in planned_tests(workspace, region, executable)), key=partial(work, region)
         )
         if work(region, shapes[0]) > _MOST_SANITIZED:
             raise UnavailableError("dims allows no shape small enough for compute-sanitizer", "Widen dims")
+        races &= work(region, shapes[0]) <= _MOST_RACED
         runs.append((executable, [shapes[0], *(shape for shape in shapes if work(region, shape) <= _QUICK)][-1]))
+    tools = ["memcheck", *["racecheck"] * races]
     with runner.exclusive():
-        fault = sanitize(runs)
+        fault = sanitize(runs, tools)
     where = "; ".join(dict.fromkeys(describe_shape(shape) or "its shape" for _, shape in runs))
-    return Finding(Result.FAIL, f"at {where}: {fault}") if fault else Finding(Result.PASS, f"clean at {where}")
+    if fault:
+        return Finding(Result.FAIL, f"at {where}: {fault}")
+    return Finding(
+        Result.PASS, f"clean under {' and '.join(tools)} at {where}", not_checked=() if races else (_UNRACED,)
+    )
 
 
 def _in_order(test: Test, region: Region) -> Iterator[Distribution]:

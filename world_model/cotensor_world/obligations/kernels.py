@@ -55,7 +55,7 @@ MEMORY = REPEATS.but(
 DETERMINISM = MEMORY.but(name="deterministic", statement="Equal inputs give bitwise equal outputs")
 SANITIZER = MEMORY.but(
     name="sanitizer",
-    statement="It makes no invalid access, and has no race in shared memory",
+    statement="A launch makes no invalid access and, if dims allows a small one, has no race in shared memory",
     checker="compute-sanitizer's memcheck and racecheck",
     trusted=("compute-sanitizer",),
     optional=True,
