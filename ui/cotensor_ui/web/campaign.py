@@ -21,7 +21,6 @@ from cotensor_ui.web.drawing import MOST_POINTS
 from cotensor_ui.web.query import Query
 from cotensor_ui.web.rendering import Links, page
 from cotensor_ui.web.search_plots import choices_plot, pareto_plot, progress_plots
-from cotensor_world.contract import Objective
 from cotensor_world.outlines import Entry
 from cotensor_world.reasoning import Hypothesis
 from cotensor_world.space import DesignSpace

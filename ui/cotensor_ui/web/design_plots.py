@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from cotensor_ui.findings.roofline import Placed, Roofline
 from cotensor_ui.web.drawing import Figure, Json, Scale, brief, dots, logarithmic, star, stroke, trace, words
 from cotensor_ui.web.rendering import amount
-from cotensor_world.quantities import Evidence, Quantity, fitting_unit
+from cotensor_world.quantities import Quantity, fitting_unit
 
 _SAMPLES, _LABEL = 400, (0.16, 0.06)
 """The second is the room that a label takes, as shares of a plot's width and height."""
