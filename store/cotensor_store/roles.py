@@ -25,7 +25,7 @@ _FLEET = ("UPDATE (tries, holder, done, error) ON jobs", "INSERT, DELETE ON slot
 @dataclass(frozen=True)
 class _Rights:
     roles: tuple[Role, ...]
-    subjects: str
+    subjects: tuple[str, ...]
     """How the lookups that it may add begin."""
     grants: tuple[str, ...]
 
@@ -33,11 +33,11 @@ class _Rights:
 PROCESSES = {
     "server": _Rights(
         (Role.OWNER, Role.AGENT, Role.REVIEWER),
-        "",
+        ("",),
         ("SELECT, INSERT, UPDATE, DELETE ON campaigns, lookups, outlines, jobs", "SELECT, INSERT, UPDATE ON tokens"),
     ),
-    "worker": _Rights((Role.WORKER,), "observation:", _FLEET),
-    "verifier": _Rights((Role.VERIFIER,), "design:", _FLEET),
+    "worker": _Rights((Role.WORKER,), ("observation:",), _FLEET),
+    "verifier": _Rights((Role.VERIFIER,), ("design:", "check:"), _FLEET),
 }
 
 
@@ -117,7 +117,8 @@ def _rules(database: str, users: Mapping[str, str]) -> Iterator[SQL | Composed]:
     for process, rights in PROCESSES.items():
         kinds = SQL(", ").join(Literal(kind) for kind, role in AUTHORITY.items() if role in rights.roles)
         may_write.append(SQL("WHEN {} THEN kind IN ({})").format(users[process], kinds))
-        may_index.append(SQL("WHEN {} THEN starts_with(subject, {})").format(users[process], rights.subjects))
+        starts = SQL(" OR ").join(SQL("starts_with(subject, {})").format(start) for start in rights.subjects)
+        may_index.append(SQL("WHEN {} THEN {}").format(users[process], starts))
     for function, cases in (("may_write(kind text)", may_write), ("may_index(subject text)", may_index)):
         yield SQL(
             "CREATE OR REPLACE FUNCTION {} RETURNS boolean LANGUAGE sql STABLE RETURN CASE current_user {} END"

@@ -121,7 +121,10 @@ def test_roles_are_kept_from_what_is_not_theirs(ledger):
     fleet += ["INSERT INTO lookups VALUES ('search:x', 1)", "DELETE FROM lookups", "UPDATE jobs SET body = ''"]
     for url, statements in (
         (ledger.server, everyone),
-        (ledger.worker, [*everyone, *fleet, "INSERT INTO lookups VALUES ('design:x', 1)"]),
+        (
+            ledger.worker,
+            [*everyone, *fleet, *(f"INSERT INTO lookups VALUES ('{s}:x', 1)" for s in ("design", "check"))],
+        ),
         (ledger.verifier, [*everyone, *fleet, "INSERT INTO lookups VALUES ('observation:x', 1)"]),
     ):
         with psycopg.connect(url, autocommit=True) as connection:
