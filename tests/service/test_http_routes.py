@@ -297,5 +297,6 @@ def test_schemathesis_finds_no_fault_and_no_answer_that_the_document_denies(serv
     header = f"Authorization: {ada.headers['Authorization']}"
     run = subprocess.run([*command, "-H", header], cwd=tmp_path, capture_output=True, text=True)
     print(run.stdout, run.stderr)
-    assert run.returncode == 0 and "Tested: 25" in run.stdout
+    operations = sum(map(len, answer(ada.get(f"{API}/openapi.json"))["paths"].values()))
+    assert run.returncode == 0 and f"Tested: {operations - 1}\n" in run.stdout
     assert answer(ada.post(f"{API}/campaigns/{campaign}/cancel"))["status"] == "cancelled"
