@@ -300,7 +300,8 @@ def test_it_is_the_bytes_that_are_checked(case, monkeypatch):
         return failures(check_program(case.package, {}))
 
     assert with_flipped(0) == {"deadlock": "store 1 has the opcode 2, so it never reaches its queue"}
-    assert list(with_flipped(511)) == ["coverage"]
+    assert with_flipped(480) == {"coverage": "store 1 clamps from -128 to 126, and the region from -128 to 127"}
+    assert with_flipped(511) == {"capacity": "store 1 clamps from -128 up to -2147483521, which is less"}
 
 
 def test_a_program_over_a_tensor_fails(case, monkeypatch):
