@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.builds import share_builds
 from support.cli import cotensor, cotensor_json
 from support.regions import campaign
 
@@ -108,7 +109,8 @@ def test_doctor_says_what_a_missing_tool_would_add(monkeypatch):
 
 
 @pytest.mark.usefixtures("precompiled_verilator")
-def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_next():
+def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_next(home):
+    share_builds(home)
     text = cotensor("demo", cold=True).stdout
     assert "share of limit" in text and "Pareto set" in text and "cotensor audit" in text.partition("Try next:")[2]
 

@@ -87,8 +87,9 @@ class Graph:
             return claim(result=Result.INCONCLUSIVE if certified else Result.PASS, detail=bounded)
         if wording := answers[-1][0].wording.get(obligation.name):
             return claim(result=Result.PASS, detail=worded(wording, checks))
-        several = f"{len(checks)} checks; of {checks[0].scope}: " * (len(checks) > 1)
-        return claim(result=Result.PASS, detail=several + checks[0].detail)
+        scope, detail = f"{checks[0].scope}: ", checks[0].detail
+        several = f"{len(checks)} checks; of {scope}{detail.removeprefix(scope)}"
+        return claim(result=Result.PASS, detail=several if len(checks) > 1 else detail)
 
     def claims(self, why_not_run: str) -> tuple[Claim, ...]:
         return tuple(filter(None, (self._claim(obligation, why_not_run) for obligation in self._required.values())))

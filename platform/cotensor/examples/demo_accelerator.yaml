@@ -11,4 +11,4 @@ workload:
   outputs: {y: i8}
 target: accelerator
 space: {rows: [4, 8], cols: [4, 8], scratchpad_kib: [4, 8, 16], accumulator_kib: [2, 4], bus_bits: [32, 64]}
-budget: {evaluations: 3}
+budget: {evaluations: 2}
