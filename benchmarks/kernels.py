@@ -62,7 +62,7 @@ def tune(names, target, folder):
             failed = True
             continue
         seconds = time.perf_counter() - began
-        record_of(folder, target, name).write_text(json.dumps({"campaign": result["campaign"], "seconds": seconds}))
+        record_of(folder, target, name).write_text(json.dumps({"campaign": result["campaign"]}))
         design = result["designs"][0]
         schedule = " ".join(f"{key}={value}" for key, value in design["config"].items())
         metrics = {key: metric["value"] for key, metric in design["metrics"].items()}
@@ -162,9 +162,8 @@ def compare(names, target, folder, energy=False):
         bandwidth, device = copy_bandwidth(torch, rig, target), rig.describe()
         print(
             f"{device.name}, PyTorch {torch.__version__}; a copy moves {bandwidth / 1e9:.0f} GB/s. Times in µs.\n\n"
-            "| Region | Floor | Eager | Vendor | Max-autotune | Compiled | Cotensor "
-            "| Speed-up | Over floor | To admitted |\n"
-            "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
+            "| Region | Floor | Eager | Vendor | Max-autotune | Compiled | Cotensor | Speed-up | Over floor |\n"
+            "|---|--:|--:|--:|--:|--:|--:|--:|--:|"
         )
         for name in names:
             record = tuned(folder, target, name)
@@ -182,10 +181,7 @@ def compare(names, target, folder, energy=False):
                 f"{seconds * 1e6:.{1 if seconds > 2e-5 else 2}f}" if seconds else ""
                 for seconds in (floor, *map(times.get, ("eager", "vendor", *MODES)), ours)
             )
-            print(
-                f"| {name} | {cells} | {speedups[name]:.2f}× | {ours / floor:.2f}× | {record['seconds']:.0f} s |",
-                flush=True,
-            )
+            print(f"| {name} | {cells} | {speedups[name]:.2f}× | {ours / floor:.2f}× |", flush=True)
             if energy:
                 energies.append(
                     f"| {name} | {sustained(rig, contenders[best])} | {sustained(rig, contenders['ours'])} |"

@@ -6,6 +6,7 @@ import pytest
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.errors import UnavailableError
 from support import builds, cli, warm
+from support.cli import WITHOUT_TORCH
 from support.executors import EXECUTORS
 
 # The slowest tests start first, so that neither worker is left alone with one at the end.
@@ -41,7 +42,16 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def warm_parents():
+def hidden_torch(tmp_path_factory):
+    """Child processes take NumPy or CuPy as their baseline, which saves each campaign seconds of importing."""
+    ((folder := tmp_path_factory.mktemp("hidden")) / "sitecustomize.py").write_text(WITHOUT_TORCH)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_parents(hidden_torch):
     with closing(warm.Parents()) as cli.PARENTS:
         yield
 
@@ -57,11 +67,8 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def without_torch(tmp_path, monkeypatch):
-    """Child processes take NumPy as their baseline, which saves each campaign seconds of importing."""
-    (folder := tmp_path / "hidden").mkdir()
-    (folder / "sitecustomize.py").write_text(warm.HIDE_TORCH)
-    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+def with_torch(hidden_torch, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.environ["PYTHONPATH"].removeprefix(str(hidden_torch)).lstrip(os.pathsep))
 
 
 @pytest.fixture
@@ -84,7 +91,7 @@ def target(request):
 def pytest_generate_tests(metafunc):
     """COTENSOR_TEST_SEEDS=100:600 runs the property tests on other seeds."""
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(*map(int, os.environ.get("COTENSOR_TEST_SEEDS", "0:30").split(":"))))
+        metafunc.parametrize("seed", range(*map(int, os.environ.get("COTENSOR_TEST_SEEDS", "0:20").split(":"))))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -100,9 +100,7 @@ def test_a_large_graph_is_read_without_javascript_on_a_phone_and_in_a_report(bro
             assert page.evaluate(clashes) == []
 
 
-def test_the_owner_of_a_stale_design_rechecks_it_and_sees_what_was_reused(
-    browser, server, without_torch, tmp_path, monkeypatch
-):
+def test_the_owner_of_a_stale_design_rechecks_it_and_sees_what_was_reused(browser, server, tmp_path, monkeypatch):
     space = {"fusion": "full", "threads": 1, "vector": 8, "streaming": False}
     settings = {"target": "cpu", "space": space, "budget": {"evaluations": 1}, "policy": {"mode": "certified"}}
     text = campaign({"table": "f32[50, 8]", "ids": "i32[16]"}, "y = take(table, ids, 0)", **settings)

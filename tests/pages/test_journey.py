@@ -18,7 +18,7 @@ FILES = {"tiny.json": ACCELERATOR, "tiny.csv": "Layer, M, N, K,\nfirst, 8, 4, 16
 
 
 @pytest.fixture
-def served(home, without_torch, precompiled_verilator):
+def served(home, precompiled_verilator):
     share_builds(home)
     process = start("serve", "--port", 0, "--json")
     try:

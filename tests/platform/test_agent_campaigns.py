@@ -22,7 +22,6 @@ from support.regions import campaign
 from support.roles import reply, role_of
 from support.simulated import Simulated
 
-pytestmark = pytest.mark.usefixtures("without_torch")
 KEY = "sk-proj-0123456789abcdefghij"
 
 

@@ -9,7 +9,6 @@ from cotensor_world.records import Result, Status
 from support.cli import cotensor, cotensor_json
 from support.regions import campaign
 
-pytestmark = pytest.mark.usefixtures("without_torch")
 PINS = {"fusion": "full", "threads": 1, "vector": 8, "streaming": False}
 
 

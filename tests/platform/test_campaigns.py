@@ -8,6 +8,7 @@ import sqlite3
 import stat
 import time
 from contextlib import closing
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -45,12 +46,13 @@ def write(tmp_path):
     return written
 
 
+@pytest.mark.usefixtures("with_torch")
 def test_a_campaign_ends_with_an_admitted_design_that_every_command_agrees_on(write, target, home):
     done = cotensor("run", write("[bold]soft max"), "--target", target, "--evaluations", 3, "--json")
     result = json.loads(done.stdout)
     (design,) = result["designs"]
     assert (result["status"], result["evaluations"]) == ("admitted", 3) and "n=64: 3/3, best" in done.stderr
-    assert result["baseline"].split()[0] in ("PyTorch", "CuPy", "NumPy")
+    assert result["baseline"].split()[0] in (("PyTorch",) if find_spec("torch") else ("CuPy", "NumPy"))
     metrics = design["metrics"]
     assert (metrics["latency"]["unit"], metrics["latency"]["evidence"]) == ("s", "measured")
     assert metrics["speedup"]["value"] == pytest.approx(
@@ -85,7 +87,6 @@ def test_a_campaign_ends_with_an_admitted_design_that_every_command_agrees_on(wr
     assert "not signed by a trusted key" in cotensor("audit", code=1).stdout
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_optimize_returns_a_function_that_is_right_over_all_of_dims(write, target):
     kernel = api.optimize(write(dims={"rows": 4, "n": {"max": 10**6}}), target=target, evaluations=2)
     for n in (64, 1, 63, 10**6):
@@ -95,14 +96,12 @@ def test_optimize_returns_a_function_that_is_right_over_all_of_dims(write, targe
         kernel(np.zeros((4, 10**6 + 1), np.float32))
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_widening_the_space_by_one_point_costs_one_measurement(write):
     assert cotensor_json("run", write(space=ONLY_VECTOR | {"vector": [8, 16]}))["evaluations"] == 2
     wider = cotensor_json("run", write(space=ONLY_VECTOR | {"vector": [8, 16, 32]}))
     assert (wider["evaluations"], wider["reused"], len(timings())) == (1, 2, 3)
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_a_killed_campaign_resumes_with_only_what_is_left(write):
     with start("run", write(), "--evaluations", 10) as process:
         identifier = wait_for_timings(5, process)
@@ -129,7 +128,6 @@ def test_a_campaign_killed_again_and_again_loses_nothing_and_finishes(write):
     assert cotensor_json("audit")["ok"]
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_two_campaigns_run_at_once(write):
     processes = [
         start("run", write(str(rows), dims=SOFTMAX["dims"] | {"rows": rows}), "--evaluations", 4, "--json")
@@ -141,7 +139,6 @@ def test_two_campaigns_run_at_once(write):
 
 
 @pytest.mark.parametrize(("how", "code", "status"), [("cancel", 1, "cancelled"), ("interrupt", 130, "interrupted")])
-@pytest.mark.usefixtures("without_torch")
 def test_a_running_campaign_can_be_stopped(write, how, code, status):
     with start("run", write(), "--evaluations", 500) as process:
         identifier = wait_for_timings(1, process)
@@ -156,7 +153,6 @@ def test_a_running_campaign_can_be_stopped(write, how, code, status):
     assert report["ok"] and report["signed"] == report["events"]
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_evidence_from_another_compiler_is_kept_but_supports_nothing(write, tmp_path, monkeypatch):
     first = cotensor_json("run", write(), "--evaluations", 2)
     (newer := tmp_path / "newer-cc").write_text('#!/bin/sh\n[ "$1" = --version ] && exec echo newer 99\nexec cc "$@"\n')
@@ -169,7 +165,6 @@ def test_evidence_from_another_compiler_is_kept_but_supports_nothing(write, tmp_
     assert (resumed["status"], resumed["evaluations"], resumed["reused"], len(timings())) == ("admitted", 2, 0, 4)
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_a_changed_generator_or_region_reuses_nothing(write, monkeypatch):
     pins = {"space": ONLY_VECTOR | {"vector": 8}}
     identifier = cotensor_json("run", write(**pins))["campaign"]
@@ -197,20 +192,17 @@ def test_without_a_compiler_the_exit_code_says_so(write):
     assert "no C compiler" in cotensor("run", write(), code=3, env=os.environ | {"CC": "no-such-compiler"}).stderr
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_a_constraint_that_nothing_meets_admits_nothing(write):
     result = cotensor_json("run", write(constraints={"latency": "1 ns"}), "--evaluations", 2, code=1)
     assert (result["status"], result["designs"]) == ("rejected", []) and "over the limit of 1 ns" in result["reason"]
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_an_output_that_ignores_its_input_is_admitted_with_a_warning(write):
     done = cotensor("run", write(compute="y = x - mean(x, -1, keepdims=True)", shapes=[{"n": 1}]), "--evaluations", 1)
     assert "output 'y' does not depend on the input" in done.stderr and "does not depend" in done.stdout
     assert "The baseline is NumPy" in done.stdout
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_audit_fails_when_the_tail_is_cut_off(write, home):
     cotensor("run", write(), "--evaluations", 1)
     with closing(sqlite3.connect(Home(home).ledger)) as connection:
@@ -233,7 +225,6 @@ def test_two_objectives_give_a_pareto_set(write):
     assert points and points == sorted(points) == sorted(points, key=lambda point: -point[1])
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_a_tuning_shape_that_cannot_fit_is_refused_with_a_remedy(write):
     done = cotensor("run", write(dims={"rows": 1 << 24, "n": 1 << 20}, shapes=None), code=3)
     assert "of memory is free. Tune for a smaller size" in done.stderr

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from cotensor_world.history import dominates
 from support.builds import share_builds
 from support.cli import cotensor, cotensor_json
 from support.regions import campaign
@@ -113,6 +114,9 @@ def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_n
     share_builds(home)
     text = cotensor("demo", cold=True).stdout
     assert "share of limit" in text and "Pareto set" in text and "cotensor audit" in text.partition("Try next:")[2]
+    designs = cotensor_json("show", cotensor_json("list")["campaigns"][0]["campaign"])["designs"]
+    scores = [[d["metrics"][name]["value"] for name in ("latency", "area", "energy")] for d in designs]
+    assert len(scores) == 2 and scores == sorted(scores) and not dominates(*scores)
 
 
 def test_the_wheel_runs_a_campaign_outside_the_checkout(tmp_path):

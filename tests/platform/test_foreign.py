@@ -20,7 +20,6 @@ from support.regions import campaign, read
 from support.roles import reply
 from support.server import serving
 
-pytestmark = pytest.mark.usefixtures("without_torch")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "foreign"
 DOUBLE = """void twice(const float *x, float *y, char *scratch, long long n) {
     for (long long i = 0; i < n; ++i) y[i] = x[i] * FACTOR;

@@ -27,11 +27,9 @@ STEERING = "\x1b]0;title\x07\x1b[2J\x9b1m\r\u202e"
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
-    (folder / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
     (folder / "twice.yaml").write_text(WORKLOAD)
     (folder / "cpu.yaml").write_text("workload: twice.yaml\ntarget: cpu\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         for name in ("COTENSOR_DATABASE_URL", "COTENSOR_BROKER_URL", "COTENSOR_LLM_MODEL"):
             patch.delenv(name, raising=False)
         with serving(folder / "home") as server:

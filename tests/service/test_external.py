@@ -30,7 +30,6 @@ from support.llm_server import serving
 from support.regions import campaign
 from support.roles import reply, role_of
 
-pytestmark = pytest.mark.usefixtures("without_torch")
 SHAPES = {"dims": {"n": {"min": 64, "max": 96, "multiple_of": 32}}, "shapes": [{"n": 64}, {"n": 96}]}
 
 

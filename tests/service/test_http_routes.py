@@ -69,9 +69,7 @@ ACCESS = {
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
-    (folder / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         patch.setattr(limits, "BURST", 10**9)
         with serving(folder / "home") as server:
             yield server

@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 import httpx2
-import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
@@ -19,7 +18,6 @@ from support.server import serving
 
 SMALL = {"inputs": {"x": "f32[64]"}, "compute": "y = x + 1", "target": "cpu"}
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "0"}}
-pytestmark = pytest.mark.usefixtures("without_torch")
 
 
 class Agent:

@@ -1,7 +1,6 @@
 """Reviews, on copies of one real campaign's home."""
 
 import json
-import os
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace
@@ -48,9 +47,7 @@ def person(user):
 def original(tmp_path_factory):
     """This user's campaign, with one admitted design, which `ann` proposed."""
     folder = tmp_path_factory.mktemp("review")
-    (folder / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         for name in ("COTENSOR_DATABASE_URL", "COTENSOR_BROKER_URL"):
             patch.delenv(name, raising=False)
         with Campaigns(Home(folder / "home")) as campaigns, (service := Service(campaigns)).conducting():

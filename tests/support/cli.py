@@ -12,6 +12,8 @@ from cotensor_store.reader import Reader, decode
 from cotensor_world.records import Observation, Tool
 
 COMMAND = [sys.executable, "-m", "cotensor"]
+WITHOUT_TORCH = "import sys\nsys.modules['torch'] = None\n"
+"""For a sitecustomize.py."""
 PARENTS = None
 """Under pytest, the `warm.Parents` that spare a command its imports."""
 

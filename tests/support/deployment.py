@@ -14,10 +14,8 @@ from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader, decode
 from cotensor_store.tokens import Tokens
-from support.cli import COMMAND, cotensor
+from support.cli import COMMAND, WITHOUT_TORCH, cotensor
 from support.services import free_port
-
-WITHOUT_TORCH = "import sys\nsys.modules['torch'] = None\n"
 
 
 def eventually(find, seconds=120):
@@ -65,13 +63,13 @@ class Process:
 
 
 class Deployment:
-    """Without `postgres`, all share one SQLite home. `customise` is Python that each process runs first."""
+    """Without `postgres`, all share one SQLite home."""
 
-    def __init__(self, folder, postgres, redis, customise=WITHOUT_TORCH):
+    def __init__(self, folder, postgres, redis):
         self.folder, self.postgres, self.redis = Path(folder), postgres, redis
         self.ledger, self._port, self._stack = postgres and postgres.ledger(), free_port(), ExitStack()
         (site := self.folder / "site").mkdir(parents=True)
-        (site / "sitecustomize.py").write_text(customise)
+        (site / "sitecustomize.py").write_text(WITHOUT_TORCH)
         self._path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
         self.url = f"http://127.0.0.1:{self._port}"
 

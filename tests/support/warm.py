@@ -12,9 +12,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from pathlib import Path
 
-HIDE_TORCH = "import sys\nsys.modules['torch'] = None\n"
 _IMPORTED = (
     "cotensor.cli",
     "cotensor.commands",
@@ -27,15 +25,7 @@ _IMPORTED = (
 
 def _read_at_start(environment):
     prefixes = ("PYTHON", "LANG", "LC_", "LD_", "OPENBLAS_", "OPENAI_LOG", "TZ")
-    return {name: value for name, value in environment.items() if name.startswith(prefixes) and name != "PYTHONPATH"}
-
-
-def _path(environment):
-    return set(filter(None, environment.get("PYTHONPATH", "").split(os.pathsep)))
-
-
-def _only_hides_torch(folder):
-    return [(path.name, path.read_text()) for path in Path(folder).glob("*.py")] == [("sitecustomize.py", HIDE_TORCH)]
+    return {name: value for name, value in environment.items() if name.startswith(prefixes)}
 
 
 class Parents:
@@ -48,15 +38,14 @@ class Parents:
 
     def run(self, arguments, environment):
         """None, if only a new interpreter would do."""
-        added = _path(environment) - _path(self._environment)
-        if _read_at_start(environment) != _read_at_start(self._environment) or not all(map(_only_hides_torch, added)):
+        if _read_at_start(environment) != _read_at_start(self._environment):
             return None
         try:
             parent = self._idle.get_nowait()
         except queue.Empty:
             return None
         try:
-            return parent.run(arguments, dict(environment), hide_torch=bool(added))
+            return parent.run(arguments, dict(environment))
         finally:
             self._idle.put(parent)
 
@@ -81,10 +70,10 @@ class _Parent:
                 process_group=0,
             )
 
-    def run(self, arguments, environment, hide_torch):
+    def run(self, arguments, environment):
         if not self._process:
             self._start()
-        request = json.dumps([arguments, environment, os.getcwd(), hide_torch]).encode()
+        request = json.dumps([arguments, environment, os.getcwd()]).encode()
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
             try:
                 socket.send_fds(self._socket, [request], [output.fileno(), errors.fileno()])
@@ -129,13 +118,11 @@ def _serve():
     gc.freeze()
     gc.enable()
     with socket.socket(fileno=int(sys.argv[1])) as connection:
-        sys.argv[1:], environment, folder, hide_torch = _await_fork(connection)
+        sys.argv[1:], environment, folder = _await_fork(connection)
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
     tempfile.tempdir = None
-    if hide_torch:
-        sys.modules["torch"] = None
     runpy.run_module("cotensor", run_name="__main__", alter_sys=True)
 
 

@@ -127,7 +127,6 @@ def test_a_kernel_that_knows_when_it_is_timed_gains_nothing(verdicts, trick, wor
     assert "latency" not in tricky.metrics and honest.status is Status.ADMITTED
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_an_output_that_depends_on_no_input_is_admitted_with_a_warning(target, tmp_path):
     (tmp_path / "c.json").write_text(cases.CENTRE.campaign())
     (tmp_path / "k.json").write_text(cases.CENTRE.description(target))
