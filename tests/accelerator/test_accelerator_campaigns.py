@@ -41,7 +41,7 @@ def linear(tmp_path):
     return write
 
 
-def test_a_network_ends_with_a_pareto_set_and_says_what_it_leaves_out(tmp_path, shared_builds):
+def test_a_network_gets_an_accelerator_and_says_what_it_leaves_out(tmp_path, shared_builds):
     (tmp_path / "net.csv").write_text(TABLE)
     pins = ", ".join(f"{name}: {value}" for name, value in SMALL.items())
     (file := tmp_path / "net.yaml").write_text(f"workload: net.csv\nspace: {{{pins}}}\nbudget: {{evaluations: 1}}\n")
@@ -56,7 +56,7 @@ def test_a_network_ends_with_a_pareto_set_and_says_what_it_leaves_out(tmp_path, 
     assert {item["result"] for item in design["obligations"]} == {"pass"}
 
     text = cotensor("show", result["campaign"]).stdout
-    assert "Pareto set, for 3 layers (40,032 MACs); 1 more (400,000 MACs) cannot run" in text and "second ×2" in text
+    assert "3 layers (40,032 MACs); 1 more (400,000 MACs) cannot run" in text and "second ×2" in text
     source = cotensor("show", design["id"], "--source").stdout
     assert f"parameter ROWS = {SMALL['rows']}," in source and "// EXECUTE " in source
     assert cotensor_json("audit")["ok"]
