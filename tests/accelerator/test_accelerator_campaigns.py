@@ -43,7 +43,7 @@ def linear(tmp_path):
 
 def test_a_network_gets_an_accelerator_and_says_what_it_leaves_out(tmp_path, shared_builds):
     (tmp_path / "net.csv").write_text(TABLE)
-    pins = ", ".join(f"{name}: {value}" for name, value in SMALL.items())
+    pins = ", ".join(f"{name}: {value}" for name, value in (SMALL | {"mapping": "latency"}).items())
     (file := tmp_path / "net.yaml").write_text(f"workload: net.csv\nspace: {{{pins}}}\nbudget: {{evaluations: 1}}\n")
     result = cotensor_json("run", file)
     assert (result["target"], result["evaluations"], result["layers"]) == ("accelerator", 1, 3)
