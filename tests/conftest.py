@@ -6,7 +6,6 @@ import pytest
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.errors import UnavailableError
 from support import builds, cli, warm
-from support.cli import WITHOUT_TORCH
 from support.executors import EXECUTORS
 
 # The slowest tests start first, so that neither worker is left alone with one at the end.
@@ -44,7 +43,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def hidden_torch(tmp_path_factory):
     """Child processes take NumPy or CuPy as their baseline, which saves each campaign seconds of importing."""
-    ((folder := tmp_path_factory.mktemp("hidden")) / "sitecustomize.py").write_text(WITHOUT_TORCH)
+    ((folder := tmp_path_factory.mktemp("hidden")) / "sitecustomize.py").write_text(cli.WITHOUT_TORCH)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         yield folder

@@ -113,7 +113,8 @@ def test_doctor_says_what_a_missing_tool_would_add(monkeypatch):
 def test_the_demo_admits_a_kernel_and_an_accelerator_and_ends_with_what_to_try_next(home):
     share_builds(home)
     text = cotensor("demo", cold=True).stdout
-    assert "share of limit" in text and "Pareto set" in text and "cotensor audit" in text.partition("Try next:")[2]
+    assert "share of limit" in text and "Pareto set, for 1 layer (903,168 MACs)" in text
+    assert "cotensor audit" in text.partition("Try next:")[2]
     designs = cotensor_json("show", cotensor_json("list")["campaigns"][0]["campaign"])["designs"]
     scores = [[d["metrics"][name]["value"] for name in ("latency", "area", "energy")] for d in designs]
     assert len(scores) == 2 and scores == sorted(scores) and not dominates(*scores)
