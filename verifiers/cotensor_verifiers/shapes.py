@@ -163,3 +163,12 @@ def foreign_tests(
     if affordable(huge) and elements(huge) > _INT_ELEMENTS >= max(elements(test.shape) for test in tests):
         tests.append(Test(huge, (normal,)))
     return tests
+
+
+def outside(envelope: Ranges, shape: Shape) -> Iterator[dict[str, int]]:
+    """`shape`, with each dimension in turn just above its range, just below it, and between two of its steps."""
+    for name, known in envelope.items():
+        step = known.multiple_of
+        for value in (known.max + step, known.min - step, *[known.min + 1] * (step > 1)):
+            if value > 0:
+                yield {**shape, name: value}
