@@ -77,6 +77,7 @@ def test_the_assembler_reads_no_file(text, secret):
         ("cpu", "#include <omp.h>", "omp_set_num_threads(2);", "with a num_threads clause"),
         ("cpu", "_Thread_local int calls;", "y[0] = calls++;", "keep state|calls __tls"),
         ("cpu", "__attribute__((constructor)) void early(void) {}", "", "keep state"),
+        ("cpu", "", 'y[0] = __builtin_cpu_supports("avx2");', "__builtin_cpu_supports"),
         ("cpu", "void *fopen();", 'fopen("a", "r");', "it calls fopen"),
         ("cpu", "#include <stdlib.h>", 'y[0] = !getenv("A");', "it calls getenv"),
         ("cuda", "__device__ int calls;", "y[0] = calls++;", "keep state between launches, in calls"),

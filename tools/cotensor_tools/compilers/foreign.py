@@ -39,6 +39,11 @@ def _require_pure(calls: Sequence[str], state: Sequence[str], constants: str) ->
     if calls:
         threads = ". Choose its threads with a num_threads clause" * ("omp_set_num_threads" in calls)
         raise SourceError(f"it calls {', '.join(sorted(calls)[:8])}. A kernel may only compute{threads}")
+    if ".init_array" in state:
+        raise SourceError(
+            "it has code that runs as it is loaded and can keep state, as __builtin_cpu_supports, target_clones and "
+            "constructors do. Remove that: it is built for this processor, so ask with #ifdef __AVX2__ and the like"
+        )
     if state:
         raise SourceError(
             f"it can keep state between launches, in {', '.join(state[:8])}, so no test of one would say anything "
