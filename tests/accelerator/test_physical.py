@@ -140,6 +140,23 @@ def test_what_the_timer_cannot_link_is_inconclusive(tmp_path):
 
 
 @needs_timer
+@pytest.mark.parametrize(
+    ("old", "new", "pin"), [("setup_rising", "hold_rising", "D of DFFPOSX1"), ('pin : "B"', 'pin : "A"', "B of ")]
+)
+def test_a_clock_with_untimed_paths_is_inconclusive(old, new, pin):
+    found = check_clock(BENCH, toy(built_in()), built_in(LIBRARY.read_text().replace(old, new).encode()))
+    assert found.result is Result.INCONCLUSIVE and re.search(f"no delay or setup time for .*pin {pin}", found.detail)
+
+
+@needs_timer
+def test_a_librarys_own_wire_load_is_not_used():
+    model = "wire_load (long) { capacitance : 0.002; resistance : 0.001; slope : 10; fanout_length (1, 20); }"
+    added = f"{model} default_wire_load : long; default_wire_load_mode : enclosed; cell (AND2X1)"
+    loaded, gates = built_in(LIBRARY.read_text().replace("cell (AND2X1)", added).encode()), toy(built_in())
+    assert loaded != built_in() and timer.analyse(BENCH, gates, loaded) == timer.analyse(BENCH, gates, built_in())
+
+
+@needs_timer
 def test_a_library_without_buffers_is_refused_with_what_it_needs():
     kept = [cell for cell in re.split(r"(?m)^(?=cell \()", LIBRARY.read_text()) if "BUF" not in cell[:16]]
     with pytest.raises(CompileError, match=r"could not map to .*needs a buffer"):

@@ -25,12 +25,30 @@ _PROGRAM, _PERIOD_NS = "sta", 100
 _SOURCE = code_version([Path(__file__)])
 _BOX = re.compile(rf"^module (\S*{SRAM}\S*) ?\(.*?^endmodule", re.MULTILINE | re.DOTALL)
 _PORT = re.compile(r"^ *(input|output) (?:\[(\d+):0\] )?(\w+);", re.MULTILINE)
+_INSTANCE = re.compile(r"^  (\S+) \S+ +\(\n((?: +\..*\n)+)", re.MULTILINE)
+_DRIVEN_PIN = re.compile(r"^ +\.(\w+)\((?!\d+'|\))", re.MULTILINE)
+_ARC = re.compile(r"^arc (\S+) (\S+) (\S+) (.*)", re.MULTILINE)
+_ON_NO_LONGEST_PATH = re.compile("hold|removal|width|period|skew")
 _SCRIPT = f"""
+proc list_arcs {{}} {{
+  foreach cell [get_lib_cells */*] {{
+    puts "cell [get_name $cell]"
+    set arcs [$cell timing_arc_set_iterator]
+    while {{[$arcs has_next]}} {{
+      set arc [$arcs next]
+      puts "arc [get_name $cell] [get_name [$arc from]] [get_name [$arc to]] [$arc role]"
+    }}
+    $arcs finish
+  }}
+}}
 proc analyse {{port_delay pin_load}} {{
   if {{![read_liberty cells.lib] || ![read_liberty macros.lib]}} {{ error "the library cannot be read" }}
   set_cmd_units -time ns -capacitance pF
   read_verilog gates.v
   if {{![link_design {TOP}]}} {{ error "the netlist cannot be linked" }}
+  list_arcs
+  set_wire_load_mode top
+  set_wire_load_model -name no_wires -library macros
   create_clock -name clk -period {_PERIOD_NS} [get_ports clk]
   foreach port [all_inputs] {{
     if {{[get_full_name $port] != "clk"}} {{ set_input_delay -clock clk $port_delay $port }}
@@ -86,11 +104,12 @@ def _macro(name: str, declaration: str, boundary: Boundary) -> Iterator[str]:
 
 
 def _with_macros(gates: str, boundary: Boundary) -> tuple[str, str]:
-    """The netlist as OpenSTA reads it, and a library of its SRAMs."""
+    """The netlist as OpenSTA reads it, and a library of its SRAMs, with a wire load that replaces any default one."""
     lines = ['library (macros) { delay_model : table_lookup; time_unit : "1ns"; capacitive_load_unit (1, pf);']
     for edge in ("rise", "fall"):
         levels = {"input_threshold": 50, "output_threshold": 50, "slew_lower_threshold": 20, "slew_upper_threshold": 80}
         lines += [f"{name}_pct_{edge} : {percent};" for name, percent in levels.items()]
+    lines.append("wire_load (no_wires) { capacitance : 0; resistance : 0; slope : 0; fanout_length (1, 0); }")
     boxes, gates = list(_BOX.finditer(gates)), _BOX.sub("", gates).replace(BLACK_BOX, "")
     for number, box in enumerate(boxes):
         gates = gates.replace(f" {box[1]} ", f" {SRAM}_{number} ")
@@ -101,6 +120,17 @@ def _with_macros(gates: str, boundary: Boundary) -> tuple[str, str]:
 def _place(pin: str) -> str:
     """A register's, an SRAM's or a port's name, as the Verilog has it."""
     return re.sub(r"_reg$", "", pin.replace("\\", "")).replace("/", ".")
+
+
+def _untimed(gates: str, printed: str) -> list[str]:
+    """The pins in use that the library gives no delay or setup time. OpenSTA drops the paths through them, silently."""
+    known = {name for name in re.findall(r"(?m)^cell (\S+)", printed) if not name.startswith(SRAM)}
+    arcs = (arc for arc in _ARC.findall(printed) if not _ON_NO_LONGEST_PATH.search(arc[3]))
+    timed = {(cell, pin) for cell, start, end, _ in arcs for pin in (start, end)}
+    used = {(cell.removeprefix("\\"), *_DRIVEN_PIN.findall(pins)) for cell, pins in _INSTANCE.findall(gates)}
+    # A cell with one pin gives a constant.
+    needed = {(cell, pin) for cell, *pins in used if cell in known and len(pins) > 1 for pin in pins}
+    return [f"pin {pin} of {cell}" for cell, pin in sorted(needed - timed)]
 
 
 def _gates(report: str) -> Gates:
@@ -114,7 +144,7 @@ def _gates(report: str) -> Gates:
 
 
 def analyse(workbench: Workbench, netlist: Path, technology: Technology) -> Gates:
-    """It depends on the library and the node alone. Raises `CompileError` if OpenSTA refuses the library."""
+    """It depends on the library and the node alone. Raises `CompileError` if the library cannot time every path."""
     library, boundary = technology.liberty, Boundary(technology.node_nm)
     assert library
     call = f"analyse {boundary.port * 1e9:.6f} {boundary.load * 1e12:.6f}"
@@ -129,6 +159,11 @@ def analyse(workbench: Workbench, netlist: Path, technology: Technology) -> Gate
         # It carries on past most errors, and takes a cell that it does not know for an empty box.
         if errors := re.findall(r"(?m)^(?:Error.*|.*black box.*)", printed):
             raise CompileError(f"OpenSTA: {' '.join(errors[:3])}")
+        if untimed := _untimed(gates, printed):
+            raise CompileError(
+                f"{library.name} has no delay or setup time for {', '.join(untimed[:3])}, so some paths cannot be "
+                "timed. Use a library with timing tables for every pin"
+            )
         return folder / "found.txt"
 
     made = workbench.made([version(), script, str(boundary), _SOURCE, netlist.name, library.digest], make)
