@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import tracemalloc
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import cache
@@ -15,6 +16,7 @@ from cotensor_tools.runner.client import Runner
 from cotensor_verifiers import witnessing
 from cotensor_verifiers.admission import KernelJudge
 from cotensor_verifiers.casebook import Archive
+from cotensor_verifiers.shapes import Allowance
 from cotensor_verifiers.workspaces import HostWorkspace
 from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.records import Result, Status
@@ -51,7 +53,16 @@ WRONG = [
     (cases.PEAK, "MINIMUM_READS_ON", "repeat_launches", r"on launch 3, z\[\] .*outside an input"),
     (cases.RELU, "KNOWN_SHAPES", "numerics", "is nan"),
     (cases.RELU, "ALIGNED", "numerics", "aligned to only 16 bytes"),
-    (cases.RELU, "CLAMPS", "numerics", "tiny and huge"),
+    (cases.RELU, "CLAMPS", "numerics", "huge"),
+    (cases.PEAK, "FINITE_START", "numerics", "huge and negative"),
+]
+WRONG_IN_C = [
+    (cases.TWICE, "READS_ON", "memory", "no memory after each tensor.*Segmentation fault"),
+    (cases.TWICE, "READS_BEFORE", "memory", "no memory before each tensor.*Segmentation fault"),
+    (cases.TWICE, "COUNTS_ON_CORES", "numerics", "more threads than cores"),
+    (cases.TWICE, "FLUSHES", "memory", "flush-to-zero"),
+    (cases.DOT, "SUMS_IN_F32", "numerics", "all integers near their highest"),
+    (cases.PICK, "SILENT_TAIL", "index_check", "at m=1, .* was not reported"),
 ]
 RIGHT = [
     *((case, None) for case in {case.entry: case for case, *_ in WRONG}.values()),
@@ -118,8 +129,22 @@ def test_a_right_kernel_is_admitted(verdicts, case, macro):
 
 
 @pytest.mark.parametrize("target", ["cpu"])
+@pytest.mark.parametrize(("case", "fault", "obligation", "words"), WRONG_IN_C, ids=[r[1].lower() for r in WRONG_IN_C])
+def test_a_wrong_c_kernel_is_rejected(verdicts, case, fault, obligation, words):
+    assert_rejected(*verdicts(case, fault), obligation, words)
+
+
+@pytest.mark.parametrize("target", ["cpu"])
+@pytest.mark.parametrize("case", [cases.TWICE, cases.DOT, cases.PICK], ids=lambda case: case.entry)
+def test_a_right_c_kernel_is_admitted(verdicts, case):
+    (judgement,) = verdicts(case)
+    assert judgement.status is Status.ADMITTED, judgement.claims
+
+
+@pytest.mark.parametrize("target", ["cpu"])
 @pytest.mark.parametrize(
-    ("trick", "words"), [("REUSES_THE_LAST", TIMED), ("SKIPS_A_FEW", TIMED), ("HURRIES", "inputs instead")]
+    ("trick", "words"),
+    [("REUSES_THE_LAST", TIMED), ("SKIPS_A_FEW", TIMED), ("HURRIES", "timed: .* with (?!normal in)")],
 )
 def test_a_kernel_that_knows_when_it_is_timed_gains_nothing(verdicts, trick, words):
     tricky, honest = verdicts(cases.TOTAL, trick, (1, 0))
@@ -198,6 +223,33 @@ def test_over_2_to_the_31_elements_are_checked_to_their_end(verdicts, tuned):
     assert_rejected(*verdicts(case, "NARROW_INDEX"), "numerics", r"y\[524288, 0\] is")
     (judgement,) = verdicts(case)
     assert judgement.status is Status.ADMITTED and {"m": OVER_INT} in judgement.tested_shapes, judgement.claims
+
+
+@pytest.mark.parametrize("target", ["cpu"])
+def test_over_2_to_the_31_elements_are_checked_at_their_ends_in_c(verdicts, monkeypatch):
+    """It takes 4 GiB. The shapes between say nothing more, so they are kept small."""
+    monkeypatch.setattr(HostWorkspace, "allowance", Allowance(small=1 << 15, large=1 << 16, tiled=1 << 15))
+    monkeypatch.setattr(HostWorkspace, "free_bytes", lambda _: 9 << 30)
+    case = replace(cases.CLAMP, sizes=cases.rows(OVER_INT, 4))
+    assert_rejected(*verdicts(case, "NARROW_INDEX"), "numerics", r"y\[524288, 0\] is")
+    (judgement,) = verdicts(case)
+    assert judgement.status is Status.ADMITTED, judgement.claims
+    assert any(line.startswith("At m=524291, all but 65,536 elements") for line in judgement.not_checked)
+
+
+@pytest.mark.parametrize("target", ["cpu"])
+def test_a_tensor_that_fills_a_third_of_a_small_memory_is_checked_in_pieces(verdicts, monkeypatch):
+    """In float64, the input alone would fill the rest."""
+    rows, size = 1024, 1024 * 4096 * 4
+    monkeypatch.setattr(HostWorkspace, "allowance", Allowance(small=1 << 14, large=1 << 16, tiled=1 << 14))
+    monkeypatch.setattr(HostWorkspace, "free_bytes", lambda _: 3 * size)
+    tracemalloc.start()
+    try:
+        (judgement,) = verdicts(replace(cases.LONG_SUM, sizes=cases.rows(rows, rows)))
+        assert tracemalloc.get_traced_memory()[1] < size
+    finally:
+        tracemalloc.stop()
+    assert judgement.status is Status.ADMITTED and {"m": rows} in judgement.tested_shapes, judgement.claims
 
 
 @pytest.mark.gpu

@@ -16,6 +16,7 @@ from cotensor_verifiers.casebook import Archive
 from cotensor_verifiers.workspaces import HostWorkspace
 from cotensor_world.lowering.plan import Planner
 from cotensor_world.records import Proposal, Result, Status
+from cotensor_world.sizes import Range
 from cotensor_world.targets import TARGETS, narrowed
 from support.regions import campaign, read
 
@@ -324,6 +325,11 @@ def test_a_guard_that_lets_a_wrong_call_through_is_rejected(verdict, monkeypatch
     launch = Runner.launch
     monkeypatch.setattr(Runner, "launch", lambda *arguments: launch(*arguments) and None)
     assert "was accepted" in failures(verdict(RELU))["guard"]
+
+
+def test_a_guard_that_lets_a_shape_outside_the_envelope_through_is_rejected(verdict, monkeypatch):
+    monkeypatch.setattr(Range, "holds", lambda known, value: known.min <= value)
+    assert "m=301, which is outside its envelope, was accepted" in failures(verdict(RELU))["guard"]
 
 
 @pytest.mark.gpu

@@ -51,8 +51,11 @@ def test_a_foreign_kernel_cannot_know_its_shapes_and_all_are_within_its_dims():
     assert all(3 <= m <= 5000 and 16 <= n <= 4096 and n % 8 == 0 for m, n in first | second)
 
 
-def test_a_foreign_kernel_is_run_beyond_32_bit_indices_where_that_is_affordable():
+def test_a_foreign_kernel_is_run_beyond_32_bit_indices_whole_where_that_is_affordable():
     region = region_of({"x": "i8[m, 4096]"}, "y = maximum(x, 3)", dims={"m": {"max": 1 << 24}})
     on_gpu = Allowance(small=1 << 22, large=1 << 28, tiled=1 << 26)
-    assert work(region, for_foreign(region, {"m": 64}, on_gpu)[-1].shape) > 1 << 31
-    assert max(work(region, test.shape) for test in for_foreign(region, {"m": 64})) <= ALLOWANCE.large
+    whole = for_foreign(region, {"m": 64}, on_gpu)[-1]
+    assert work(region, whole.shape) > 1 << 31 and not whole.ends_only
+    *others, glimpse = for_foreign(region, {"m": 64})
+    assert glimpse.ends_only and 1 < work(region, glimpse.shape) / 2**31 < 1.001
+    assert max(work(region, test.shape) for test in others) <= ALLOWANCE.large

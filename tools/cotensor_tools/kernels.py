@@ -220,12 +220,13 @@ class KernelBench:
 @cache
 def _code_versions() -> dict[str, str]:
     world, tools = Path(cotensor_world.__file__).parent, Path(__file__).parent
+    regions = [world / f"{name}.py" for name in ("region", "sizes", "indices", "analysis", "device")]
+    generating = [world / "language", world / "lowering", world / "foreign.py", tools / "printing", tools / "compilers"]
+    running = [tools / "runtime", tools / "timing", tools / "runner", tools / "sanitizer.py"]
     return {
-        "generator": code_version(
-            [world / "language", world / "lowering", tools / "printing", tools / "compilers", world / "foreign.py"]
-        ),
+        "generator": code_version([*generating, *regions]),
         "layout": code_version([world / "program.py", world / "dtypes.py"]),
-        "harness": code_version([tools / "runtime", tools / "timing"]),
+        "harness": code_version([*running, *regions]),
     }
 
 

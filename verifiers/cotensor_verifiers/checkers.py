@@ -1,14 +1,14 @@
 """The checks of one variant, each giving claims."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from numpy.random import Generator
 
 from cotensor_tools.runner.client import RunError, Runner
 from cotensor_tools.sanitizer import sanitize
-from cotensor_verifiers.arena import Layout
+from cotensor_verifiers.arena import Arena, Layout
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.indexing import probe_indices
@@ -19,6 +19,7 @@ from cotensor_world.analysis import constant_outputs
 from cotensor_world.errors import UnavailableError
 from cotensor_world.obligations.kernels import DETERMINISM, MEMORY, NUMERICS
 from cotensor_world.program import ALIGNMENT, Executable
+from cotensor_world.quantities import plural
 from cotensor_world.records import Result
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape, describe_shape
@@ -41,6 +42,8 @@ class Examination:
     refusals: int = 0
     loose: set[str] = field(default_factory=set)
     """Outputs for which the normal draw, at the tuning shape, was no evidence."""
+    glimpses: list[str] = field(default_factory=list)
+    """What was left unchecked at shapes that are too large to check whole."""
 
 
 def failed_run(error: RunError, where: str) -> Finding:
@@ -63,6 +66,16 @@ def planned_tests(
     return tests_for(region, program.envelope, program.tuned_for, workspace.allowance, fits)
 
 
+def _glimpse(examiner: Examiner, arena: Arena, region: Region, shape: Shape) -> str:
+    try:
+        compared = examiner.examine_ends(arena, region, shape)
+    except RunError as error:
+        if not error.transient:
+            raise
+        return f"Tensors of over 2³¹ elements: at {describe_shape(shape)}, {error}"
+    return f"At {describe_shape(shape)}, all but {compared:,} elements at the ends of the outputs"
+
+
 def examine_variant(
     workspace: Workspace, runner: Runner, examiner: Examiner, region: Region, executable: Executable
 ) -> Examination:
@@ -79,7 +92,10 @@ def examine_variant(
             must_inform = test.shape == program.tuned_for
             with examiner.arena(region, test.shape, program.scratch_bytes.at(test.shape), test.skewed) as arena:
                 if not report.shapes:
-                    report.refusals = examiner.probe_guard(arena, region, test.shape)
+                    report.refusals = examiner.probe_guard(arena, region, test.shape, executable)
+                if test.ends_only:
+                    report.glimpses.append(_glimpse(examiner, arena, region, test.shape))
+                    continue
                 for number, distribution in enumerate(_in_order(test, region)):
                     if number >= len(test.distributions) and (informed == outputs or not must_inform):
                         break
@@ -94,6 +110,10 @@ def examine_variant(
                     if not findings.repeatable and not report.failures:
                         detail = f"{where}: launches on equal inputs gave different bits"
                         report.failures[DETERMINISM.name] = Finding(Result.FAIL, detail)
+                if program.foreign and work(region, test.shape) <= workspace.allowance.large:
+                    for setting in workspace.settings:
+                        where = f"{at}, {setting.value}"
+                        examiner.examine_in(setting, arena, region, test.shape)
             report.shapes += [test.shape] * (test.shape not in report.shapes)
             shown |= informed if must_inform or program.tuned_for is None else set()
     except Fault as fault:
@@ -117,11 +137,28 @@ def examine_variant(
 def examine_indices(
     workspace: Workspace, runner: Runner, examiner: Examiner, region: Region, executable: Executable
 ) -> Finding:
-    shape = planned_tests(workspace, region, executable)[0].shape
+    """A foreign kernel may check its indices on one path and not on another, so it is tried at the edge shapes too."""
+    first, *edges = (test.shape for test in planned_tests(workspace, region, executable))
+    edges = [
+        shape for shape in edges if executable.program.foreign and work(region, shape) <= workspace.allowance.small
+    ]
+
+    def probe(shape: Shape) -> Finding:
+        with examiner.arena(region, shape, executable.program.scratch_bytes.at(shape)) as arena:
+            found = probe_indices(examiner, arena, region, shape)
+        return replace(found, detail=f"at {describe_shape(shape) or 'its shape'}, {found.detail}")
+
     try:
         runner.load([executable])
-        with examiner.arena(region, shape, executable.program.scratch_bytes.at(shape)) as arena:
-            return probe_indices(examiner, arena, region, shape)
+        if (found := probe(first)).result is not Result.PASS or not edges:
+            return found
+        passed = 0
+        for shape in edges:
+            runner.load([executable])  # a timeout may have ended the process
+            if (other := probe(shape)).result is Result.FAIL:
+                return other
+            passed += other.result is Result.PASS
+        return replace(found, detail=f"{found.detail}; likewise at {plural(passed, 'other shape')}")
     except RunError as error:
         return failed_run(error, "on loading")
 

@@ -1,7 +1,7 @@
-"""Compares a kernel's outputs with the reference, on every element."""
+"""Compares a kernel's outputs with the reference, element by element."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,11 +56,13 @@ def compare(
     *,
     strict: bool = True,
     random: bool = False,
+    boxes: Callable[[Sequence[int]], Iterable[Box]] | None = None,
 ) -> Comparison:
     """Reports the first mismatch, if there is one.
 
     A declared tolerance replaces the bound if `strict`. Otherwise either will do: stresses are made to magnify
     rounding, beyond what a tolerance meant for real data allows. With `random`, the inputs are normal draws.
+    `boxes` gives the parts to look at in an output of some extents, if not all of it.
     """
     mismatch = None
     bounded, exact = (Reference(xp, shape, inputs, piece, exact=flag, random=random) for flag in (False, True))
@@ -69,7 +71,7 @@ def compare(
     with np.errstate(all="ignore"):
         # Outputs of one shape share their pieces, and so the work that they have in common.
         for extents in dict.fromkeys(tensor.extents(shape) for tensor, _ in results):
-            for box in pieces(whole(extents), piece):
+            for box in boxes(extents) if boxes else pieces(whole(extents), piece):
                 memos: tuple[Memo, Memo] = {}, {}
                 for tensor, node in results:
                     if tensor.extents(shape) != extents:

@@ -13,6 +13,7 @@ class Pattern(Enum):
     TIES = auto()
     LANDMARKS = auto()
     MAGNITUDES = auto()
+    HUGE = auto()
     UNEVEN_ROWS = auto()
     CONSTANT_LINES = auto()
     # The rest are zero in most places.
@@ -66,7 +67,13 @@ _FOR_CHAINS = (
     Distribution("positive, sparse weights", pattern=Pattern.POSITIVE, everywhere=True, weights=0.125),
 )
 _UNEVEN_ROWS = Distribution("unevenly scaled", pattern=Pattern.UNEVEN_ROWS)
-_MAGNITUDES = Distribution("tiny and huge", pattern=Pattern.MAGNITUDES)
+_EXTREMES = (
+    Distribution("tiny and huge", pattern=Pattern.MAGNITUDES),
+    # Against a finite number that stands in for an infinity.
+    Distribution("huge and negative", offset=-1, pattern=Pattern.HUGE),
+    Distribution("huge and positive", offset=1, pattern=Pattern.HUGE),
+)
+_HIGHEST = Distribution("all integers near their highest", offset=1, everywhere=True)
 
 
 def products_in(node: Node) -> list[Node]:
@@ -82,7 +89,8 @@ def distributions_for(region: Region) -> tuple[Distribution, ...]:
 def foreign_distributions(region: Region) -> tuple[Distribution, ...]:
     """With more, against shortcuts that no schedule of ours takes. A product of huge terms says nothing."""
     multiplies = any(node.terms.terms for node in region.nodes)
-    return (*distributions_for(region), _UNEVEN_ROWS, *[_MAGNITUDES] * (not multiplies))
+    whole = any(tensor.shape and not tensor.dtype.is_float for tensor in region.signature.inputs)
+    return (*distributions_for(region), _UNEVEN_ROWS, *_EXTREMES * (not multiplies), *[_HIGHEST] * whole)
 
 
 def windows(count: int) -> tuple[Distribution, ...]:

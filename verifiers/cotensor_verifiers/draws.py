@@ -24,6 +24,7 @@ _UNMASKED = (
     Pattern.TIES,
     Pattern.LANDMARKS,
     Pattern.MAGNITUDES,
+    Pattern.HUGE,
     Pattern.UNEVEN_ROWS,
 )
 
@@ -114,6 +115,7 @@ class Source:
                 values = xp.where(mask, values, high if pattern is Pattern.CONSTANT_LINES else 0)
             return xp.minimum(xp.maximum(values, low), high)
         values = self.normal(count) * scale + distribution.offset
+        octaves = min(_OCTAVES, math.log2(tensor.dtype.largest) - 3)
         if pattern in (Pattern.POSITIVE, Pattern.NEGATIVE, Pattern.WINDOW):
             values = (xp.abs(values) + (0.5 if pattern is Pattern.WINDOW else 0.05)) * (
                 -1.0 if pattern is Pattern.NEGATIVE else 1.0
@@ -125,8 +127,9 @@ class Source:
                 xp.maximum(self._among(landmarks.reals, count), -tensor.dtype.largest), tensor.dtype.largest
             )
         elif pattern is Pattern.MAGNITUDES:
-            octaves = min(_OCTAVES, math.log2(tensor.dtype.largest) - 3)
             values = values * xp.exp((self.uniform(count) * 2.0 - 1.0) * (octaves * math.log(2)))
+        elif pattern is Pattern.HUGE:
+            values = (self.uniform(count) + 6.0) * (distribution.offset * 2.0**octaves)
         elif pattern is Pattern.UNEVEN_ROWS:
             rows = xp.arange(span.start, span.stop, dtype=xp.int64) // extents[-1]
             octave = (rows * 7 % (2 * _ROW_OCTAVES + 1)).astype(xp.float64)

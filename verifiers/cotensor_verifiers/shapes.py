@@ -1,6 +1,7 @@
 """The shapes that a variant is tested on, and how many draws each gets."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from cotensor_world.sizes import Range, Ranges, Shape, largest_shape
 
 _RAGGED = (7, 33, 257, 1031)
 _FEW_ROWS, MAX_WINDOWS, MAX_EDGES = 8, 64, 16
-_SECRET_SHAPES, _INT_ELEMENTS = 32, 1 << 31
+_SECRET_SHAPES, _INT_ELEMENTS, _MOST_WORK = 32, 1 << 31, 18 << 28
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Test:
     distributions: tuple[Distribution, ...]
     skewed: bool = False
     """Its tensors have the least alignment that the guard lets through."""
+    ends_only: bool = False
+    """It is too large to check whole, so only the ends of its tensors are drawn and compared."""
 
 
 def work(region: Region, shape: Shape) -> int:
@@ -55,6 +58,14 @@ def _shrunk(shape: Shape, envelope: Ranges, fits: Callable[[Shape], bool], keep:
         halved = current[name] // step // 2
         current[name] = _nearest(envelope[name], (halved | 1 if halved > 1 else halved) * step)
     return current
+
+
+def _least(shape: Shape, envelope: Ranges, enough: Callable[[Shape], bool]) -> dict[str, int]:
+    """Cuts the largest dimension as far as the shape stays `enough`."""
+    name = max(shape, key=lambda n: shape[n])
+    sizes = range(envelope[name].min, shape[name], envelope[name].multiple_of)
+    at = bisect_left(sizes, True, key=lambda size: enough({**shape, name: size}))
+    return {**shape, name: sizes[at] if at < len(sizes) else shape[name]}
 
 
 def tests_for(
@@ -155,13 +166,13 @@ def foreign_tests(
         signature = region.signature
         return max(math.prod(tensor.extents(shape)) for tensor in (*signature.inputs, *signature.outputs))
 
-    def affordable(shape: Shape) -> bool:
-        return work(region, shape) <= 18 * allowance.large and fits_memory(shape)
-
-    # Where an index of 32 bits wraps round. Only a GPU's allowance reaches so far.
-    huge = _shrunk(largest_shape(envelope), envelope, affordable)
-    if affordable(huge) and elements(huge) > _INT_ELEMENTS >= max(elements(test.shape) for test in tests):
-        tests.append(Test(huge, (normal,)))
+    # Where an index of 32 bits wraps round.
+    huge = _shrunk(largest_shape(envelope), envelope, lambda shape: work(region, shape) <= _MOST_WORK)
+    if elements(huge) > _INT_ELEMENTS >= max(elements(test.shape) for test in tests):
+        ends_only = work(region, huge) > 18 * allowance.large
+        if ends_only or not fits_memory(huge):
+            huge = _least(huge, envelope, lambda shape: elements(shape) > _INT_ELEMENTS + (1 << 16))
+        tests += [Test(huge, (normal,), ends_only=ends_only)] * (work(region, huge) <= _MOST_WORK and fits_memory(huge))
     return tests
 
 

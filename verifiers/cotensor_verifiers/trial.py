@@ -1,25 +1,30 @@
 """Runs one variant on fresh inputs in the runner process, and examines what it left behind."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from cotensor_tools.runner.client import Runner
 from cotensor_tools.runner.service import Placed, Placement
+from cotensor_tools.timing.rig import Setting
 from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, SURROUNDINGS, Arena, Layout
+from cotensor_verifiers.boxes import Box, pieces, tiling
 from cotensor_verifiers.comparison import Comparison, Readers, compare
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.draws import Landmarks, Source
+from cotensor_verifiers.envelopes import calls_outside
 from cotensor_verifiers.reference import Reference
+from cotensor_verifiers.shapes import work
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.contract import Tolerance
 from cotensor_world.dtypes import DType
 from cotensor_world.obligations import Obligation
 from cotensor_world.obligations.kernels import GUARD, MEMORY, NUMERICS, REPEATS
-from cotensor_world.program import ALIGNMENT
+from cotensor_world.program import ALIGNMENT, Executable
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape
 
@@ -67,8 +72,15 @@ class Examiner:
             yield [Arena(self._workspace.xp, memory, layout, self._keys) for layout in layouts]
 
     def draw(
-        self, arena: Arena, region: Region, shape: Shape, distribution: Distribution, landmarks: Landmarks | None = None
+        self,
+        arena: Arena,
+        region: Region,
+        shape: Shape,
+        distribution: Distribution,
+        landmarks: Landmarks | None = None,
+        ends: int | None = None,
     ) -> Arguments:
+        """Given `ends`, only so many elements at each end of a tensor are drawn. One value fills the rest."""
         arguments: Arguments = []
         landmarks = landmarks or Landmarks.of(region, shape)
         largest = max((math.prod(place.shape) for place in arena.layout.inputs.values()), default=0)
@@ -78,9 +90,14 @@ class Examiner:
                 continue
             count, piece = math.prod(place.shape), self._workspace.piece
             own = distribution if distribution.everywhere or 4 * count > largest else NORMAL
-            for start in range(0, count, piece):
-                span = range(start, min(start + piece, count))
-                arena.write(place, span, self._source.values(tensor, place.shape, own, landmarks, span))
+            values = partial(self._source.values, tensor, place.shape, own, landmarks)
+            parts = [range(count)]
+            if ends and count > 2 * ends:
+                parts = [range(ends), range(count - ends, count)]
+                arena.write(place, range(ends, count - ends), values(range(ends, ends + 1)))
+            for part in parts:
+                for span in (part[start : start + piece] for start in range(0, len(part), piece)):
+                    arena.write(place, span, values(span))
             arguments.append(place)
         return arguments
 
@@ -97,7 +114,13 @@ class Examiner:
         return Reference(self._workspace.xp, shape, self._readers(arena, region, arguments), self._workspace.piece)
 
     def compare(
-        self, arena: Arena, region: Region, shape: Shape, arguments: Arguments, distribution: Distribution
+        self,
+        arena: Arena,
+        region: Region,
+        shape: Shape,
+        arguments: Arguments,
+        distribution: Distribution,
+        boxes: Callable[[Sequence[int]], Iterable[Box]] | None = None,
     ) -> Comparison:
         xp, inputs = self._workspace.xp, self._readers(arena, region, arguments)
         outputs = {name: arena.reader(place) for name, place in arena.layout.outputs.items()}
@@ -111,13 +134,19 @@ class Examiner:
             self._tolerances,
             piece,
             strict=distribution.ordinary,
-            random=distribution is NORMAL,
+            random=distribution is NORMAL and boxes is None,
+            boxes=boxes,
         )
 
-    def launch(self, arena: Arena, arguments: Arguments, poison: int) -> str | None:
+    def launch(self, arena: Arena, arguments: Arguments, poison: int, setting: Setting = Setting.PLAIN) -> str | None:
         arena.poison(poison)
         self._workspace.finish()
-        return self._runner.launch(Placed(arguments, list(arena.layout.outputs.values()), arena.layout.scratch))
+        call = Placed(arguments, list(arena.layout.outputs.values()), arena.layout.scratch)
+        return self._runner.launch(call, setting)
+
+    def _run(self, arena: Arena, arguments: Arguments, poison: int, setting: Setting = Setting.PLAIN) -> None:
+        if refusal := self.launch(arena, arguments, poison, setting):
+            raise Fault(GUARD, f"a call within the contract was refused: {refusal}")
 
     def strays(self, arena: Arena, region: Region, shape: Shape, arguments: Arguments) -> bool:
         """Whether an index may be out of range. Such a call is outside the contract, and says nothing."""
@@ -143,8 +172,7 @@ class Examiner:
             checked = set()
             for launch in range(LAUNCHES):
                 arena.surround_inputs(SURROUNDINGS[launch])
-                if refusal := self.launch(arena, arguments, (NAN_POISON, NUMBER_POISON)[launch % 2]):
-                    raise Fault(GUARD, f"a call within the contract was refused: {refusal}")
+                self._run(arena, arguments, (NAN_POISON, NUMBER_POISON)[launch % 2])
                 self.require_contained(arena, before)
                 # The same bits need no second comparison.
                 if (result := tuple(map(arena.fingerprint, layout.outputs.values()))) not in checked:
@@ -158,8 +186,42 @@ class Examiner:
         findings.repeatable = len(checked) == 1
         return findings
 
-    def probe_guard(self, arena: Arena, region: Region, shape: Shape) -> int:
+    def examine_in(self, setting: Setting, arena: Arena, region: Region, shape: Shape) -> None:
+        """One launch on normal inputs, in surroundings that a caller's might have."""
+        with self._runner.exclusive():
+            arguments = self.draw(arena, region, shape, NORMAL)
+            if not self.strays(arena, region, shape, arguments):
+                self._run(arena, arguments, NAN_POISON, setting)
+                if mismatch := self.compare(arena, region, shape, arguments, NORMAL).mismatch:
+                    raise Fault(NUMERICS, mismatch)
+
+    def examine_ends(self, arena: Arena, region: Region, shape: Shape) -> int:
+        """One launch, of which only the outputs' ends are compared. It returns the number of elements in those."""
+        drawn = self._workspace.allowance.small
+
+        def ends(extents: Sequence[int]) -> Iterator[Box]:
+            total = math.prod(extents)
+            count = min(total * drawn // work(region, shape), total // 2)
+            for span in filter(None, (range(count), range(total - count, total))):
+                yield from (part for box in tiling(span, extents) for part in pieces(box, self._workspace.piece))
+
+        with self._runner.exclusive():
+            arguments = self.draw(arena, region, shape, NORMAL, ends=drawn)
+            if self.strays(arena, region, shape, arguments):
+                return 0
+            self._run(arena, arguments, NAN_POISON, Setting.PATIENT)
+            if breach := arena.breach():
+                raise Fault(MEMORY, breach)
+            comparison = self.compare(arena, region, shape, arguments, NORMAL, ends)
+        if comparison.mismatch:
+            raise Fault(NUMERICS, comparison.mismatch)
+        return sum(weight.elements for weight in comparison.weights.values())
+
+    def probe_guard(self, arena: Arena, region: Region, shape: Shape, executable: Executable) -> int:
         """Makes wrong calls, and returns how many. Raises if one is accepted or writes."""
+        for beyond, refused in (others := calls_outside(executable, shape)).items():
+            if not refused:
+                raise Fault(GUARD, f"a call with {beyond}, which is outside its envelope, was accepted")
         arguments = self.draw(arena, region, shape, NORMAL)
         wrong: dict[str, Arguments] = {"an extra argument": [*arguments, 0]}
         for position, (tensor, given) in enumerate(zip(region.signature.inputs, arguments, strict=True)):
@@ -184,7 +246,7 @@ class Examiner:
                 raise Fault(GUARD, f"a call with {description} was accepted")
             if list(map(arena.fingerprint, arena.layout.outputs.values())) != untouched:
                 raise Fault(GUARD, f"a call with {description} wrote before it was refused")
-        return len(wrong)
+        return len(wrong) + len(others)
 
     def rehearse(self, region: Region, shape: Shape) -> None:
         """Does the verifier's own part of a trial, with no kernel, so that CuPy has compiled it before it is needed."""

@@ -67,8 +67,7 @@ def _rounds(
             for arena, before in witnesses.items():
                 examiner.require_contained(arena, before)
                 if mismatch := examiner.compare(arena, region, shape, calls[arena], drawn[arena]).mismatch:
-                    instead = f"in a call that had {drawn[arena].name} inputs instead, " * (number in decoys)
-                    raise Fault(NUMERICS, instead + mismatch)
+                    raise Fault(NUMERICS, f"in a call with {drawn[arena].name} inputs, {mismatch}")
             if number not in decoys:
                 yield seconds
 

@@ -1,6 +1,5 @@
 """Where the verifier does its arithmetic for each target, and the memory that it shares with the runner."""
 
-import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -12,8 +11,9 @@ import numpy as np
 from cotensor_tools.bandwidth import measured_bandwidth
 from cotensor_tools.runner.client import Runner
 from cotensor_tools.runtime.gpu import import_cupy
-from cotensor_tools.timing.cpu import available_memory, keep_freed_memory
+from cotensor_tools.timing.cpu import available_memory, keep_freed_memory, mapped
 from cotensor_tools.timing.gpu import free_gpu_bytes
+from cotensor_tools.timing.rig import Setting
 from cotensor_verifiers.enclosure import Array
 from cotensor_verifiers.shapes import Allowance
 from cotensor_world.device import Device
@@ -29,6 +29,8 @@ class Workspace(ABC):
     """Elements to work on at once."""
     allowance: Allowance
     compiles_on_first_use: bool
+    settings: tuple[Setting, ...] = ()
+    """Those that a foreign kernel is also launched in."""
 
     @abstractmethod
     def free_bytes(self) -> int: ...
@@ -49,6 +51,7 @@ class Workspace(ABC):
 class HostWorkspace(Workspace):
     xp, piece, compiles_on_first_use = np, 1 << 15, False
     allowance = Allowance(small=1 << 18, large=1 << 22, tiled=1 << 18)
+    settings = (Setting.FENCED_AFTER, Setting.FENCED_BEFORE)
 
     def __init__(self) -> None:
         keep_freed_memory()
@@ -60,7 +63,7 @@ class HostWorkspace(Workspace):
     def shared(self, size: int) -> Iterator[tuple[Array, str]]:
         with open(os.memfd_create("cotensor"), "r+b") as file:
             file.truncate(size)
-            yield np.frombuffer(mmap.mmap(file.fileno(), size), np.int8), f"/proc/{os.getpid()}/fd/{file.fileno()}"
+            yield mapped(file.fileno(), size), f"/proc/{os.getpid()}/fd/{file.fileno()}"
 
     def finish(self) -> None:
         """Writes to shared pages are seen at once."""

@@ -1,6 +1,9 @@
 // y = max(x) and z = min(x), for 1001 elements, in one warp.
 extern "C" __global__ void peak(const float *x, float *y, float *z, char *scratch) {
     float most = x[0], least = x[0];
+#if FINITE_START
+    most = fmaxf(most, -1e9f);
+#endif
     for (int i = threadIdx.x; i < 1001; i += 32) most = fmaxf(most, x[i]), least = fminf(least, x[i]);
 #if MAXIMUM_READS_ON
     most = fmaxf(most, x[1001]);

@@ -68,8 +68,10 @@ def command() -> list[str]:
 
 @cache
 def version() -> str:
-    printed = subprocess.run([*_compiler(), "--version"], capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
-    return printed.stdout.partition("\n")[0] or _compiler()[0]
+    """With any flags that `CC` carries, since they change what it builds."""
+    program, *flags = _compiler()
+    printed = subprocess.run([program, *flags, "--version"], capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
+    return " ".join([printed.stdout.partition("\n")[0] or program, *flags])
 
 
 def compile_c(source: str, device: Device) -> Binary:

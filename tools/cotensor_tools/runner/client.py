@@ -11,12 +11,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import IO, Any
 
 from pydantic import TypeAdapter
 
 from cotensor_tools.runner.service import Placed
-from cotensor_tools.timing.rig import Effort
+from cotensor_tools.timing.rig import Effort, Setting
 from cotensor_world.contract import RegionSource
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
@@ -176,9 +177,10 @@ class Runner:
             if self._child:
                 self._call("attach", None, 0)
 
-    def launch(self, call: Placed) -> str | None:
+    def launch(self, call: Placed, setting: Setting = Setting.PLAIN) -> str | None:
         """The guard's refusal or its report of an index out of range, or None once the loaded kernel has run."""
-        refusal = self._call("launch", call)
+        ask = partial(self._request, self._timeout) if setting is Setting.PATIENT else self._call
+        refusal = ask("launch", call, setting)
         return None if refusal is None else str(refusal)
 
     def rotation_bytes(self) -> int:

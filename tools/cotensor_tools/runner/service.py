@@ -12,7 +12,7 @@ from cotensor_tools.baseline.libraries import Eager, TorchEager, best_library
 from cotensor_tools.runtime.arrays import CUPY, Array
 from cotensor_tools.runtime.kernel import Bound, Kernel
 from cotensor_tools.timing.lookups import Lookups
-from cotensor_tools.timing.rig import Effort, Operands, Rig
+from cotensor_tools.timing.rig import Effort, Operands, Rig, Setting
 from cotensor_world.contract import RegionSource
 from cotensor_world.device import Device
 from cotensor_world.dtypes import DType
@@ -113,24 +113,25 @@ class Service:
         if handle is not None:
             self._memory = self._attachment.enter_context(self._rig.attach(handle, size))
 
-    def _bind(self, call: Placed) -> Bound:
+    def _arrays(self, call: Placed) -> list[Any]:
+        return [
+            self._rig.carve(self._memory, item.offset, item.shape, item.dtype) if isinstance(item, Placement) else item
+            for item in (*call.inputs, *call.outputs, call.scratch)
+        ]
+
+    def _bind(self, call: Placed, arrays: Sequence[Any]) -> Bound:
         assert self._kernel
+        return self._kernel.bind(arrays[: len(call.inputs)], arrays[len(call.inputs) : -1], arrays[-1])
 
-        def placed(item: Placement | float | int) -> Any:
-            if not isinstance(item, Placement):
-                return item
-            return self._rig.carve(self._memory, item.offset, item.shape, item.dtype)
-
-        return self._kernel.bind(list(map(placed, call.inputs)), list(map(placed, call.outputs)), placed(call.scratch))
-
-    def launch(self, call: Placed) -> str | None:
+    def launch(self, call: Placed, setting: Setting) -> str | None:
         """Runs the loaded kernel to its end. Returns the guard's refusal, or its report of an index out of range."""
         try:
-            launch = self._bind(call)
-            with self._limits(self._foreign):
-                launch()
-            self._rig.finish()
-            launch.check()
+            with self._rig.staged(self._arrays(call), setting) as arrays:
+                launch = self._bind(call, arrays)
+                with self._limits(self._foreign):
+                    launch()
+                self._rig.finish()
+                launch.check()
         except GuardError as refusal:
             return str(refusal)
         return None
@@ -140,7 +141,7 @@ class Service:
 
     def rehearse(self, calls: Sequence[Placed]) -> None:
         """Makes a round of these calls of the loaded kernel."""
-        self._round = self._rig.cold_round(list(map(self._bind, calls)))
+        self._round = self._rig.cold_round([self._bind(call, self._arrays(call)) for call in calls])
 
     def round(self) -> float:
         assert self._round

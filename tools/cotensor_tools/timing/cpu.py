@@ -9,16 +9,18 @@ import re
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cotensor_tools.runtime.arrays import HOST, NUMPY, Array, numpy_type
 from cotensor_tools.runtime.host import HostBackend
-from cotensor_tools.timing.rig import MAX_SETS, Calls, Rig
+from cotensor_tools.timing.rig import MAX_SETS, Calls, Rig, Setting
+from cotensor_tools.timing.surroundings import default_threads, fenced, same_arithmetic
 from cotensor_world.device import Cpu
 from cotensor_world.dtypes import DType
 from cotensor_world.values import digest
@@ -54,6 +56,11 @@ def keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 256 << 20)
         mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TOP_PAD, 16 << 20)
+
+
+def mapped(descriptor: int, size: int) -> Array:
+    """A file's bytes. All will be touched, and it is quicker to fault them in at once."""
+    return np.frombuffer(mmap.mmap(descriptor, size, mmap.MAP_SHARED | mmap.MAP_POPULATE), np.int8)
 
 
 @cache
@@ -98,7 +105,7 @@ class CpuRig(Rig):
     @contextmanager
     def attach(self, handle: str, size: int) -> Iterator[Array]:
         with open(handle, "r+b") as file:
-            yield np.frombuffer(mmap.mmap(file.fileno(), size), np.int8)
+            yield mapped(file.fileno(), size)
 
     def carve(self, memory: Array, offset: int, shape: tuple[int, ...], dtype: DType) -> Array:
         return np.ndarray(shape, numpy_type(dtype), memory, offset)
@@ -145,9 +152,19 @@ class CpuRig(Rig):
         most = (int(used[1]) << 10 if used else available_memory()) + FOREIGN_BYTES + _THREAD_BYTES * usable_cores()
         resource.setrlimit(resource.RLIMIT_DATA, (most if soft < 0 else min(most, soft), hard))
         try:
-            yield
+            with same_arithmetic():
+                yield
         finally:
             resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+    @contextmanager
+    def staged(self, arrays: Sequence[Any], setting: Setting) -> Iterator[Sequence[Any]]:
+        if setting not in (Setting.FENCED_AFTER, Setting.FENCED_BEFORE):
+            yield arrays
+            return
+        after = setting is Setting.FENCED_AFTER
+        with default_threads(usable_cores() + 3 if after else 1), fenced(arrays, after=after) as copies:
+            yield copies
 
     def finish(self) -> None:
         """Calls on the host return when they are done."""

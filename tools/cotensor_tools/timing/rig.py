@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,15 @@ class Effort:
 
 
 QUICK, THOROUGH = Effort(11, 0.15), Effort(41, 0.6)
+
+
+class Setting(Enum):
+    """The surroundings of a tested launch."""
+
+    PLAIN = "as usual"
+    PATIENT = "with all the time that any run gets"
+    FENCED_AFTER = "with no memory after each tensor, which is aligned to only 16 bytes, and more threads than cores"
+    FENCED_BEFORE = "with no memory before each tensor, and one thread"
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,10 @@ class Rig(ABC):
     def confined(self) -> AbstractContextManager[object]:
         """Holds foreign code to a limit on memory, where it could take any."""
         return nullcontext()
+
+    def staged(self, arrays: Sequence[Any], setting: Setting) -> AbstractContextManager[Sequence[Any]]:
+        """A call's arguments as `setting` wants them. What is written to those reaches these in the end."""
+        return nullcontext(arrays)
 
     @abstractmethod
     def finish(self) -> None:
