@@ -132,7 +132,7 @@ class Campaigns:
                 self._owner.append(campaign, [order], blobs=draft.attachments if draft else ())
                 self.carry_on(Run(self.database, campaign, lease, Reins(), self._report))
             else:
-                self._report("nothing is stale")
+                self._report(f"nothing is stale in {identifier}")
         return campaign
 
     def recheck_order(self, history: History, identifier: str, draft: Draft | None) -> Resumed | None:

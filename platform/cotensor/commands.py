@@ -6,11 +6,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from cotensor.api_commands import conclude, reporter
+from cotensor.api_commands import conclude, conclude_recheck, reporter
 from cotensor.campaigns import BROKER_VARIABLE, Campaigns
 from cotensor.doctor import examine
 from cotensor.examples import ACCELERATOR_DEMO, DEMO
 from cotensor.files import CampaignFile
+from cotensor.service.service import Service
 from cotensor_store.home import Home
 from cotensor_tools.targets import TOOLCHAINS, local_target
 from cotensor_ui import terminal
@@ -42,7 +43,8 @@ def resume(identifier: str, as_json: bool) -> int:
 def recheck(identifier: str, technology: Path | None, as_json: bool) -> int:
     written = CampaignFile(technology, Overrides(), _default_target) if technology else None
     with Campaigns(report=reporter()) as campaigns:
-        return conclude(campaigns.summary(campaigns.recheck(identifier, written)), as_json)
+        summary = campaigns.summary(campaigns.recheck(identifier, written))
+        return conclude_recheck(Service(campaigns).local(), summary, identifier, technology, as_json, None)
 
 
 def demo(as_json: bool) -> int:

@@ -5,12 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from cotensor_tools.hardware import verilog
+from cotensor_tools.hardware import toolchain, verilog, yosys
+from cotensor_tools.hardware.workbench import Workbench
 from cotensor_verifiers import verifier_versions
-from cotensor_verifiers.casebook import Archive
+from cotensor_verifiers.casebook import Archive, artefact
 from cotensor_verifiers.hardware.admission import HardwareJudge
-from cotensor_world.assurance import changed_artefacts, dependants
-from cotensor_world.records import Origin, Proposal, Status
+from cotensor_verifiers.hardware.gates import Gates
+from cotensor_world.accelerator.architecture import Architecture
+from cotensor_world.assurance import changed_artefacts, dependants, surroundings
+from cotensor_world.device import Technology
+from cotensor_world.records import Kind, Origin, Proposal, Result, Status
 from cotensor_world.targets import TARGETS
 from support.builds import BUILDS, share_builds
 from support.cli import cotensor, cotensor_json
@@ -36,9 +40,18 @@ def redone(judgement):
     return {claim.obligation.name for claim in judgement.claims if any(not check.origin for check in claim.checks)}
 
 
-def test_hardware_is_proved_once_for_all_workloads_and_again_only_where_a_block_changes(monkeypatch):
+@pytest.fixture(scope="module")
+def first():
+    return judged(layer(*PRODUCT, space=SMALL), Archive())
+
+
+def reached(judgement, versions):
+    stale = dependants(judgement, changed_artefacts(judgement, versions, judgement.device))[0]
+    return {claim.obligation.name for claim in judgement.claims if any(check.key in stale for check in claim.checks)}
+
+
+def test_hardware_is_proved_once_for_all_workloads_and_again_only_where_a_block_changes(first, monkeypatch):
     contract, origin = layer(*PRODUCT, space=SMALL), Origin(event=1, key="k")
-    first = judged(contract, Archive())
     assert first.status is Status.ADMITTED and not any(check.cycles for check in first.checks)
     other = layer({"a": "i8[5, 9]", "b": "i8[7, 9]"}, "y = a @ b.T", space=SMALL)
     second = judged(other, Archive(verdict_with=lambda _: (first, origin)))
@@ -55,6 +68,35 @@ def test_hardware_is_proved_once_for_all_workloads_and_again_only_where_a_block_
     third = judged(contract, Archive(verdicts=lambda: [(first, origin)]))
     assert third.status is Status.REJECTED and third.shortfall.startswith("requantiser")
     assert redone(third).isdisjoint(kept)
+
+
+def test_a_change_of_code_reaches_the_checks_that_rest_on_it(first, monkeypatch):
+    mapped, gates = {"build", *PROGRAMS, *RUNS}, {"synthesis", "equivalence", "power", "temperature", "cost"}
+    expected = dict.fromkeys(("sizes", "region", "indices", "analysis", "dtypes", "mapper"), mapped) | {
+        "device": mapped | gates,
+        "wafers": {"build", "cost"},
+        "thermal": {"build", "temperature"},
+        "power": {"build", "power", "temperature"},
+        "buffers": gates,
+        "timer": set(),
+    }
+    read = Path.read_bytes
+    for name, obligations in expected.items():
+        monkeypatch.setattr(Path, "read_bytes", lambda path, name=name: read(path) + b"#" * (path.stem == name))
+        assert reached(first, toolchain._code_versions.__wrapped__()) == obligations, name
+
+
+def test_certified_mode_synthesises_again_and_compares_the_netlists(monkeypatch):
+    hardware, technology, workbench = Architecture.of(SMALL, Technology()), Technology(), Workbench(BUILDS)
+    text = f"module {verilog.TOP} (input a, b, output y); assign y = a ^ b; endmodule"
+    source = artefact(Kind.SOURCE, "Verilog", text)
+    gates = Gates(workbench, text, source, hardware, technology, "area", surroundings(technology), lambda *_: ())
+    made = gates.synthesis().ask()
+    (again,) = (question for question in gates.after_synthesis(made) if question.obligations[0].name == "pinned_tools")
+    assert again.ask().detail == f"the same bytes twice, from {yosys.version()}"
+    run = yosys.run_yosys
+    monkeypatch.setattr(yosys, "run_yosys", lambda at, folder, script: run(at, folder, script.replace("-noattr", "")))
+    assert again.ask().result is Result.INCONCLUSIVE
 
 
 @pytest.mark.skipif(not (LIBRARY.exists() and shutil.which("sta")), reason="OpenSTA or its library is not installed")
@@ -86,5 +128,6 @@ def test_a_new_corner_or_library_redoes_only_the_physical_claims_and_lapses_the_
     (revised,) = cotensor_json("recheck", name, "--technology", written(library=other))["designs"]
     assert {"synthesis", "equivalence", "clock", "power"} <= again(revised)
     assert again(revised).isdisjoint({"mac", "axi", "build", *RUNS, *PROGRAMS})
+    assert "only the library and the corner" in cotensor("recheck", name, "--technology", written(library=other)).stderr
     assert "differs in more" in cotensor("recheck", name, "--technology", written(memory_latency=9), code=2).stderr
     cotensor("audit")

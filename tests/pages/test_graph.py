@@ -120,7 +120,8 @@ def test_the_owner_of_a_stale_design_rechecks_it_and_sees_what_was_reused(browse
     with window(browser, server.url, server.token(made["owner"], "owner")) as page:
         show(page, design)
         first = page.text_content("#claim-numerics .verdict a")
-        expect(page.locator("#certification li:has(.unmet)")).to_have_text(["unmet Pinned tools", "unmet An approval"])
+        expect(page.locator("#certification li:not(:has(.unmet))")).to_contain_text(["The proofs"])
+        expect(page.locator("#certification li:has(.unmet)")).to_have_count(4)
         expect(page.locator(".graph a:has(.changed)")).to_contain_text([re.compile(r"compiler\s+\w{8}\s+◀ changed")])
         expect(row(page, "numerics")).to_contain_text("stale")
         expect(row(page, "index_bounds")).not_to_contain_text("stale")

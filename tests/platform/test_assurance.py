@@ -5,7 +5,11 @@ import pytest
 from cotensor.campaigns import Campaigns
 from cotensor.service.service import Service
 from cotensor_ui.assurance import assurance_graph
+from cotensor_ui.summary import CampaignSummary
+from cotensor_ui.tables import console
+from cotensor_ui.terminal import show_campaign
 from cotensor_world.records import Result, Status
+from cotensor_world.standing import Standing, criterion
 from support.cli import cotensor, cotensor_json
 from support.regions import campaign
 
@@ -59,7 +63,11 @@ def test_a_new_compiler_makes_its_dependants_stale_and_a_recheck_redoes_only_wha
     assert cotensor_json("show", name)["designs"][0]["review"]["standing"] == "approved"
 
     compiler(98)
-    (stale,) = cotensor_json("show", name)["not_admitted"]
+    (stale,) = (shown := cotensor_json("show", name))["not_admitted"]
+    assert shown["awaiting_recheck"] == [design["id"]]
+    with (screen := console()).capture() as printed:
+        show_campaign(screen, CampaignSummary.model_validate(shown | {"awaiting_recheck": [design["id"], "another"]}))
+    assert f"1 other design is only stale. To redo the stale checks: cotensor recheck {name}" in printed.get()
     assert having(stale, "stale") == {"build", *RUNS} and stale["review"]["standing"] == "lapsed"
     (same,) = cotensor_json("recheck", design["id"])["designs"]
     assert (same["id"], redone(same), same["review"]["standing"]) == (design["id"], {"build"}, "lapsed")
@@ -67,6 +75,7 @@ def test_a_new_compiler_makes_its_dependants_stale_and_a_recheck_redoes_only_wha
 
     compiler(99, "-O1")
     (other,) = cotensor_json("recheck", name)["designs"]
+    assert "rechecked, with no new search" in cotensor("show", name).stdout
     assert redone(other) == {"build", *RUNS} and not having(other, "stale")
     cotensor("approve", name, "--reason", "fine again")
     cotensor("audit")
@@ -134,7 +143,9 @@ def test_certified_mode_names_its_criterion_and_holds_only_while_all_of_it_does(
     cotensor("approve", name, "--reason", "fine")
     assert lacking() == []
     compiler(98)
-    assert lacking() == ["pinned tools", "an approval"]
+    assert lacking() == ["every test and limit", "bitwise repeatability", "pinned tools", "an approval"]
+    for stale, part in (("numerics", "every test and limit"), ("bounds", "the proofs, none of them bounded")):
+        assert [k for k, met in criterion(latest(name), {stale}, Standing.APPROVED).items() if not met] == [part]
 
 
 def test_a_compiler_whose_output_varies_cannot_be_pinned(tmp_path, compiler):

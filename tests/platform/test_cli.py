@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from cotensor.examples import ACCELERATOR_DEMO
 from cotensor_world.history import dominates
 from support.builds import share_builds
 from support.cli import cotensor, cotensor_json
@@ -38,6 +39,11 @@ def test_inspect_gives_the_regions_and_writes_nothing(home):
     }
     assert "threads" in cotensor("inspect", EXAMPLE).stdout
     assert not home.exists()
+
+
+def test_inspect_names_an_accelerators_library_and_corner(tmp_path):
+    (path := tmp_path / "a.yaml").write_text(ACCELERATOR_DEMO.read_text() + "technology: {corner: slow}\n")
+    assert re.search(r"library +none.*\n +corner +slow \(delays", cotensor("inspect", path).stdout)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.stem)

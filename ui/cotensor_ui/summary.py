@@ -63,7 +63,11 @@ class DesignSummary(Value):
     id: str
     candidate: str
     status: str
+    shortfall: str
+    """Why the verifier did not admit it. Empty if it did."""
     config: dict[str, Choice]
+    foreign: dict[str, dict[str, Choice]]
+    """By tuning shape, the name and the parameters of each foreign kernel in it."""
     metrics: dict[str, Quantity]
     obligations: tuple[ObligationSummary, ...]
     shapes: tuple[ShapeSummary, ...]
@@ -118,6 +122,8 @@ class CampaignSummary(Value):
     evaluations: int
     """The most that any one tuning shape has spent, which is what the budget bounds."""
     budget: int
+    rechecked: bool
+    """Its verdicts were redone after a change, and nothing has been searched since that change."""
     reused: int
     failed: int
     reasoning: ReasoningSummary
@@ -132,6 +138,8 @@ class CampaignSummary(Value):
     """Admitted and current, the best first."""
     not_admitted: tuple[DesignSummary, ...]
     """Rejected, inconclusive or stale."""
+    awaiting_recheck: tuple[str, ...]
+    """The designs that were once admitted, and now have only stale verdicts."""
     reviews: dict[str, ReviewSummary]
     """By design, for all that were ever reviewed: also one that a better has displaced, or whose key is not trusted."""
 
@@ -208,7 +216,9 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
     contract, shapes, baselines = history.contract, [], []
     comparable = history.started and not history.why_stale(judgement, history.started.versions)
     review = _review(history, judgement.design, judgement, stale)
-    met = criterion(judgement, stale, review.standing) if contract.policy.mode is Mode.CERTIFIED else None
+    obligations = summarise_obligations(judgement, history.changed(judgement, versions))
+    outdated = {item.name for item in obligations if item.stale or _UNTRUSTED in stale}
+    met = criterion(judgement, outdated, review.standing) if contract.policy.mode is Mode.CERTIFIED else None
     for number, (task, result) in enumerate(zip(contract.tasks, judgement.tasks, strict=False)):
         seen = history.baseline(number) if comparable else None
         baselines.append(seen.outcome.metrics if seen and isinstance(seen.outcome, Measured) else {})
@@ -242,9 +252,15 @@ def summarise_design(history: History, judgement: Judgement, versions: Mapping[s
         id=judgement.design,
         candidate=judgement.candidate,
         status=STALE if stale else judgement.status,
+        shortfall=judgement.shortfall,
         config=proposal.config,
+        foreign={
+            task.label: variant.config
+            for task, variant in zip(contract.tasks, proposal.candidate.variants, strict=True)
+            if variant.foreign
+        },
         metrics=metrics,
-        obligations=summarise_obligations(judgement, history.changed(judgement, versions)),
+        obligations=obligations,
         shapes=tuple(shapes),
         sources=sources,
         area_method=judgement.hardware.method if judgement.hardware else None,
@@ -287,6 +303,8 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
     history.prefetch(history.sighting(Tool.BASELINE, task, name) for task in tasks for name in history.baselines)
     baselines = [seen for task in tasks if (seen := history.baseline(task))]
     unmeasured = [seen.outcome for seen in baselines if isinstance(seen.outcome, Failed)]
+    admitted = dict.fromkeys(j.design for j in history.judgements if j.status is Status.ADMITTED)
+    current = {judgement.design for judgement in history.fresh_judgements(versions)}
     return CampaignSummary(
         campaign=history.campaign,
         name=contract.name,
@@ -300,6 +318,7 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
         unavailable=bool(history.stopped and history.stopped.unavailable),
         evaluations=max((sum(seen.key not in history.reused for seen in some) for some in by_task), default=0),
         budget=contract.budget.evaluations,
+        rechecked=bool(history.rechecking) and not evaluations,
         reused=sum(seen.key in history.reused for seen in evaluations),
         failed=sum(seen.failure is not None for seen in evaluations),
         reasoning=summarise_reasoning(history, versions),
@@ -313,5 +332,6 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
         unsupported=contract.unsupported,
         designs=tuple(summarise_design(history, judgement, versions) for judgement in designs),
         not_admitted=tuple(others),
+        awaiting_recheck=tuple(design for design in admitted if design not in current),
         reviews=_reviews(history, versions),
     )

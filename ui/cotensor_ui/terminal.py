@@ -1,6 +1,7 @@
 """Draws summaries as text. The console must have markup off: names and compiler output are shown as they are."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
@@ -23,12 +24,13 @@ from cotensor_ui.summary import (
 )
 from cotensor_ui.tables import marked, settings, table
 from cotensor_world.contract import Objective
+from cotensor_world.device import Technology
 from cotensor_world.history import History
 from cotensor_world.quantities import Evidence, format_amount
 from cotensor_world.sizes import describe, describe_shape
 from cotensor_world.space import listed
 
-_LISTED_TASKS = 4
+_LISTED_TASKS, _REASON_WIDTH = 4, 200
 
 
 def progress(history: History) -> str:
@@ -184,35 +186,61 @@ def show_dossier(console: Console, dossier: Dossier) -> None:
             table(console, [""], ([_inert(line)] for line in lines))
 
 
-def show_campaign(console: Console, summary: CampaignSummary) -> None:
+def _foreign_refusals(console: Console, designs: Iterable[DesignSummary]) -> None:
+    """Whoever wrote a kernel must hear of its wrong settings, even if others are right."""
+    rows: list[list[str | Text]] = []
+    for design in designs:
+        kernels = "; ".join(dict.fromkeys(map(settings, design.foreign.values())))
+        reason = textwrap.shorten(design.shortfall, _REASON_WIDTH, placeholder=" ...")
+        rows.append([marked(design.status), design.id, kernels, reason])
+    if rows:
+        console.print("\nOther finalists with a foreign kernel")
+        table(console, [""] * 4, rows)
+
+
+def _next_steps(summary: CampaignSummary, shown: Iterable[DesignSummary]) -> Iterator[tuple[str, str]]:
+    """Each as its purpose and its command."""
+    if others := len(set(summary.awaiting_recheck) - {design.id for design in shown}):
+        which = "1 other design is" if others == 1 else f"{others} other designs are"
+        yield f"{which} only stale. To redo the stale checks", "recheck"
+    elif summary.status == STALE:
+        yield "To redo the stale checks", "recheck"
+    if summary.status == STALE:
+        yield "To search again", "resume"
+    elif summary.status in ("interrupted", "cancelled", "expired"):
+        yield "To carry on", "resume"
+
+
+def show_campaign(console: Console, summary: CampaignSummary, about: str = "", flags: str = "") -> None:
+    """`about` is the design whose status and reason `summary` has, if any. `flags` end each command that it gives."""
     reason = f" ({summary.reason.splitlines()[0]})" if summary.reason else ""
-    console.print(
-        Text.assemble((summary.name, "bold"), f", campaign {summary.campaign}: ", marked(summary.status), reason)
-    )
+    subject = f", {f'design {about} of ' * bool(about)}campaign {summary.campaign}: "
+    console.print(Text.assemble((summary.name, "bold"), subject, marked(summary.status), reason))
     extras = "".join(
         f", {count} {word}" for count, word in ((summary.reused, "reused"), (summary.failed, "failed")) if count
     )
     place = f"{summary.target} on {summary.device}" if summary.device else summary.target
     search = f"{summary.search} search{' with no proposal by a model' * summary.reasoning.unadvised}"
-    console.print(f"{place}; {search}, {summary.evaluations} of {summary.budget} evaluations{extras}")
+    effort = f"{search}, {summary.evaluations} of {summary.budget} evaluations{extras}"
+    console.print(f"{place}; {'rechecked, with no new search' if summary.rechecked else effort}")
     for warning in summary.warnings:
         console.print(f"warning: {warning}", style="yellow")
     accelerators.show_unsupported(console, summary.unsupported)
     shown = summary.designs or summary.not_admitted[-1:]
+    steps = [f"{why}: cotensor {command} {summary.campaign}{flags}" for why, command in _next_steps(summary, shown)]
+    refused = [d for d in summary.not_admitted if d.foreign and d.status != STALE and d not in shown]
     if len(shown) > 1 and shown[0].area_method:
         accelerators.show_front(console, summary)
         shown = shown[:1]
     for design in shown:
         _design(console, summary, design)
+    _foreign_refusals(console, refused)
     for name, review in summary.reviews.items():
         if name not in (design.id for design in shown):
             show_standing(console, name, review)
     show_reasoning(console, summary.reasoning)
-    if summary.status == STALE:
-        console.print(f"\nTo redo the stale checks: cotensor recheck {summary.campaign}")
-        console.print(f"To search again: cotensor resume {summary.campaign}")
-    elif summary.status in ("interrupted", "cancelled", "expired"):
-        console.print(f"\nTo carry on: cotensor resume {summary.campaign}")
+    if steps:
+        console.print("", *steps, sep="\n")
 
 
 def show_campaigns(console: Console, campaigns: Iterable[CampaignListing]) -> None:
@@ -221,6 +249,11 @@ def show_campaigns(console: Console, campaigns: Iterable[CampaignListing]) -> No
         for row in campaigns
     )
     table(console, ["campaign", "opened", "target", "status", "name"], rows, indent=0)
+
+
+def _technology(technology: Technology) -> list[list[str]]:
+    library = str(technology.liberty or "none, so the clock is not checked")
+    return [["technology", technology.name], ["library", library], ["corner", str(technology.corner)]]
 
 
 def show_inspection(console: Console, found: Inspection) -> None:
@@ -232,7 +265,7 @@ def show_inspection(console: Console, found: Inspection) -> None:
     console.print(Text(contract.name, style="bold"))
     facts = [
         ["target", contract.target],
-        *[["technology", technology.name] for technology in [contract.technology] if technology],
+        *(_technology(contract.technology) if contract.technology else ()),
         ["objectives", ", ".join(contract.objectives)],
         ["constraints", ", ".join(limits) or "none"],
         [

@@ -1,7 +1,7 @@
 """Where a design stands with its reviewers. It is worked out on every reading, so a lapse needs no record."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum, auto
 
 from cotensor_world.history import History
@@ -77,15 +77,16 @@ def obstacles(history: History, judgement: Judgement, stale: Sequence[str]) -> l
     ]
 
 
-def criterion(judgement: Judgement, stale: Sequence[str], reviewed: Standing) -> dict[str, bool]:
-    """What certified mode demands, each with whether it is met."""
-    unmet = {claim.obligation.name for claim in judgement.open_claims}
-    held = {claim.obligation.name for claim in judgement.claims} - unmet
+def criterion(judgement: Judgement, stale: Collection[str], reviewed: Standing) -> dict[str, bool]:
+    """What certified mode demands, each with whether it is met. `stale` are the obligations with a stale check."""
+    judged = {claim.obligation.name for claim in judgement.claims}
+    held = judged.difference((claim.obligation.name for claim in judgement.open_claims), stale)
     proofs = {claim.obligation.name for claim in judgement.claims if claim.obligation.evidence in _RIGOROUS}
+    tests = judged - proofs - {DETERMINISM.name, PINNED_TOOLS.name}
     return {
-        "every test and limit": judgement.status is Status.ADMITTED,
+        "every test and limit": judgement.status is Status.ADMITTED and tests <= held,
         "the proofs, none of them bounded": bool(proofs) and proofs <= held,
         "bitwise repeatability": DETERMINISM.name in held,
-        "pinned tools": PINNED_TOOLS.name in held and not stale,
+        "pinned tools": PINNED_TOOLS.name in held,
         "an approval": reviewed is Standing.APPROVED,
     }
