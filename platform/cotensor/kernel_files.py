@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from cotensor_world.campaign_file.document import Entry, decode, entry_of, load
-from cotensor_world.campaign_file.kernel import MAX_SOURCE_BYTES, read_kernel
+from cotensor_world.campaign_file.kernel import MAX_SOURCE_BYTES, code_in, read_kernel
 from cotensor_world.contract import Contract
 from cotensor_world.errors import InputError, excerpt
 from cotensor_world.foreign import Foreign
@@ -15,8 +15,11 @@ _LANGUAGES = {".c": "C", ".cu": "CUDA"}
 _PATH = re.compile(r"[^\n;{}]*")
 _NO_DESCRIPTIONS = (*_LANGUAGES, ".h", ".cuh", ".cpp", ".cc")
 _NO_NAME = re.compile(r'//[^\n]*|/\*.*?\*/|__attribute__\s*\(\([^;{]*?\)\)(?!\))|"C"', re.DOTALL)
-_FENCE = re.compile(r"(?m)^```\S*[ \t\r]*$")
 _OFFERED = re.compile(r"(?m)^\s*((?:\w+\s+)*)void\s+(\w+)\s*\([^;{]*\{")
+
+
+def is_source(path: Path) -> bool:
+    return path.suffix.lower() in _NO_DESCRIPTIONS
 
 
 def _content(path: Path) -> bytes:
@@ -42,9 +45,7 @@ def _source(path: Path, contract: Contract) -> str:
     text = decode(_content(path))
     if "\0" in text:
         raise InputError("this is not text", "Give the kernel's source", file=str(path))
-    # Of a chat's answer, the code is kept, on the lines where it was.
-    parts = _FENCE.split(text)
-    return "".join(part if n % 2 or len(parts) < 3 else "\n" * part.count("\n") for n, part in enumerate(parts))
+    return text
 
 
 def _bare(path: Path, contract: Contract) -> Entry:
@@ -52,7 +53,7 @@ def _bare(path: Path, contract: Contract) -> Entry:
     remedy = f"Describe it in a YAML file: source: {path.name}, with its entry"
     if TARGETS[contract.target].language == "CUDA":
         raise InputError("a CUDA kernel needs a grid and a block", f"{remedy}, grid and block", file=str(path))
-    code = _NO_NAME.sub(" ", source)
+    code = _NO_NAME.sub(" ", code_in(source))
     names = [name for words, name in _OFFERED.findall(code) if not {"static", "CT_FN"} & {*words.split()}]
     names = [name for name in names if len(re.findall(rf"\b{name}\b", code)) == 1] or names  # helpers are called
     if len(names) != 1:
@@ -67,6 +68,6 @@ def read_kernel_file(path: Path, contract: Contract) -> Foreign:
         text = entry.text()
         return _source(path.parent / text.strip().replace("\\", "/"), contract) if _PATH.fullmatch(text) else text
 
-    if path.suffix.lower() in _NO_DESCRIPTIONS:
+    if is_source(path):
         return read_kernel(_bare(path, contract), contract)
     return read_kernel(load(_content(path), str(path)), contract, source_of)

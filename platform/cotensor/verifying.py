@@ -12,7 +12,7 @@ from cotensor.campaigns import Campaigns
 from cotensor.client import NewKernel
 from cotensor.client.upload import Upload
 from cotensor.files import CampaignFile
-from cotensor.kernel_files import read_kernel_file
+from cotensor.kernel_files import is_source, read_kernel_file
 from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.campaign_file.kernel import for_verifying, require_foreign
 from cotensor_world.contract import Contract
@@ -53,6 +53,9 @@ def _on_server(server: str, campaign: Path, kernel: Path, overrides: Overrides, 
 
 
 def verify(campaign: Path, kernel: Path, overrides: Overrides, server: str | None, as_json: bool) -> int:
+    if is_source(campaign):
+        cause = "this is a kernel's source, where the campaign is expected"
+        raise InputError(cause, "Give the campaign first: cotensor verify CAMPAIGN KERNEL", file=str(campaign))
     if server is not None:
         return _on_server(server, campaign, kernel, overrides, as_json)
     with Campaigns(report=api_commands.reporter()) as campaigns:

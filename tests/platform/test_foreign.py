@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from cotensor.campaigns import Campaigns
 from cotensor.client import Client, NewCampaign, NewKernel, NewProposal, NewVerdictRequest, every
 from cotensor.kernel_files import read_kernel_file
-from cotensor.service.kernels import SHARED_LANGUAGES
+from cotensor.service.kernels import EVERY_LANGUAGE, SHARED_LANGUAGES, kernel_of
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.targets import TARGETS, design_space
@@ -96,6 +97,7 @@ def test_a_campaign_must_allow_it(tmp_path, settings, words):
         ("grid: 1\nblock: 1\nparameters: {A: [fast]}", 5, "a number"),
         ("grid: 1\nblock: 1\ndims: {n: {max: 8}}", 5, "serves none of the tuning shapes"),
         ("grid: __import__('os')\nblock: 1", 3, "in grid"),
+        ("grid: 1\nblock: 1\nscratch_bytes: 64 KiB", 5, "no unit, such as 64 * 1024"),
         ("block: 1", 1, "no 'grid'"),
     ],
 )
@@ -104,6 +106,34 @@ def test_a_bad_description_gets_its_line_and_a_remedy(tmp_path, fields, line, wo
     with pytest.raises(InputError) as error:
         read_kernel_file(path, read(doubling("cuda"), target="cuda"))
     assert (error.value.file, error.value.line) == (str(path), line) and words in str(error.value)
+
+
+def submitted(**fields):
+    request = NewKernel(**{"source": DOUBLE, "entry": "twice", **fields})
+    return kernel_of(request, read(doubling(), target="cpu"), EVERY_LANGUAGE)
+
+
+def test_source_in_a_request_is_cleaned_as_a_file_is():
+    pasted = f"\ufeffHere it is:\n```c\n{DOUBLE}```".replace("    ", "\u00a0" * 4).replace("\n", "\r\n")
+    assert submitted(source=pasted).source == "\n\n" + DOUBLE
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"source": ""}, "the source is empty"),
+        ({"source": "twice.c"}, "'twice.c', which defines no function"),
+        ({"entry": "twise"}, "no function 'twise'. Did you mean 'twice'"),
+        ({"parameters": {"x": [1]}}, "'x' is an argument of the entry"),
+    ],
+)
+def test_a_kernel_that_could_never_build_is_refused_at_once(fields, words):
+    with pytest.raises(InputError, match=words):
+        submitted(**fields)
+
+
+def test_swapped_arguments_are_called_that():
+    assert "Give the campaign first" in cotensor("verify", "k.c", "c.yaml", code=2).stderr
 
 
 def test_a_kernel_as_windows_saves_it_is_the_same_kernel(tmp_path):
@@ -189,6 +219,14 @@ def test_over_the_api_it_widens_the_space_and_a_wrong_one_does_not_displace_a_ri
         client.request_verdict(name, NewVerdictRequest())
         assert [design.candidate for design in client.wait(name, 120).designs] == [ours]
         assert "twice-" in client.report(name)
+
+        wrong, remote = client.campaign(name).not_admitted[0], ("--server", server.url)
+        env = os.environ | {"COTENSOR_TOKEN": server.token("ada", "owner")}
+        shown = cotensor("show", name, *remote, env=env).stdout
+        assert re.search(rf"rejected +{wrong.id} +source=twice-\w+ FACTOR=[34] +numerics: ", shown)
+        again = cotensor("recheck", wrong.id, *remote, env=env, code=1)
+        assert f"design {wrong.id} of campaign {name}: rejected (numerics" in again.stdout
+        assert "admitted" not in again.stdout + again.stderr
 
         server.service.campaigns.languages = SHARED_LANGUAGES
         with pytest.raises(CotensorError, match="for local use only"):

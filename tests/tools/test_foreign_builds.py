@@ -1,5 +1,7 @@
 """What a foreign kernel's source may and may not do as it is compiled."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from cotensor_tools.compilers import CompileError, SourceError, confined
@@ -129,6 +131,25 @@ def test_errors_have_the_authors_line_numbers_and_wrong_arguments_are_found(lang
     ):
         with pytest.raises(SourceError, match="the-call"):
             build(language, body="", arguments=arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "wrong"),
+    [
+        ("const float *x, double s, float *y, char *w, long long n", 2),
+        ("const float *x, float s, float *y, char *w, const wide n", 5),
+        ("const double *restrict x /* a, b */, float s, float *y, char *w, long long n", 1),
+        ("const float *x, float s, uint16_t *y, char *w, long long n", 3),
+        ("const void *x, const float s, uint32_t *y, double *w, int n", None),
+        ("const eight *restrict x, float s, TILED *y, void *w, size_t n", None),
+        ("const float x[][TILE], float s, float (*y)[TILE], char *w, int64_t n", None),
+    ],
+)
+def test_a_c_argument_may_have_any_type_that_reads_the_same_bytes(arguments, wrong):
+    types = "typedef double wide; typedef float eight __attribute__((vector_size(32)));"
+    types += "\n#define TILED float __attribute__((vector_size(4 * TILE)))"
+    with pytest.raises(SourceError, match=f"the-call.*argument {wrong} has") if wrong else nullcontext():
+        build("cpu", f"#include <stddef.h>\n#include <stdint.h>\n{types}", "", arguments)
 
 
 def test_a_compilation_is_held_to_its_time(monkeypatch):

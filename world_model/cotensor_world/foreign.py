@@ -1,6 +1,7 @@
 """Kernels that a person or a language model wrote. Only our harness launches one, so it has no host code."""
 
 import math
+import re
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -16,6 +17,8 @@ from cotensor_world.values import Value
 SOURCE, GENERATED = "source", "generated"
 """The variable that says whose kernel a variant is, and its value for our own."""
 _MOST_BLOCKS, _MOST_THREADS, _MOST_SCRATCH = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1 << 40
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_SIZE_REMEDY = "Write a whole number, or an expression with + - * // and no unit, such as 64 * 1024"
 
 
 class Foreign(Value):
@@ -36,6 +39,12 @@ class Foreign(Value):
     def name(self) -> str:
         return f"{self.entry[:24]}-{self.content_hash()[:8]}"
 
+    def arguments(self) -> list[str]:
+        """The entry's, as declared. There are none to read if a macro defines it, or it has several definitions."""
+        definition = rf"\b{re.escape(self.entry)}\s*\(([\w\s*,()\[\]]{{0,4000}})\)\s*\{{"
+        found = re.findall(definition, _COMMENT.sub(" ", self.source))
+        return [" ".join(argument.split()) for argument in found[0].split(",")] if len(found) == 1 else []
+
     def envelope(self, region: Region) -> dict[str, Range]:
         return {name: self.dims.get(name, known) for name, known in region.signature.dims.items()}
 
@@ -52,7 +61,8 @@ class Foreign(Value):
                 scope.run(f"__size = {' '.join(text.split())}")
                 found.append(size_of(scope.names["__size"]))
             except InputError as error:
-                raise InputError(f"in {key}, {excerpt(text)}: {error.cause}", error.remedy, key=(key,)) from None
+                remedy = _SIZE_REMEDY if error.cause.startswith("syntax error") else error.remedy
+                raise InputError(f"in {key}, {excerpt(text)}: {error.cause}", remedy, key=(key,)) from None
         return found
 
     def program(self, region: Region, dims: Ranges, values: Mapping[str, int], tuned_for: Shape | None) -> Program:

@@ -1,6 +1,7 @@
 """Makes one text of a foreign kernel: its parameters, its source, and a check of its entry's arguments."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from cotensor_tools.compilers import Binary
@@ -27,24 +28,58 @@ _CUDA_STANDARD = (
 )
 
 
-def _c_check(entry: str, kinds: list[str]) -> str:
+_PLAIN = re.compile(r"[\w *]+")
+_C_ELEMENTS = (
+    *("float", "double"),
+    *(f"{sign} {name}" for sign in ("signed", "unsigned") for name in ("short", "int", "long", "long long")),
+)
+
+
+def _kinds(signature: Signature) -> list[str]:
+    return [kind for kind, _ in parameters(signature, "")]
+
+
+def _c_assertions(kernel: Foreign, signature: Signature) -> Iterator[str]:
+    """Of what a call would accept: a `double`, and a pointer to plain numbers of the wrong size."""
+    declared, tensors = kernel.arguments(), (*signature.inputs, *signature.outputs)
+    kinds, macros = _kinds(signature), set(re.findall(r"\bdefine\s+(\w+)", kernel.source))
+    for at, argument in enumerate(declared if len(declared) == len(kinds) else ()):
+        if not _PLAIN.fullmatch(argument) or macros.intersection(re.findall(r"\w+", argument)):
+            continue  # it may make no sense on its own, or at the end of the source
+        same = f"__builtin_types_compatible_p(void({argument}), void({{}}))".format
+        if "*" not in kinds[at]:
+            wrong = [same("double"), same("long double")]
+        elif at < len(tensors):
+            wrong = [
+                f"(sizeof({name}) != {tensors[at].dtype.bytes} && {same(f'{constant}{name} *')})"
+                for name in _C_ELEMENTS
+                for constant in ("", "const ")
+            ]
+        else:
+            continue
+        yield f'_Static_assert(!({" || ".join(wrong)}), "argument {at + 1} has another type");'
+
+
+def _c_check(kernel: Foreign, signature: Signature) -> str:
     """A number arrives as nonsense in an argument of the other kind. These two would lose their value in one."""
     arguments = ", ".join(
-        "(void *)0" if "*" in kind else "0.5f" if "float" in kind else "0x1000001LL" for kind in kinds
+        "(void *)0" if "*" in kind else "0.5f" if "float" in kind else "0x1000001LL" for kind in _kinds(signature)
     )
-    return f"""#pragma GCC diagnostic error "-Wconversion"
+    assertions = "\n".join(_c_assertions(kernel, signature))
+    return f"""{assertions}
+#pragma GCC diagnostic error "-Wconversion"
 #pragma GCC diagnostic error "-Wfloat-conversion"
-__attribute__((unused)) static void ct_call(void) {{ {entry}({arguments}); }}"""
+__attribute__((unused)) static void ct_call(void) {{ {kernel.entry}({arguments}); }}"""
 
 
-def _cuda_check(entry: str, kinds: list[str]) -> str:
-    letters = "".join("p" if "*" in kind else "f" if "float" in kind else "i" for kind in kinds)
+def _cuda_check(kernel: Foreign, signature: Signature) -> str:
+    letters = "".join("p" if "*" in kind else "f" if "float" in kind else "i" for kind in _kinds(signature))
     return f"""template <class T> constexpr char ct_letter = T(0.5) == T(0) ? 'i' : sizeof(T) == 4 ? 'f' : '?';
 template <class T> constexpr char ct_letter<T *> = 'p';
 template <class... T> constexpr bool ct_takes(void (*)(T...), const char *letter) {{
     return ((*letter && *letter++ == ct_letter<T>) && ...) && !*letter;
 }}
-static_assert(ct_takes((decltype(&{entry}))nullptr, "{letters}"), "the entry has other arguments");"""
+static_assert(ct_takes((decltype(&{kernel.entry}))nullptr, "{letters}"), "the entry has other arguments");"""
 
 
 @dataclass(frozen=True)
@@ -56,7 +91,7 @@ class Dialect:
     """The headers that generated kernels use, which `OUR_HEADER` stands for."""
     stand_ins: Callable[[], dict[str, str]]
     """The text of other headers that people include."""
-    check: Callable[[str, list[str]], str]
+    check: Callable[[Foreign, Signature], str]
     compile: Callable[[str, str, Device], Binary]
 
     def declaration(self, entry: str, signature: Signature) -> str:
@@ -69,7 +104,7 @@ class Dialect:
         lifted = [f"#undef {name}" for name in values]
         ours = "\n".join([*lifted, *map(header, self.ours), *macros])
         body = screened(kernel.source, self.file, self.allowed, {OUR_HEADER: ours, **self.stand_ins()})
-        check = self.check(kernel.entry, [kind for kind, _ in parameters(signature, "")])
+        check = self.check(kernel, signature)
         return "\n".join([*macros, body, *lifted, f'#line 1 "{CALL}"', check, ""])
 
     def body(self, generated: str) -> str:

@@ -38,6 +38,10 @@ def decode(content: bytes) -> str:
         text = content.decode(encoding)
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
+    return plain(text)
+
+
+def plain(text: str) -> str:
     return re.sub(r"\r+\n|\r", "\n", text).translate(_TYPOGRAPHY)
 
 
