@@ -61,7 +61,7 @@ WRONG_IN_C = [
     (cases.TWICE, "READS_BEFORE", "memory", "no memory before each tensor.*Segmentation fault"),
     (cases.TWICE, "COUNTS_ON_CORES", "numerics", "more threads than cores"),
     (cases.TWICE, "FLUSHES", "memory", "flush-to-zero"),
-    (cases.DOT, "SUMS_IN_F32", "numerics", "all integers near their highest"),
+    (cases.DOT, "SUMS_IN_F32", "numerics", "high integer"),
     (cases.PICK, "SILENT_TAIL", "index_check", "at m=1, .* was not reported"),
 ]
 RIGHT = [

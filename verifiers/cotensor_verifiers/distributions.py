@@ -73,7 +73,7 @@ _EXTREMES = (
     Distribution("huge and negative", offset=-1, pattern=Pattern.HUGE),
     Distribution("huge and positive", offset=1, pattern=Pattern.HUGE),
 )
-_HIGHEST = Distribution("all integers near their highest", offset=1, everywhere=True)
+_HIGHEST = Distribution("high integer", offset=1, everywhere=True)
 
 
 def products_in(node: Node) -> list[Node]:
