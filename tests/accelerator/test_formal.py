@@ -80,6 +80,7 @@ def test_parameters_come_from_the_elaborated_design():
         ("the load", "load", "valid && (beat_valid || !copying)", "beat_valid || !copying", "no pop while empty"),
         ("the execute", "sequencer", "finishing = run && ", "finishing = ", "only a running instruction"),
         ("the AXI4", "store", "tag, ends_burst}", "tag, ends_beat}", "wlast marks just the last beat"),
+        ("the AXI4", "store", "!wvalid || wready;", "wvalid ? wready : !awvalid || awready;", "not wait for awready"),
     ],
 )
 def test_a_planted_fault_gets_a_counterexample(scope, block, old, new, rule):

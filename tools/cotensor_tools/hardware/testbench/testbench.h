@@ -3,7 +3,8 @@
 //   simulator IMAGE PROGRAM LOADS EXECUTES STORES OUTPUT_START OUTPUT_STOP LATENCY BANDWIDTH PRESSURE SEED LIMIT REHEARSE
 //
 // IMAGE is the memory, and is changed in place. BANDWIDTH is bytes a cycle, each way. PRESSURE is the share of cycles,
-// in percent, for which each channel is held up at random; reads with different ids are then also interleaved.
+// in percent, for which each channel is held up at random; reads with different ids are then also interleaved, and for
+// that share of transfers a ready waits for every valid that AXI lets it wait for.
 // With REHEARSE, the program first runs against a memory that reports an error, then again with no reset between.
 // It prints the hardware's counters and its own as JSON, or the first fault.
 //
@@ -46,7 +47,7 @@ inline void set_bits(void *port, size_t bytes, uint64_t value) { memcpy(port, &v
 // Holds a channel up in spells: mostly short, and now and then long enough to fill every queue.
 struct Pressure {
     uint64_t state, percent, spell = 0;
-    bool held = false;
+    bool held = false, wary = false;
 
     uint64_t random() { return (state = state * 6364136223846793005ULL + 1442695040888963407ULL) >> 33; }
 
@@ -57,6 +58,10 @@ struct Pressure {
         }
         return !held;
     }
+
+    // A wary channel waits for its valids however long they take, so a master that waits for it in turn never ends.
+    bool ready(bool valids_seen) { return open() && (valids_seen || !wary); }
+    void transferred() { wary = percent && random() % 100 < percent; }
 };
 
 struct Burst {
@@ -156,8 +161,10 @@ class Bench {
     void drive() {
         read_credit = std::min(read_credit + bandwidth, BUS + bandwidth - 1);
         write_credit = std::min(write_credit + bandwidth, BUS + bandwidth - 1);
-        SET(arready, pressure[0].open()), SET(awready, pressure[1].open());
-        SET(wready, pressure[2].open() && write_credit >= BUS);
+        SET(arready, pressure[0].ready(read_offer.pending));
+        SET(awready, pressure[1].ready(write_offer.pending && (beat_offer.pending || !beats.empty())));
+        bool addressed = write_offer.pending || !writes.empty();
+        SET(wready, pressure[2].ready(beat_offer.pending && addressed) && write_credit >= BUS);
         if (pressure[3].open() && reading < 0 && read_credit >= BUS) {
             for (int id = 0; id < 2; id++) {
                 if (reads[id].empty() || reads[id][0].due > cycle) continue;
@@ -194,10 +201,11 @@ class Bench {
         }
         if (responding && GET(bready)) responses.pop_front(), responding = false;
         if (read_offer.taken(GET(arvalid), GET(arready), read, cycle))
-            reads[read.id].push_back(checked(read, GET(arsize), GET(arburst)));
+            reads[read.id].push_back(checked(read, GET(arsize), GET(arburst))), pressure[0].transferred();
         if (write_offer.taken(GET(awvalid), GET(awready), write, cycle))
-            writes.push_back(checked(write, GET(awsize), GET(awburst)));
-        if (beat_offer.taken(GET(wvalid), GET(wready), beat, cycle)) beats.push_back(beat), write_credit -= BUS;
+            writes.push_back(checked(write, GET(awsize), GET(awburst))), pressure[1].transferred();
+        if (beat_offer.taken(GET(wvalid), GET(wready), beat, cycle))
+            beats.push_back(beat), write_credit -= BUS, pressure[2].transferred();
         for (; !writes.empty() && !beats.empty(); beats.pop_front()) commit(writes[0], beats[0]);
     }
 

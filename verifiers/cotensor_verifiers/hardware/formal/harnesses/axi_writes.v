@@ -51,6 +51,11 @@ reg [3:0] to_come;
 wire [3:0] now_to_come = it.store.burst_starts ? it.store.more_beats[3:0] : to_come;
 always @(posedge clk) if (it.store.issue) to_come <= now_to_come - it.store.tag[TAG-3];
 
+// A memory may hold AWREADY until it sees WVALID. So only a waiting beat may stop the stages, or a burst that has begun.
+(* hierconn *) wire \it.store.advance , \it.store.run ;
+(* rule *) wire write_data_does_not_wait_for_awready =
+    !running || wvalid || (it.store.advance && (it.store.issue || it.store.burst_starts || !it.store.run));
+
 // The same bits as `lasts`, from what is yet to be sent: the rest of the burst, each stage, and the waiting beat.
 reg [AHEAD-1:0] unsent;
 reg [2:0] bursts_unsent;
