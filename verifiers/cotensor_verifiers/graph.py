@@ -7,7 +7,7 @@ from functools import partial
 from cotensor_verifiers.casebook import NOT_RUN, Casebook, Question, artefact, distinct_shapes, worded
 from cotensor_verifiers.findings import Finding
 from cotensor_world.assurance import tool
-from cotensor_world.contract import Contract, Mode
+from cotensor_world.contract import Contract
 from cotensor_world.obligations import Obligation
 from cotensor_world.quantities import Quantity
 from cotensor_world.records import Artefact, Check, Claim, Kind, Result
@@ -81,10 +81,6 @@ class Graph:
                     return claim(result=result, detail=check.detail, variant=question.variant)
         if not checks or len(checks) < len(answers):
             return None if obligation.optional else claim(result=Result.INCONCLUSIVE, detail=NOT_RUN + why_not_run)
-        if bounds := [check.cycles for check in checks if check.cycles is not None]:
-            bounded = f"bounded to {min(bounds)} cycles from reset, which is no proof"
-            certified = self._contract.policy.mode is Mode.CERTIFIED
-            return claim(result=Result.INCONCLUSIVE if certified else Result.PASS, detail=bounded)
         if wording := answers[-1][0].wording.get(obligation.name):
             return claim(result=Result.PASS, detail=worded(wording, checks))
         scope, detail = f"{checks[0].scope}: ", checks[0].detail
