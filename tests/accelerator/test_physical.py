@@ -14,6 +14,7 @@ from cotensor_store.home import write_whole
 from cotensor_tools.compilers import CompileError
 from cotensor_tools.hardware import timer, verilog
 from cotensor_tools.hardware.driver import Driver, Package
+from cotensor_tools.hardware.liberty import for_tools
 from cotensor_tools.hardware.synthesis import netlist, synthesise
 from cotensor_tools.hardware.toolchain import HardwareBench
 from cotensor_tools.hardware.workbench import Workbench
@@ -107,8 +108,10 @@ def in_other_units(text):
 
 
 @needs_timer
-def test_a_library_means_the_same_in_other_units_with_any_name_and_line_ends():
+def test_a_library_means_the_same_in_other_units_with_any_name_comments_and_line_ends():
     text = in_other_units(LIBRARY.read_text()).replace("library(osu018_stdcells)", 'library ("a [exit] $b")')
+    text = '/* no include_file, no " */\n' + text.replace('$b") {', '$b") /* { */\n{ // time_unit : "1s";', 1)
+    assert "1s" in text
     usual, other = built_in(), built_in(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(), "x; [exit] {.lib")
     first, second = (timer.analyse(BENCH, toy(technology), technology) for technology in (usual, other))
     assert [second.path, second.joules, second.leakage] == pytest.approx(
@@ -129,6 +132,14 @@ def test_a_librarys_conditions_are_its_default_ones_and_it_may_include_no_file()
     assert Technology(liberty=default).ambient == 398.15
     with pytest.raises(InputError, match="include_file"):
         identify_liberty("l", (text % "include_file (more.lib);").encode())
+    quoting = (text % 'comment : "no include_file (x); /* {";').encode()
+    assert identify_liberty("l", quoting).conditions == nominal.conditions and b"include_file" not in for_tools(quoting)
+
+
+@pytest.mark.parametrize("end", ["", 'function : "} }', "/* } }"])
+def test_a_library_that_is_cut_short_is_refused_at_its_last_line(end):
+    with pytest.raises(InputError, match=r"^cut\.lib:4: the library ends with 2 groups still open\. Copy"):
+        identify_liberty("cut.lib", f"/* two\r\nlines */ library (l) {{\ncell (c) {{\narea : 1; {end}\n".encode())
 
 
 @needs_timer

@@ -15,11 +15,8 @@ from pathlib import Path
 from cotensor_tools.hardware import verilog
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_tools.worker import code_version
-from cotensor_world import accelerator
 from cotensor_world.assurance import BLOCK
 from cotensor_world.values import digest
-
-_ESTIMATORS = ("architecture", "clocking", "physical", "power", "thermal", "wafers")
 
 
 def block_name(module: str) -> str:
@@ -28,11 +25,9 @@ def block_name(module: str) -> str:
 
 @cache
 def _own_versions() -> dict[str, str]:
-    tables = Path(accelerator.__file__).parent
     return {
         "verifier": code_version([Path(__file__).parent]),
         "prover": f"islpy {importlib.metadata.version('islpy')}",
-        "estimator": code_version(tables / f"{name}.py" for name in _ESTIMATORS),
     }
 
 

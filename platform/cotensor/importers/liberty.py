@@ -5,10 +5,11 @@ import statistics
 from itertools import islice
 from pathlib import Path
 
+from cotensor_tools.hardware.liberty import INCLUDE, uncommented, unquoted
 from cotensor_world.device import Conditions, Library
 from cotensor_world.errors import InputError, excerpt
 from cotensor_world.network import printable
-from cotensor_world.quantities import ZERO_CELSIUS
+from cotensor_world.quantities import ZERO_CELSIUS, plural
 from cotensor_world.values import digest
 
 MAX_LIBERTY_BYTES = 256 << 20
@@ -39,20 +40,26 @@ def read_liberty(path: Path) -> bytes:
 
 
 def identify_liberty(name: str, content: bytes) -> Library:
-    opening, first_cell = (group.search(content) for group in _GROUPS)
+    text = uncommented(content)
+    opening, first_cell = (group.search(text) for group in _GROUPS)
     if not opening or not first_cell:
         raise InputError(
             f"{excerpt(name, 200)} is not a liberty library with cells",
             "Give an uncompressed .lib text with 'library (...) {' and 'cell (...) {' groups",
         )
-    if b"include_file" in content:
+    if INCLUDE in (syntax := unquoted(text)):
         raise InputError(
             f"{excerpt(name, 200)} has an include_file, and no other file is read", "Join its parts into one file"
         )
-    header = re.sub(
-        r"(?s)/\*.*?(?:\*/|\Z)", " ", content[: min(first_cell.start(), _HEADER_BYTES)].decode(errors="replace")
-    )
-    delays = [float(found[1]) for found in islice(_FIRST_DELAY.finditer(content), _SAMPLED_DELAYS)]
+    if (unclosed := syntax.count(b"{") - syntax.count(b"}")) > 0:
+        raise InputError(
+            f"the library ends with {plural(unclosed, 'group')} still open",
+            "Copy the whole file again, or add the missing '}'",
+            file=printable(name),
+            line=text.rstrip().count(b"\n") + 1,
+        )
+    header = text[: min(first_cell.start(), _HEADER_BYTES)].decode(errors="replace")
+    delays = [float(found[1]) for found in islice(_FIRST_DELAY.finditer(text), _SAMPLED_DELAYS)]
     typical = statistics.median(delays) * _unit(header, "time_unit", "s", 1e-9) if delays else 0
     return Library(
         name=printable(name),

@@ -1,11 +1,12 @@
 """Synthesises the logic module by module, and adds the SRAMs' area from a table."""
 
 import json
-import re
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from cotensor_tools.compilers import CompileError
-from cotensor_tools.hardware import buffers, yosys
+from cotensor_tools.hardware import buffers, liberty, yosys
 from cotensor_tools.hardware.verilog import SRAM, TOP
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.worker import code_version
@@ -16,6 +17,7 @@ from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.records import Synthesised
 from cotensor_world.values import digest
 
+_SOURCES = code_version([Path(buffers.__file__), Path(liberty.__file__)])
 # Each distinct module is mapped once, however many instances it has. Only a cell's MAC is merged into it.
 _TO_GATES = f"""
 read_verilog -defer design.v
@@ -71,8 +73,7 @@ write_verilog -noattr -blackboxes -selected boxes.v
 
 def cells(workbench: Workbench, library: Library) -> bytes:
     """The library's text, as the tools can read it."""
-    content = workbench.attachment(library.digest)
-    return re.sub(rb"\r+\n?", b"\n", content.removeprefix(b"\xef\xbb\xbf"))
+    return liberty.for_tools(workbench.attachment(library.digest))
 
 
 def _map(workbench: Workbench, folder: Path, script: str, library: Library) -> None:
@@ -90,14 +91,10 @@ def _map(workbench: Workbench, folder: Path, script: str, library: Library) -> N
     (folder / "buffered.json").write_text(buffers.buffered((folder / "mapped.json").read_text()))
 
 
-def netlist(
-    workbench: Workbench, verilog: str, hardware: Architecture, technology: Technology, effort: str = EFFORTS[0]
-) -> Path:
-    """The gates as hierarchical Verilog, in which each SRAM is a black box. Its first line gives their size.
-
-    Without a library they are Verilog's operators. Raises `CompileError` if Yosys refuses the design or the library.
-    """
-    library = technology.liberty
+def _recipe(
+    workbench: Workbench, verilog: str, library: Library | None, effort: str
+) -> tuple[list[str], Callable[[Path], Path]]:
+    """All that a netlist depends on, and how to make it in an empty folder."""
     mapping = _TO_GATES + _MAPPED.format(script=_SCRIPTS[effort]) if library else ""
     script = (_BUFFERED if library else _TO_GATES + _COUNTED) + _WRITTEN
 
@@ -114,8 +111,25 @@ def netlist(
         (made := folder / "netlist.v").write_bytes(heading.encode() + gates + boxes)
         return made
 
-    mapped_by = [mapping, code_version([Path(buffers.__file__)]), library.digest] if library else []
-    return workbench.made([yosys.version(), script, BLACK_BOX, verilog, *mapped_by], make)
+    mapped_by = [mapping, _SOURCES, library.digest] if library else []
+    return [yosys.version(), script, BLACK_BOX, verilog, *mapped_by], make
+
+
+def netlist(
+    workbench: Workbench, verilog: str, hardware: Architecture, technology: Technology, effort: str = EFFORTS[0]
+) -> Path:
+    """The gates as hierarchical Verilog, in which each SRAM is a black box. Its first line gives their size.
+
+    Without a library they are Verilog's operators. Raises `CompileError` if Yosys refuses the design or the library.
+    """
+    return workbench.made(*_recipe(workbench, verilog, technology.liberty, effort))
+
+
+def fresh_netlist(workbench: Workbench, verilog: str, technology: Technology, effort: str) -> bytes:
+    """What `netlist` gives, from a new run that is not kept."""
+    _, make = _recipe(workbench, verilog, technology.liberty, effort)
+    with tempfile.TemporaryDirectory(prefix="cotensor-") as folder:
+        return make(Path(folder)).read_bytes()
 
 
 def synthesise(

@@ -22,7 +22,7 @@ from cotensor_world.device import Technology
 from cotensor_world.errors import UnavailableError
 
 _PROGRAM, _PERIOD_NS = "sta", 100
-_SOURCE = code_version([Path(__file__)])
+_SOURCE = code_version([Path(__file__), Path(__file__).with_name("liberty.py")])
 _BOX = re.compile(rf"^module (\S*{SRAM}\S*) ?\(.*?^endmodule", re.MULTILINE | re.DOTALL)
 _PORT = re.compile(r"^ *(input|output) (?:\[(\d+):0\] )?(\w+);", re.MULTILINE)
 _INSTANCE = re.compile(r"^  (\S+) \S+ +\(\n((?: +\..*\n)+)", re.MULTILINE)

@@ -223,14 +223,28 @@ class HardwareBench:
 
 @cache
 def _code_versions() -> dict[str, str]:
+    """A file that is not set apart belongs to the mapper or the harness, on which most checks rest."""
+
+    def files(folder: Path, names: str) -> list[Path]:
+        return [folder / f"{name}.py" for name in names.split()]
+
     world, here = Path(cotensor_world.__file__).parent, Path(__file__).parent
-    layout = [world / "program.py", *(world / "accelerator" / name for name in ("views.py", "instructions.py"))]
-    return {
-        "mapper": code_version([world / "language", world / "accelerator"], but=layout),
-        "layout": code_version(layout),
-        "RTL": code_version([here / "rtl"]),
-        "harness": code_version([here, here.parent / "runtime"], but=[here / "rtl"]),
+    models, foundations = world / "accelerator", files(world, "analysis contract device indices region sizes space")
+    apart = {
+        "layout": files(world, "program dtypes") + files(models, "views instructions"),
+        "clock and power model": files(models, "clocking power"),
+        "thermal model": files(models, "thermal"),
+        "cost model": files(models, "wafers"),
+        "RTL": [here / "rtl"],
+        "synthesis script": files(here, "synthesis buffers liberty"),
+        "timing script": files(here, "timer"),
     }
+    taken = [place for places in apart.values() for place in places]
+    return {
+        "mapper": code_version([world / "language", models, *foundations], but=taken),
+        "harness": code_version([here, here.parent / "runtime"], but=taken),
+        "area model": code_version(files(world, "device") + files(models, "architecture physical")),
+    } | {name: code_version(places) for name, places in apart.items()}
 
 
 class HardwareToolchain:

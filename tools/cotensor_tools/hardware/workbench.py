@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -55,7 +56,7 @@ class Workbench:
         if (code := process.returncode) < 0:
             raise RunError(f"{name} ended: {signal.strsignal(-code)}", transient=True)
         if code:
-            errors = [line for line in printed.splitlines() if "error" in line.lower()]
+            errors = [line for line in printed.splitlines() if re.search(r"(?i)error(-\w+)?:", line)]
             raise CompileError(f"{name}: {' '.join(errors[:3]) or printed.strip()[-500:]}")
         return printed
 
