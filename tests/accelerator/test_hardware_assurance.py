@@ -1,6 +1,7 @@
 """What a change of workload, RTL block, library or corner costs an accelerator's verdict."""
 
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -40,8 +41,8 @@ def redone(judgement):
     return {claim.obligation.name for claim in judgement.claims if any(not check.origin for check in claim.checks)}
 
 
-@pytest.fixture(scope="module")
-def first():
+@cache
+def first_verdict():
     return judged(layer(*PRODUCT, space=SMALL), Archive())
 
 
@@ -50,8 +51,10 @@ def reached(judgement, versions):
     return {claim.obligation.name for claim in judgement.claims if any(check.key in stale for check in claim.checks)}
 
 
-def test_hardware_is_proved_once_for_all_workloads_and_again_only_where_a_block_changes(first, monkeypatch):
+@pytest.mark.xdist_group("first_verdict")
+def test_hardware_is_proved_once_for_all_workloads_and_again_only_where_a_block_changes(monkeypatch):
     contract, origin = layer(*PRODUCT, space=SMALL), Origin(event=1, key="k")
+    first = first_verdict()
     assert first.status is Status.ADMITTED and not any(check.cycles for check in first.checks)
     other = layer({"a": "i8[5, 9]", "b": "i8[7, 9]"}, "y = a @ b.T", space=SMALL)
     second = judged(other, Archive(verdict_with=lambda _: (first, origin)))
@@ -70,7 +73,8 @@ def test_hardware_is_proved_once_for_all_workloads_and_again_only_where_a_block_
     assert redone(third).isdisjoint(kept)
 
 
-def test_a_change_of_code_reaches_the_checks_that_rest_on_it(first, monkeypatch):
+@pytest.mark.xdist_group("first_verdict")
+def test_a_change_of_code_reaches_the_checks_that_rest_on_it(monkeypatch):
     mapped, gates = {"build", *PROGRAMS, *RUNS}, {"synthesis", "equivalence", "power", "temperature", "cost"}
     expected = dict.fromkeys(("sizes", "region", "indices", "analysis", "dtypes", "mapper"), mapped) | {
         "device": mapped | gates,
@@ -80,7 +84,7 @@ def test_a_change_of_code_reaches_the_checks_that_rest_on_it(first, monkeypatch)
         "buffers": gates,
         "timer": set(),
     }
-    read = Path.read_bytes
+    first, read = first_verdict(), Path.read_bytes
     for name, obligations in expected.items():
         monkeypatch.setattr(Path, "read_bytes", lambda path, name=name: read(path) + b"#" * (path.stem == name))
         assert reached(first, toolchain._code_versions.__wrapped__()) == obligations, name

@@ -15,6 +15,7 @@ from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.runtime import kernel
 from cotensor_verifiers.casebook import Archive
 from cotensor_verifiers.hardware.admission import HardwareJudge
+from cotensor_verifiers.hardware.checkers import probe_guard
 from cotensor_world.accelerator import programs
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.accelerator.instructions import Execute
@@ -22,6 +23,7 @@ from cotensor_world.accelerator.physical import predicted_area
 from cotensor_world.device import Library, Technology
 from cotensor_world.errors import UnavailableError
 from cotensor_world.records import Proposal, Result, Status
+from cotensor_world.sizes import Range
 from cotensor_world.targets import TARGETS
 from cotensor_world.values import digest
 from support.builds import BUILDS
@@ -92,6 +94,8 @@ def test_right_hardware_is_admitted_and_no_estimate_is_called_a_measurement(verd
         ),
         # Right unless the memory holds up a write.
         ("cotensor_store", "!wvalid || wready;", "1'b1;", "self_test", "back-pressure"),
+        # Right unless the memory takes no address before it sees the data.
+        ("cotensor_store", "!wvalid || wready;", "wvalid ? wready : !awvalid || awready;", "self_test", "does not end"),
         ("cotensor_store", "<< size) << position;", "<< size + 1) << position;", "self_test", "a byte"),
         ("cotensor_accelerator", "run[1], busy})", "run[1], run[1]})", "timing", "the testbench"),
         ("cotensor_counters", "{40'd0, BUS_BYTES[7:0]}", "48'd0", "timing", "the testbench"),
@@ -111,6 +115,7 @@ def test_right_hardware_is_admitted_and_no_estimate_is_called_a_measurement(verd
     ids=[
         "multiplier",
         "handshake",
+        "waiting",
         "strobes",
         "cycles",
         "bytes",
@@ -168,6 +173,17 @@ def test_a_guard_that_lets_a_wrong_call_through_is_rejected(verdict, monkeypatch
     assert "an extra argument" in failures(verdict())["guard"]
 
 
+def test_a_guard_that_takes_a_size_outside_dims_is_rejected(monkeypatch):
+    dims = {"m": {"min": 4, "max": 64, "multiple_of": 4}}
+    contract = layer({"a": "i8[m, 8]", "b": "i8[8, 8]"}, "y = a @ b", dims=dims, shapes=[{"m": 8}], space=SMALL)
+    candidate = TARGETS["accelerator"].designs(contract, contract.technology).candidate(SMALL | {"mapping": "latency"})
+    package = Package.of(contract.tasks[0].source, candidate.fallbacks[0], contract.technology)
+    assert probe_guard(package, {"m": 8}, Workbench(BUILDS)).detail.startswith("9 wrong")  # with m=68 and m=5
+    monkeypatch.setattr(Range, "holds", lambda *_: True)
+    found = probe_guard(package, {"m": 8}, Workbench(BUILDS))
+    assert found.result is Result.FAIL and "m=68" in found.detail
+
+
 def test_a_candidate_that_is_not_its_configuration_is_rejected(verdict):
     assert "not what its configuration" in failures(verdict(config=SMALL | {"mapping": "energy"}))["build"]
 
@@ -212,7 +228,7 @@ def test_verilog_that_is_not_the_candidate_is_found(old, new, words):
     ids=["a latch", "an undriven wire"],
 )
 def test_synthesis_refuses(old, new):
-    with pytest.raises(CompileError, match="Yosys"):
+    with pytest.raises(CompileError, match=r"^Yosys: ERROR"):
         synthesise(Workbench(BUILDS), edited(verilog.print_verilog(HARDWARE), old, new), HARDWARE, Technology())
 
 

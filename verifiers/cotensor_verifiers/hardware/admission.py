@@ -39,6 +39,7 @@ from cotensor_world.obligations.hardware import (
     GUARD,
     MEMORY,
     NUMERICS,
+    PINNED_TOOLS,
     POWER,
     PROGRAMS,
     SELF_TEST,
@@ -46,7 +47,6 @@ from cotensor_world.obligations.hardware import (
     SYNTHESIS,
     TIMING,
 )
-from cotensor_world.obligations.kernels import PINNED_TOOLS
 from cotensor_world.quantities import Evidence, Quantity, format_amount, plural, total
 from cotensor_world.records import (
     Artefact,
@@ -65,6 +65,7 @@ from cotensor_world.values import digest
 
 _SUMMED = ("latency", "energy", "cycles", "predicted_cycles", "read_bytes", "written_bytes")
 _BUILT = {BUILD.name: "the Verilog and {mapping} rebuilt"}
+_MAPPER = ("mapper", "layout")
 T = TypeVar("T")
 
 
@@ -92,7 +93,8 @@ class _Case:
 
 
 class HardwareJudge(Judge):
-    GENERATORS = ("mapper", "layout")
+    GENERATORS = (*_MAPPER, "clock and power model", "thermal model", "cost model")
+    """The design space is built with the estimates."""
 
     def __init__(self, campaign: str, contract: Contract, cache: Path, archive: Archive) -> None:
         assert contract.technology
@@ -161,7 +163,7 @@ class HardwareJudge(Judge):
     def _mapped(self, variant: Variant) -> tuple[Artefact, ...]:
         """What its programs are written from."""
         mapping = Artefact(kind=Kind.DESIGN, name=f"mapping of {self._label(variant)}", digest=variant.id)
-        return mapping, self._region(variant), self._around[DEVICE], *self._tools(*self.GENERATORS)
+        return mapping, self._region(variant), self._around[DEVICE], *self._tools(*_MAPPER)
 
     def _mapping(self, case: _Case, variant: Variant) -> Question:
         label = self._label(variant)
@@ -211,15 +213,15 @@ class HardwareJudge(Judge):
 
     def _pinning(self, case: _Case) -> Iterator[Question]:
         def ask(variant: Variant) -> Finding:
-            return same_build(compiled(self._package(variant))[0] == case.builds[variant.id].built, self._versions)
+            return same_build(compiled(self._package(variant))[0] == case.builds[variant.id].built, "the mapper")
 
         for variant in case.variants:
-            inputs = (*case.builds[variant.id].makes, *self._tools(*self.GENERATORS, "synthesiser", "simulator"))
+            inputs = (*case.builds[variant.id].makes, *self._tools(*_MAPPER))
             yield Question((PINNED_TOOLS,), self._label(variant), inputs, partial(ask, variant))
 
     def _simulated(self, case: _Case) -> tuple[Artefact, ...]:
         """A program is written at each call, so a run depends on the mapper too."""
-        tools = self._tools(*self.GENERATORS, "simulator", "harness", "verifier")
+        tools = self._tools(*_MAPPER, "simulator", "harness", "verifier")
         return case.source, self._around[DEVICE], *tools
 
     def _self_test(self, case: _Case) -> Iterator[Question]:
@@ -236,10 +238,12 @@ class HardwareJudge(Judge):
             inputs = (*case.builds[variant.id].makes, self._terms(variant), *self._simulated(case))
             return Question(obligations, self._label(variant), inputs, ask, variant.id, self._simulations.wording)
 
-        tasks, first = self.contract.tasks, case.variants[0]
+        tasks = self.contract.tasks
         yield from map(question, case.variants, [*tasks, *[None] * len(case.candidate.fallbacks)])
-        probe = partial(self._simulations.guard, self._package(first), tasks[0].shape)
-        yield replace(question(first, tasks[0]), obligations=(GUARD,), ask=probe, variant=None)
+        widest = (case.candidate.fallbacks or case.variants)[0]
+        task = next(task for task in tasks if task.source.id == widest.region)
+        probe = partial(self._simulations.guard, self._package(widest), task.shape)
+        yield replace(question(widest, task), obligations=(GUARD,), ask=probe, variant=None)
 
     def _metrics(self, graph: Graph, results: Sequence[TaskResult]) -> dict[str, Quantity]:
         metrics = {name: quantity for check in graph.checks() for name, quantity in check.metrics.items()}

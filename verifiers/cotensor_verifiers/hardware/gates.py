@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cotensor_tools.hardware.synthesis import netlist, synthesise
+from cotensor_tools.hardware import yosys
+from cotensor_tools.hardware.synthesis import fresh_netlist, netlist, synthesise
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_verifiers.casebook import Question, artefact
+from cotensor_verifiers.claims import same_build
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.hardware import physical
 from cotensor_verifiers.hardware.checkers import attempted
@@ -15,7 +17,7 @@ from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.assurance import CORNER, DEVICE, LIBRARY
 from cotensor_world.device import Technology
 from cotensor_world.obligations import Obligation
-from cotensor_world.obligations.hardware import CLOCK, COST, EQUIVALENCE, POWER, SYNTHESIS, TEMPERATURE
+from cotensor_world.obligations.hardware import CLOCK, COST, EQUIVALENCE, PINNED_TOOLS, POWER, SYNTHESIS, TEMPERATURE
 from cotensor_world.quantities import format_amount
 from cotensor_world.records import Artefact, Check, Kind, Result
 from cotensor_world.values import digest
@@ -53,15 +55,19 @@ class Gates:
             gates = Artefact(kind=Kind.NETLIST, name="netlist", digest=digest(self._netlist().read_bytes()))
             return Finding(Result.PASS, record.method, metrics=record.metrics, makes=(gates,), built=record)
 
-        effort, around = artefact(Kind.DESIGN, f"effort: {self.effort}", self.effort), self.around
-        tools = self.tools("synthesiser", "harness", "estimator")
-        return self._question(SYNTHESIS, ask, self.source, effort, around[DEVICE], around[LIBRARY], *tools)
+        return self._question(SYNTHESIS, ask, *self._synthesised, self.around[DEVICE], *self.tools("area model"))
+
+    @property
+    def _synthesised(self) -> tuple[Artefact, ...]:
+        """What the netlist is made from."""
+        effort = artefact(Kind.DESIGN, f"effort: {self.effort}", self.effort)
+        return self.source, effort, self.around[LIBRARY], *self.tools("synthesiser", "synthesis script", "harness")
 
     @property
     def _running(self) -> tuple[Artefact, ...]:
         hertz = self.technology.clock_hz
         clock = artefact(Kind.DESIGN, f"clock: {format_amount(hertz, 'Hz')}", hertz)
-        return clock, self.around[DEVICE], *self.tools("estimator", "verifier")
+        return clock, self.around[DEVICE], *self.tools("area model", "clock and power model", "verifier")
 
     def after_synthesis(self, synthesis: Check) -> Iterator[Question]:
         (gates, area), technology = synthesis.makes, self.technology
@@ -74,15 +80,20 @@ class Gates:
 
             return ask
 
-        cells = (gates, self.around[LIBRARY], *self.tools("harness"))
+        def repeated() -> Finding:
+            again = fresh_netlist(self.workbench, self.verilog, technology, self.effort)
+            return same_build(digest(again) == gates.digest, yosys.version())
+
+        yield self._question(PINNED_TOOLS, repeated, gates, *self._synthesised)
+        cells = (gates, self.around[LIBRARY], *self.tools("synthesis script", "harness"))
         same = on_netlist(lambda path: equivalence(self.workbench, self.verilog, path, technology.liberty))
         yield self._question(EQUIVALENCE, same, self.source, *cells, *self.tools("synthesiser", "verifier"))
-        analysed = (*cells, *self._running, *self.tools("timer") * bool(technology.liberty))
+        analysed = (*cells, *self._running, *self.tools("timer", "timing script") * bool(technology.liberty))
         clock = on_netlist(lambda path: physical.check_clock(self.workbench, path, technology))
         yield self._question(CLOCK, clock, *analysed, self.around[CORNER])
         power = on_netlist(lambda path: physical.check_power(self.workbench, path, self.hardware, technology))
         yield self._question(POWER, power, *analysed)
-        size, priced = synthesis.metrics["area"].value, (self.around[DEVICE], *self.tools("estimator", "verifier"))
+        size, priced = synthesis.metrics["area"].value, (self.around[DEVICE], *self.tools("cost model", "verifier"))
         yield self._question(COST, lambda: physical.check_cost(size, technology.node_nm), area, *priced)
 
     def temperature(self, synthesis: Check, power: Check) -> Question:
@@ -90,5 +101,5 @@ class Gates:
             area, watts = synthesis.metrics["logic_area"].value, power.metrics["logic_power"].value
             return physical.check_temperature(self.hardware, self.technology, area, watts)
 
-        around = (self.around[LIBRARY], self.around[CORNER])
+        around = (self.around[LIBRARY], self.around[CORNER], *self.tools("thermal model"))
         return self._question(TEMPERATURE, ask, *synthesis.makes, *power.makes, *around, *self._running)

@@ -20,6 +20,7 @@ _SIMULATOR = ("the simulator", "the testbench's memory")
 
 BUILD = kernels.BUILD
 GUARD = kernels.GUARD.but(establishes=(IN_ENVELOPE,))
+PINNED_TOOLS = kernels.PINNED_TOOLS.but(statement="The synthesiser and the mapper give the very same bytes each time")
 STRUCTURE = Obligation(
     name="structure",
     horizon=Horizon.DESIGN,
@@ -54,7 +55,11 @@ BLOCKS = (
         _REQUANTISES,
     ),
     _proved("fifos", "No FIFO or queue loses, repeats or reorders an entry", (), _IN_ORDER),
-    _proved("axi", "Under any stalls, the master keeps AXI's handshake rules", (_WELL_FORMED, _IN_ORDER)),
+    _proved(
+        "axi",
+        "Under any stalls, each AXI offer is held until it is taken, and each burst is well formed and never cut short",
+        (_WELL_FORMED, _IN_ORDER),
+    ),
 )
 
 
@@ -161,7 +166,7 @@ def limit_obligation(metric: str) -> Obligation:
 
 def accelerator_obligations(contract: Contract, foreign: bool = False) -> tuple[Obligation, ...]:
     certified = contract.policy.mode is Mode.CERTIFIED
-    declared = [DETERMINISM] * (contract.deterministic or certified) + [kernels.PINNED_TOOLS] * certified
+    declared = [DETERMINISM] * (contract.deterministic or certified) + [PINNED_TOOLS] * certified
     limits = map(limit_obligation, contract.limits)
     clocked = bool(contract.technology and contract.technology.liberty)
     design = (STRUCTURE, *BLOCKS, SELF_TEST, SYNTHESIS, EQUIVALENCE, *[CLOCK] * clocked, POWER, TEMPERATURE, COST)
