@@ -328,7 +328,7 @@ def test_a_servers_words_cannot_steer_the_terminal(client, finished, command):
     refusal = json.dumps({"error": {"code": "refused", "cause": words, "remedy": words}})
     for arguments, status, answer, code in (
         (["resume", "a"], 200, summary, 1),
-        (["show", "a", "--json"], 200, summary, 0),
+        (["show", finished, "--json"], 200, summary, 0),
         (["workers"], 200, worker, 0),
         (["list", "--json"], 409, refusal, 1),
     ):
