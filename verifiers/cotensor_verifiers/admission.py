@@ -208,7 +208,7 @@ class KernelJudge(Judge):
     def _rebuilding(self, variant: Variant) -> Question:
         def ask() -> Finding:
             try:
-                return claims.same_build(self._compile(variant).record == first.built, self._versions)
+                return claims.same_build(self._compile(variant).record == first.built, self._versions["compiler"])
             except CompileError as error:
                 return Finding(Result.INCONCLUSIVE, str(error))
 
@@ -235,7 +235,7 @@ class KernelJudge(Judge):
             else:
                 measured = self._runner.measure(executable, task.shape, THOROUGH, energy=energy)
         except Fault as fault:
-            where = f"at {describe_shape(task.shape) or 'its shape'}, as it was timed on normal inputs"
+            where = f"at {describe_shape(task.shape) or 'its shape'}, as it was timed"
             return {fault.obligation.name: Finding(Result.FAIL, f"{where}: {fault}")}
         except RunError as error:
             return {MEMORY.name: failed_run(error, f"at {task.label}")}

@@ -1,6 +1,6 @@
 """Words what the tests of a kernel found, and what they did not look at."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from cotensor_verifiers.checkers import Examination
 from cotensor_verifiers.distributions import DISTRIBUTIONS
@@ -36,6 +36,7 @@ def test_findings(found: Examination) -> dict[str, Finding]:
         f"{name} on normal inputs, where its bound says nothing; its evidence is from the other draws"
         for name in sorted(found.loose)
     ]
+    left_out += found.glimpses
     counts = {"elements": found.elements, "draws": found.draws}
     return {
         NUMERICS.name: Finding(Result.PASS, counts=counts, shapes=tuple(found.shapes), not_checked=tuple(left_out)),
@@ -46,11 +47,10 @@ def test_findings(found: Examination) -> dict[str, Finding]:
     } | found.failures
 
 
-def same_build(same: bool, versions: Mapping[str, str]) -> Finding:
+def same_build(same: bool, tool: str) -> Finding:
     if not same:
-        return Finding(Result.INCONCLUSIVE, "a second build gave other bytes. Use a compiler whose output repeats")
-    named = (version for name, version in versions.items() if name in ("compiler", "synthesiser", "simulator"))
-    return Finding(Result.PASS, f"the same bytes twice, from {' and '.join(named)}")
+        return Finding(Result.INCONCLUSIVE, f"a second build gave other bytes, from {tool}. Use a tool that repeats")
+    return Finding(Result.PASS, f"the same bytes twice, from {tool}")
 
 
 def not_checked(contract: Contract, shapes: Sequence[Shape], particular: Iterable[str]) -> Iterator[str]:
