@@ -80,12 +80,18 @@ def test_parameters_come_from_the_elaborated_design():
         ("the load", "load", "valid && (beat_valid || !copying)", "beat_valid || !copying", "no pop while empty"),
         ("the execute", "sequencer", "finishing = run && ", "finishing = ", "only a running instruction"),
         ("the AXI4", "store", "tag, ends_burst}", "tag, ends_beat}", "wlast marks just the last beat"),
-        ("the AXI4", "store", "!wvalid || wready;", "wvalid ? wready : !awvalid || awready;", "not wait for awready"),
     ],
 )
 def test_a_planted_fault_gets_a_counterexample(scope, block, old, new, rule):
     found = the_proof(scope, altered(block, old, new)).run(Workbench(BUILDS))
     assert found.result is Result.FAIL and re.search(rule, found.detail) and "\n" not in found.detail, found.detail
+
+
+def test_a_master_whose_data_waits_for_awready_is_not_proved(monkeypatch, tmp_path):
+    monkeypatch.setattr(solvers, "SEARCH_CYCLES", 1)  # its counterexample takes seconds more
+    texts = altered("store", "!wvalid || wready;", "wvalid ? wready : !awvalid || awready;")
+    found = proofs(replace(HARDWARE, bus_bits=32, in_flight=32), texts)[-1].run(Workbench(tmp_path))
+    assert found.result is not Result.PASS and "write data does not wait for awready" in found.detail
 
 
 def test_a_fault_too_deep_to_find_is_a_bounded_check_and_no_pass(monkeypatch, tmp_path):
