@@ -2,6 +2,7 @@
 
 - `reference` and `enclosure` evaluate a region in float64, with a bound on an honest kernel's error.
 - `distributions`, `draws` and `shapes` make inputs; `arena` and `trial` run a kernel on them.
+- `envelopes` and `indexing` test the refusal of shapes and of indices.
 - `checkers` tests one variant, `claims` words the results, `admission` judges kernels.
 - `hardware` does the same for accelerators, and `targets` is the table of judges.
 - `casebook` reuses checks, `graph` makes claims of them, and `judge` is what both judges share.

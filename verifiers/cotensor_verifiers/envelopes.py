@@ -1,5 +1,6 @@
 """Tests that the launcher refuses a shape which a variant's proofs and tests do not cover. Nothing is run."""
 
+from collections.abc import Iterator
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -7,11 +8,10 @@ import numpy as np
 from cotensor_tools.runtime.arrays import numpy_type
 from cotensor_tools.runtime.backend import Backend
 from cotensor_tools.runtime.kernel import Kernel
-from cotensor_verifiers.shapes import outside
 from cotensor_world.errors import GuardError
 from cotensor_world.program import Executable
 from cotensor_world.region import Signature, Tensor
-from cotensor_world.sizes import Shape, Size, describe_shape
+from cotensor_world.sizes import Ranges, Shape, Size, describe_shape
 
 
 class _Reached(Exception):
@@ -25,6 +25,15 @@ class _Barrier:
         raise _Reached
 
 
+def _outside(envelope: Ranges, shape: Shape) -> Iterator[dict[str, int]]:
+    """`shape`, with each dimension in turn just above its range, just below it, and between two of its steps."""
+    for name, known in envelope.items():
+        step = known.multiple_of
+        for value in (known.max + step, known.min - step, *[known.min + 1] * (step > 1)):
+            if value > 0:
+                yield {**shape, name: value}
+
+
 def _argument(signature: Signature, tensor: Tensor, shape: Shape) -> Any:
     """An array takes no memory, whatever its size."""
     if not tensor.shape:
@@ -36,17 +45,19 @@ def _argument(signature: Signature, tensor: Tensor, shape: Shape) -> Any:
     return np.broadcast_to(np.zeros((), numpy_type(tensor.dtype)), extents)
 
 
-def calls_outside(executable: Executable, shape: Shape) -> dict[str, bool]:
-    """For each shape next to `shape` and outside the envelope, whether a call was refused."""
+def probe_envelope(executable: Executable, shape: Shape) -> tuple[int, str | None]:
+    """Calls at shapes next to `shape` and outside the envelope: how many were refused, and the fault if one was not."""
     signature, kernel = executable.program.signature, Kernel(cast(Backend, _Barrier()), [executable])
-    refused = {}
-    for beyond in outside(executable.program.envelope, shape):
+    refused = 0
+    for beyond in _outside(executable.program.envelope, shape):
         arguments = [_argument(signature, tensor, beyond) for tensor in signature.inputs]
         sizes = [size for tensor in signature.inputs for size in tensor.shape]
         extents = [extent for argument in arguments for extent in np.shape(argument)]
         if signature.bind(zip(sizes, extents, strict=True)) == beyond:  # or the arrays do not show it
             try:
                 kernel(*arguments)
-            except (GuardError, _Reached) as answer:
-                refused[describe_shape(beyond)] = isinstance(answer, GuardError)
-    return refused
+            except GuardError:
+                refused += 1
+            except _Reached:
+                return refused, f"a call with {describe_shape(beyond)}, which is outside its envelope, was accepted"
+    return refused, None

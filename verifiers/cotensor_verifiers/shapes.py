@@ -174,12 +174,3 @@ def foreign_tests(
             huge = _least(huge, envelope, lambda shape: elements(shape) > _INT_ELEMENTS + (1 << 16))
         tests += [Test(huge, (normal,), ends_only=ends_only)] * (work(region, huge) <= _MOST_WORK and fits_memory(huge))
     return tests
-
-
-def outside(envelope: Ranges, shape: Shape) -> Iterator[dict[str, int]]:
-    """`shape`, with each dimension in turn just above its range, just below it, and between two of its steps."""
-    for name, known in envelope.items():
-        step = known.multiple_of
-        for value in (known.max + step, known.min - step, *[known.min + 1] * (step > 1)):
-            if value > 0:
-                yield {**shape, name: value}

@@ -16,7 +16,7 @@ from cotensor_verifiers.boxes import Box, pieces, tiling
 from cotensor_verifiers.comparison import Comparison, Readers, compare
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.draws import Landmarks, Source
-from cotensor_verifiers.envelopes import calls_outside
+from cotensor_verifiers.envelopes import probe_envelope
 from cotensor_verifiers.reference import Reference
 from cotensor_verifiers.shapes import work
 from cotensor_verifiers.workspaces import Workspace
@@ -219,9 +219,9 @@ class Examiner:
 
     def probe_guard(self, arena: Arena, region: Region, shape: Shape, executable: Executable) -> int:
         """Makes wrong calls, and returns how many. Raises if one is accepted or writes."""
-        for beyond, refused in (others := calls_outside(executable, shape)).items():
-            if not refused:
-                raise Fault(GUARD, f"a call with {beyond}, which is outside its envelope, was accepted")
+        refused, fault = probe_envelope(executable, shape)
+        if fault:
+            raise Fault(GUARD, fault)
         arguments = self.draw(arena, region, shape, NORMAL)
         wrong: dict[str, Arguments] = {"an extra argument": [*arguments, 0]}
         for position, (tensor, given) in enumerate(zip(region.signature.inputs, arguments, strict=True)):
@@ -246,7 +246,7 @@ class Examiner:
                 raise Fault(GUARD, f"a call with {description} was accepted")
             if list(map(arena.fingerprint, arena.layout.outputs.values())) != untouched:
                 raise Fault(GUARD, f"a call with {description} wrote before it was refused")
-        return len(wrong) + len(others)
+        return len(wrong) + refused
 
     def rehearse(self, region: Region, shape: Shape) -> None:
         """Does the verifier's own part of a trial, with no kernel, so that CuPy has compiled it before it is needed."""

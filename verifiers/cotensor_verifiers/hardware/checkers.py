@@ -12,7 +12,7 @@ from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.runner.client import RunError
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_verifiers.comparison import compare
-from cotensor_verifiers.envelopes import calls_outside
+from cotensor_verifiers.envelopes import probe_envelope
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.hardware.programs import check_program
 from cotensor_verifiers.hardware.stimuli import Arguments, Draw, full_range, readers
@@ -96,9 +96,9 @@ def probe_guard(package: Package, shape: Shape, workbench: Workbench) -> Finding
         )
         for what, value in changed.items():
             wrong[f"{tensor.name} of the wrong {what}"] = [*arguments[:position], value, *arguments[position + 1 :]]
-    for beyond, refused in (others := calls_outside(package.executable, shape)).items():
-        if not refused:
-            return Finding(Result.FAIL, f"a call with {beyond}, which is outside its envelope, was accepted")
+    refused, fault = probe_envelope(package.executable, shape)
+    if fault:
+        return Finding(Result.FAIL, fault)
     for description, call in wrong.items():
         try:
             kernel(*call)
@@ -106,4 +106,4 @@ def probe_guard(package: Package, shape: Shape, workbench: Workbench) -> Finding
             if driver.last is None:
                 continue
         return Finding(Result.FAIL, f"a call with {description} reached the hardware")
-    return Finding(Result.PASS, f"{len(wrong) + len(others)} wrong calls refused, nothing run")
+    return Finding(Result.PASS, f"{len(wrong) + refused} wrong calls refused, nothing run")
