@@ -14,7 +14,6 @@ from cotensor_store.home import write_whole
 from cotensor_tools.compilers import CompileError
 from cotensor_tools.hardware import timer, verilog
 from cotensor_tools.hardware.driver import Driver, Package
-from cotensor_tools.hardware.liberty import for_tools
 from cotensor_tools.hardware.synthesis import netlist, synthesise
 from cotensor_tools.hardware.toolchain import HardwareBench
 from cotensor_tools.hardware.workbench import Workbench
@@ -25,6 +24,7 @@ from cotensor_world.accelerator.clocking import Boundary
 from cotensor_world.accelerator.thermal import Block, rises
 from cotensor_world.device import Corner, Technology, at_clock
 from cotensor_world.errors import InputError, UnavailableError
+from cotensor_world.liberty import for_tools
 from cotensor_world.quantities import Evidence
 from cotensor_world.records import Context, Result
 from cotensor_world.targets import design_space

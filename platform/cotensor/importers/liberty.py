@@ -5,9 +5,9 @@ import statistics
 from itertools import islice
 from pathlib import Path
 
-from cotensor_tools.hardware.liberty import INCLUDE, uncommented, unquoted
 from cotensor_world.device import Conditions, Library
 from cotensor_world.errors import InputError, excerpt
+from cotensor_world.liberty import INCLUDE, uncommented, unquoted
 from cotensor_world.network import printable
 from cotensor_world.quantities import ZERO_CELSIUS, plural
 from cotensor_world.values import digest

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cotensor_tools.compilers import CompileError
-from cotensor_tools.hardware import buffers, liberty, yosys
+from cotensor_tools.hardware import buffers, yosys
 from cotensor_tools.hardware.verilog import SRAM, TOP
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.worker import code_version
+from cotensor_world import liberty
 from cotensor_world.accelerator.architecture import EFFORTS, Architecture
 from cotensor_world.accelerator.physical import AREA_TABLE, sram_area, transistor_area
 from cotensor_world.device import Library, Technology

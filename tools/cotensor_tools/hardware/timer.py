@@ -16,13 +16,14 @@ from cotensor_tools.hardware.synthesis import BLACK_BOX, cells
 from cotensor_tools.hardware.verilog import SRAM, TOP
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.worker import code_version
+from cotensor_world import liberty
 from cotensor_world.accelerator.clocking import Boundary, Gates
 from cotensor_world.accelerator.power import ACTIVITY
 from cotensor_world.device import Technology
 from cotensor_world.errors import UnavailableError
 
 _PROGRAM, _PERIOD_NS = "sta", 100
-_SOURCE = code_version([Path(__file__), Path(__file__).with_name("liberty.py")])
+_SOURCE = code_version([Path(__file__), Path(liberty.__file__)])
 _BOX = re.compile(rf"^module (\S*{SRAM}\S*) ?\(.*?^endmodule", re.MULTILINE | re.DOTALL)
 _PORT = re.compile(r"^ *(input|output) (?:\[(\d+):0\] )?(\w+);", re.MULTILINE)
 _INSTANCE = re.compile(r"^  (\S+) \S+ +\(\n((?: +\..*\n)+)", re.MULTILINE)

@@ -236,7 +236,7 @@ def _code_versions() -> dict[str, str]:
         "thermal model": files(models, "thermal"),
         "cost model": files(models, "wafers"),
         "RTL": [here / "rtl"],
-        "synthesis script": files(here, "synthesis buffers liberty"),
+        "synthesis script": files(here, "synthesis buffers") + files(world, "liberty"),
         "timing script": files(here, "timer"),
     }
     taken = [place for places in apart.values() for place in places]
