@@ -48,10 +48,9 @@ def _argument(signature: Signature, tensor: Tensor, shape: Shape) -> Any:
 def probe_envelope(executable: Executable, shape: Shape) -> tuple[int, str | None]:
     """Calls at shapes next to `shape` and outside the envelope: how many were refused, and the fault if one was not."""
     signature, kernel = executable.program.signature, Kernel(cast(Backend, _Barrier()), [executable])
-    refused = 0
+    refused, sizes = 0, [size for tensor in signature.inputs for size in tensor.shape]
     for beyond in _outside(executable.program.envelope, shape):
         arguments = [_argument(signature, tensor, beyond) for tensor in signature.inputs]
-        sizes = [size for tensor in signature.inputs for size in tensor.shape]
         extents = [extent for argument in arguments for extent in np.shape(argument)]
         if signature.bind(zip(sizes, extents, strict=True)) == beyond:  # or the arrays do not show it
             try:

@@ -13,7 +13,11 @@ from cotensor_world.sizes import Range, Ranges, Shape, largest_shape
 
 _RAGGED = (7, 33, 257, 1031)
 _FEW_ROWS, MAX_WINDOWS, MAX_EDGES = 8, 64, 16
-_SECRET_SHAPES, _INT_ELEMENTS, _MOST_WORK = 32, 1 << 31, 18 << 28
+_SECRET_SHAPES, _INT_ELEMENTS = 32, 1 << 31
+_HUGE = 18
+"""A shape of up to so many times `Allowance.large` is checked whole."""
+_MOST_WORK = _HUGE << 28
+"""None is run beyond what a GPU's allowance checks whole."""
 
 
 @dataclass(frozen=True)
@@ -169,8 +173,9 @@ def foreign_tests(
     # Where an index of 32 bits wraps round.
     huge = _shrunk(largest_shape(envelope), envelope, lambda shape: work(region, shape) <= _MOST_WORK)
     if elements(huge) > _INT_ELEMENTS >= max(elements(test.shape) for test in tests):
-        ends_only = work(region, huge) > 18 * allowance.large
+        ends_only = work(region, huge) > _HUGE * allowance.large
         if ends_only or not fits_memory(huge):
             huge = _least(huge, envelope, lambda shape: elements(shape) > _INT_ELEMENTS + (1 << 16))
-        tests += [Test(huge, (normal,), ends_only=ends_only)] * (work(region, huge) <= _MOST_WORK and fits_memory(huge))
+        if work(region, huge) <= _MOST_WORK and fits_memory(huge):
+            tests.append(Test(huge, (normal,), ends_only=ends_only))
     return tests
