@@ -180,6 +180,13 @@ def test_an_endless_loop_earns_no_score_and_the_next_kernel_runs(verdicts):
     assert following.status is Status.ADMITTED, following.claims
 
 
+@pytest.mark.parametrize("target", ["cpu"])
+def test_a_kernel_that_stalls_on_a_bad_index_at_an_edge_shape_is_not_admitted(verdicts):
+    (stalled,) = verdicts(cases.PICK, "STALLS_ON_TAIL", timeout=2)
+    (claim,) = (claim for claim in stalled.claims if claim.obligation.name == "index_check")
+    assert stalled.status is Status.INCONCLUSIVE and re.search("at m=1, .*did not finish", claim.detail)
+
+
 def test_an_illegal_access_earns_no_score_and_the_next_kernel_runs(verdicts):
     illegal, following = verdicts(cases.RELU, "ILLEGAL", (1, 0))
     assert_rejected(illegal, "memory", "(?i)segmentation fault|illegal")

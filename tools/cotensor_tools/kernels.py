@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-import cotensor_world
 from cotensor_tools.compilers import Binary, CompileError, SourceError, cc, nvrtc
 from cotensor_tools.printing import foreign
 from cotensor_tools.printing.c import print_c
@@ -22,7 +21,18 @@ from cotensor_tools.runtime.host import HostBackend
 from cotensor_tools.timing.cpu import describe_cpu, usable_cores
 from cotensor_tools.timing.rig import QUICK, THOROUGH
 from cotensor_tools.units import Unit, gpus, processors
-from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe, observe_compile
+from cotensor_tools.worker import (
+    FOUNDATIONS,
+    WORLD,
+    Bench,
+    GiveUp,
+    Report,
+    Request,
+    Shared,
+    code_version,
+    observe,
+    observe_compile,
+)
 from cotensor_world.analysis import impossible
 from cotensor_world.contract import Contract, Objective, RegionSource
 from cotensor_world.device import Cpu, Device, Gpu
@@ -219,14 +229,13 @@ class KernelBench:
 
 @cache
 def _code_versions() -> dict[str, str]:
-    world, tools = Path(cotensor_world.__file__).parent, Path(__file__).parent
-    regions = [world / f"{name}.py" for name in ("region", "sizes", "indices", "analysis", "device")]
+    world, tools = WORLD, Path(__file__).parent
     generating = [world / "language", world / "lowering", world / "foreign.py", tools / "printing", tools / "compilers"]
     running = [tools / "runtime", tools / "timing", tools / "runner", tools / "sanitizer.py"]
     return {
-        "generator": code_version([*generating, *regions]),
+        "generator": code_version([*generating, *FOUNDATIONS]),
         "layout": code_version([world / "program.py", world / "dtypes.py"]),
-        "harness": code_version([*running, *regions]),
+        "harness": code_version([*running, *FOUNDATIONS]),
     }
 
 

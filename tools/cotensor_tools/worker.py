@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import cotensor_world
 from cotensor_tools.compilers import CompileError, SourceError
 from cotensor_tools.runner.client import RunError, Turn
 from cotensor_tools.runtime.backend import Backend
@@ -18,6 +19,11 @@ from cotensor_world.values import Value, digest
 
 _MAX_LOG = 4000
 _SOURCE_SUFFIXES = (".py", ".h", ".cuh", ".cpp", ".v")
+WORLD = Path(cotensor_world.__file__).parent
+FOUNDATIONS = [
+    WORLD / f"{name}.py" for name in ["analysis", "contract", "device", "indices", "region", "sizes", "space"]
+]
+"""The files that every target's regions rest on."""
 GiveUp = Callable[[], bool]
 """Asked now and then during long work. Once it is true, what is unfinished is dropped."""
 

@@ -11,7 +11,7 @@ from cotensor_tools.sanitizer import sanitize
 from cotensor_verifiers.arena import Arena, Layout
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.findings import Finding
-from cotensor_verifiers.indexing import probe_indices
+from cotensor_verifiers.indexing import Undrawn, probe_indices
 from cotensor_verifiers.shapes import Test, foreign_tests, tests_for, work
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_verifiers.workspaces import Workspace
@@ -154,8 +154,7 @@ def examine_indices(
             return found
         passed = 0
         for shape in edges:
-            runner.load([executable])  # a timeout may have ended the process
-            if (other := probe(shape)).result is Result.FAIL:
+            if (other := probe(shape)).result is not Result.PASS and not isinstance(other, Undrawn):
                 return other
             passed += other.result is Result.PASS
         return replace(found, detail=f"{found.detail}; likewise at {plural(passed, 'other shape')}")

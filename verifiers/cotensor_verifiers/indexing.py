@@ -24,6 +24,10 @@ _LEAPS = (3_000_017, 23_000_009, 700_000_001, 1 << 32)
 """The first few land outside all memory without overflowing an address. The last changes no bit of the low word."""
 
 
+class Undrawn(Finding):
+    """No valid inputs were found at the shape, so this says nothing of the kernel."""
+
+
 @dataclass(frozen=True)
 class _Spot:
     """Some flat positions of an input."""
@@ -132,13 +136,13 @@ def probe_indices(examiner: Examiner, arena: Arena, region: Region, shape: Shape
     """Calls the loaded kernel with indices that are out of range, and then with valid ones."""
     probe = _Probe(examiner, arena, region, shape)
     if stray := next((take for take in region.takes if probe.strays(take, surely=False)), None):
-        return Finding(Result.INCONCLUSIVE, f"no inputs were found that keep {stray.label} in range")
+        return Undrawn(Result.INCONCLUSIVE, f"no inputs were found that keep {stray.label} in range")
     try:
         with examiner.exclusive():
             calls = [probe.calls(take) for take in region.takes]
         probe.doing = "on a valid call after those that were out of range"
         if not examiner.examine(arena, region, shape, NORMAL).elements:
-            return Finding(Result.INCONCLUSIVE, f"{probe.doing}: no valid inputs were found")
+            return Undrawn(Result.INCONCLUSIVE, f"{probe.doing}: no valid inputs were found")
     except Fault as fault:
         return Finding(Result.FAIL, f"{probe.doing}: {fault}")
     except RunError as error:

@@ -6,6 +6,9 @@ void pick(const float *table, const int *ids, float *y, int *flag, long long m) 
 #if SILENT_TAIL
         if (i >= m - m % 4) continue;
 #endif
+#if STALLS_ON_TAIL
+        for (volatile int stuck = !valid && i >= m - m % 4; stuck;) {}
+#endif
         if (!valid) *flag = 1;
     }
 }

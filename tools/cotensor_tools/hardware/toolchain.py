@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import numpy as np
 
-import cotensor_world
 from cotensor_tools.compilers import CompileError
 from cotensor_tools.hardware import timer, yosys
 from cotensor_tools.hardware.driver import Driver, Package, Run
@@ -25,7 +24,18 @@ from cotensor_tools.runtime.backend import Backend
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.timing.cpu import usable_cores
 from cotensor_tools.units import Unit
-from cotensor_tools.worker import Bench, GiveUp, Report, Request, Shared, code_version, observe, observe_compile
+from cotensor_tools.worker import (
+    FOUNDATIONS,
+    WORLD,
+    Bench,
+    GiveUp,
+    Report,
+    Request,
+    Shared,
+    code_version,
+    observe,
+    observe_compile,
+)
 from cotensor_world.accelerator.architecture import Architecture, effort_of
 from cotensor_world.accelerator.clocking import Timing
 from cotensor_world.accelerator.instructions import spell
@@ -228,8 +238,7 @@ def _code_versions() -> dict[str, str]:
     def files(folder: Path, names: str) -> list[Path]:
         return [folder / f"{name}.py" for name in names.split()]
 
-    world, here = Path(cotensor_world.__file__).parent, Path(__file__).parent
-    models, foundations = world / "accelerator", files(world, "analysis contract device indices region sizes space")
+    world, models, here = WORLD, WORLD / "accelerator", Path(__file__).parent
     apart = {
         "layout": files(world, "program dtypes") + files(models, "views instructions"),
         "clock and power model": files(models, "clocking power"),
@@ -241,7 +250,7 @@ def _code_versions() -> dict[str, str]:
     }
     taken = [place for places in apart.values() for place in places]
     return {
-        "mapper": code_version([world / "language", models, *foundations], but=taken),
+        "mapper": code_version([world / "language", models, *FOUNDATIONS], but=taken),
         "harness": code_version([here, here.parent / "runtime"], but=taken),
         "area model": code_version(files(world, "device") + files(models, "architecture physical")),
     } | {name: code_version(places) for name, places in apart.items()}
