@@ -36,7 +36,7 @@ def optimize(
     Raises `InputError` for a wrong file, `UnavailableError` for a missing device or tool, and `CotensorError` if
     nothing is admitted. The function raises `GuardError` for arguments outside the contract.
     """
-    from cotensor.campaigns import Campaigns
+    from cotensor.designs import function_for
     from cotensor.files import CampaignFile
     from cotensor_world.campaign_file.campaign import Overrides
 
@@ -44,5 +44,4 @@ def optimize(
     if (layers := len(file.contract.workload)) > 1:
         cause = f"the workload has {layers} layers, and optimize returns the function of one"
         raise InputError(cause, "Use cotensor run for a network", file=str(campaign))
-    with Campaigns() as campaigns:
-        return campaigns.kernel(campaigns.run(file))
+    return function_for(file)

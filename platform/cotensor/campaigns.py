@@ -32,6 +32,7 @@ from cotensor_ui.summary import STALE, CampaignListing, CampaignSummary, summari
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError, UnavailableError
 from cotensor_world.history import History, changes
+from cotensor_world.imports import ImportCheck
 from cotensor_world.reasoning import OUTSIDER
 from cotensor_world.records import Basis, CancelRequested, Opened, Resumed, Role, Status, Widening
 from cotensor_world.targets import TARGETS, generated_space, require_runnable
@@ -48,6 +49,10 @@ class Draft(Protocol):
 
     @property
     def attachments(self) -> Sequence[bytes]: ...
+
+    @property
+    def checks(self) -> Sequence[ImportCheck]:
+        """What its author has found of it, if it was made from code."""
 
     def blamed(self) -> AbstractContextManager[None]:
         """Puts the author's line on errors that are found once the device is known."""
@@ -110,7 +115,8 @@ class Campaigns:
             endpoint, spaces = _endpoint(contract), cache(partial(generated_space, contract))
             with self.lease(campaign) as lease, closing(self.site.crew(contract)) as crew:
                 spaces(crew.device() or TARGETS[contract.target].assumed_device)  # bad pins leave no campaign
-                self._owner.append(campaign, [Opened(contract=contract, owner=self.user)], blobs=draft.attachments)
+                opening = [Opened(contract=contract, owner=self.user), *draft.checks]
+                self._owner.append(campaign, opening, blobs=draft.attachments)
                 widenings = [Widening(kernel=kernel, author=OUTSIDER + self.user) for kernel in contract.kernels]
                 Writer(self.database, Role.AGENT).append(campaign, widenings)
                 drive(Run(self.database, campaign, lease, Reins(), self._report), crew, spaces, endpoint)

@@ -13,6 +13,7 @@ from cotensor_world.campaign_file.campaign import Overrides, Surroundings, read_
 from cotensor_world.campaign_file.document import Entry
 from cotensor_world.device import Library
 from cotensor_world.errors import InputError
+from cotensor_world.imports import ImportCheck
 from cotensor_world.network import Network
 
 
@@ -21,6 +22,7 @@ class WrittenCampaign(ABC):
 
     def __init__(self, root: Entry | Network, name: str, overrides: Overrides, target: Callable[[], str]) -> None:
         self.attachments: list[bytes] = []
+        self.checks: list[ImportCheck] = []
         self._root = root
         self.contract = read_campaign(
             root, overrides, Surroundings(name, target, list(methods()), default_search, self._workload, self._library)

@@ -16,6 +16,7 @@ from cotensor_world.quantities import Quantity
 from cotensor_world.region import Region, Signature, Tensor
 from cotensor_world.sizes import Range, Shape, describe, describe_shape
 from cotensor_world.values import Value
+from cotensor_world.wiring import Wiring
 
 Choice = bool | int | str
 """The value of a design variable."""
@@ -32,6 +33,7 @@ class Declaration(Value):
     type: str
     min: int | float | None = None
     max: int | float | None = None
+    into: str | None = None
 
 
 class RegionSource(Value):
@@ -74,7 +76,7 @@ class RegionSource(Value):
                         f"mismatched shapes: '{declared.name}' is computed as {describe(node.shape)}",
                         f"Declare that shape, or only its type: {dtype}",
                     )
-                outputs.append(Tensor(declared.name, dtype, node.shape))
+                outputs.append(Tensor(declared.name, dtype, node.shape, into=declared.into))
                 results.append(node)
         # In a fixed order, since a kernel takes them in this order and the id does not depend on the written one.
         variable = {name: known for name, known in sorted(self.dims.items()) if known.min < known.max}
@@ -111,6 +113,8 @@ class Layer(Value):
     name: str
     source: RegionSource
     shapes: tuple[dict[str, int], ...]
+    listed: tuple[dict[str, int], ...] = ()
+    """Other shapes that matter. Nothing is tuned for them, but the verifier tests the design at each."""
 
 
 class Unsupported(Value):
@@ -198,6 +202,8 @@ class Contract(Value):
     """What was assumed or ignored in reading the campaign. Every report repeats them."""
     kernels: tuple[Foreign, ...] = ()
     """Those that have widened its design space so far."""
+    wiring: Wiring | None = None
+    """Present if its layers make up one function."""
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:

@@ -14,6 +14,7 @@ from cotensor_world.errors import InputError
 from cotensor_world.region import Convolution
 from cotensor_world.sizes import describe
 from cotensor_world.values import Value
+from cotensor_world.wiring import Wiring
 
 MAX_LAYERS, MAX_NAME = 2000, 100
 STAND_IN = "taken as int8 shapes, with stand-in scales, so accuracy is not assessed"
@@ -27,6 +28,8 @@ class Network(Value):
     unsupported: tuple[Unsupported, ...] = ()
     """The operators that are not regions. No two of these and of the layers share a name."""
     notes: tuple[str, ...] = ()
+    wiring: Wiring | None = None
+    """Present if its layers make up one function. Its default target is then a kernel's."""
 
 
 def convolution_layer(

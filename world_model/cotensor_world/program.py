@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cotensor_world.region import Signature, Take
 from cotensor_world.sizes import Range, Shape, Size
+from cotensor_world.values import digest
 
 ALIGNMENT = 16
 """Bytes. Every tensor that a kernel is given starts on such a boundary, and is dense in row-major order."""
@@ -73,6 +74,10 @@ class Program:
 class Executable:
     program: Program
     binary: bytes
+
+    @property
+    def digest(self) -> str:
+        return digest(self.binary)
 
 
 def dispatch(programs: Sequence[Program], shape: Shape) -> int | None:

@@ -9,8 +9,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cotensor_world.contract import Choice, Contract, Objective
+from cotensor_world.deployment import Deployment
 from cotensor_world.device import Device, Technology
 from cotensor_world.foreign import Foreign
+from cotensor_world.imports import ImportCheck
 from cotensor_world.obligations import Assurance, Obligation
 from cotensor_world.quantities import Quantity
 from cotensor_world.reasoning import Errand, Move, Reasoning
@@ -436,6 +438,7 @@ class Verdict(Value):
 
 Record = Annotated[
     Opened
+    | ImportCheck
     | Resumed
     | Started
     | Waiting
@@ -448,7 +451,8 @@ Record = Annotated[
     | Observation
     | Reuse
     | Verdict
-    | Review,
+    | Review
+    | Deployment,
     Field(discriminator="kind"),
 ]
 
@@ -463,6 +467,7 @@ class Role(StrEnum):
 
 AUTHORITY: dict[str, Role] = {
     "opened": Role.OWNER,
+    "import_check": Role.OWNER,
     "resumed": Role.OWNER,
     "started": Role.OWNER,
     "waiting": Role.OWNER,
@@ -483,6 +488,7 @@ AUTHORITY: dict[str, Role] = {
     "reuse": Role.WORKER,
     "verdict": Role.VERIFIER,
     "review": Role.REVIEWER,
+    "deployment": Role.REVIEWER,
 }
 """Who may write each kind of record."""
 

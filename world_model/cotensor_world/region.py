@@ -174,6 +174,8 @@ class Tensor:
     shape: tuple[Size, ...]
     min: float | None = None
     max: float | None = None
+    into: str | None = None
+    """The input that an output is written over. Its argument of an entry is then that input's."""
 
     def extents(self, shape: Shape) -> tuple[int, ...]:
         return tuple(size.at(shape) for size in self.shape)

@@ -108,7 +108,7 @@ def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundi
         return given or (fields[key].word(known, key) if key in fields else None)
 
     target = picked("target", overrides.target, list(TARGETS))
-    target = target or (NETWORK_TARGET if isinstance(body, Network) else around.default_target())
+    target = target or (NETWORK_TARGET if isinstance(body, Network) and not body.wiring else around.default_target())
     offers = TARGETS[target]
     if "technology" in fields and not offers.takes_technology:
         takers = " or ".join(key for key, other in TARGETS.items() if other.takes_technology)
@@ -127,6 +127,7 @@ def read_campaign(root: Entry | Network, overrides: Overrides, around: Surroundi
     return Contract(
         name=name,
         workload=network.layers,
+        wiring=network.wiring,
         target=target,
         objectives=_objectives(fields["objectives"], target) if "objectives" in fields else offers.default_objectives,
         limits={metric: _limit(metric, entry, target) for metric, entry in constraints.items()},

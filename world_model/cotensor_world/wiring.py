@@ -1,0 +1,20 @@
+"""How the layers of a workload make up one function."""
+
+from cotensor_world.values import Value
+
+
+class Step(Value):
+    """One call of a layer. Values are known by name, and pass between steps whole."""
+
+    layer: str
+    arguments: tuple[str, ...]
+    """One for each of its inputs."""
+    results: tuple[str, ...]
+    """One for each of its outputs."""
+
+
+class Wiring(Value):
+    inputs: tuple[str, ...]
+    steps: tuple[Step, ...]
+    """In the order that they run."""
+    outputs: tuple[str, ...]
