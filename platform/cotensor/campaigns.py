@@ -115,7 +115,7 @@ class Campaigns:
             endpoint, spaces = _endpoint(contract), cache(partial(generated_space, contract))
             with self.lease(campaign) as lease, closing(self.site.crew(contract)) as crew:
                 spaces(crew.device() or TARGETS[contract.target].assumed_device)  # bad pins leave no campaign
-                opening = [Opened(contract=contract, owner=self.user), *draft.checks]
+                opening: list[Opened | ImportCheck] = [Opened(contract=contract, owner=self.user), *draft.checks]
                 self._owner.append(campaign, opening, blobs=draft.attachments)
                 widenings = [Widening(kernel=kernel, author=OUTSIDER + self.user) for kernel in contract.kernels]
                 Writer(self.database, Role.AGENT).append(campaign, widenings)

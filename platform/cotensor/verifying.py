@@ -18,6 +18,7 @@ from cotensor_world.campaign_file.kernel import for_verifying, require_foreign
 from cotensor_world.contract import Contract
 from cotensor_world.errors import InputError
 from cotensor_world.foreign import SOURCE
+from cotensor_world.imports import ImportCheck
 
 
 @dataclass
@@ -26,6 +27,7 @@ class _Earlier:
 
     contract: Contract
     attachments: Sequence[bytes] = ()
+    checks: Sequence[ImportCheck] = ()
 
     def blamed(self) -> AbstractContextManager[None]:
         return nullcontext()
