@@ -22,6 +22,11 @@ SURROUNDINGS = (NAN_POISON, NUMBER_POISON, NUMBER_POISON - 128)
 """For the bands of inputs. A maximum or a minimum ignores a NaN, but not a huge number of the right sign."""
 _SMALL_NUMBERS = range(0x3C, 0x44)
 """For the bands of outputs, in turn. A copy or a function of another band changes them, and so does adding to them."""
+_AS_BITS = {DType.BF16: "uint16", DType.F8E4M3: "uint8", DType.BOOL: "uint8"}
+"""So that no array library needs to know these types."""
+_F8_SIZES = np.array([*((code % 8 + 8 * (code >= 8)) * 2.0 ** (max(code // 8, 1) - 10) for code in range(127)), np.nan])
+_F8_VALUES = np.concatenate([_F8_SIZES, -_F8_SIZES])
+"""By code."""
 
 
 def _bytes(place: Placement) -> int:
@@ -73,16 +78,17 @@ class Arena:
         return self._memory[place.offset : place.offset + _bytes(place)]
 
     def _elements(self, place: Placement) -> Array:
-        """Flat. A bf16 is seen as its bits, so that no array library needs to know that type."""
-        return self._raw(place).view(
-            {DType.BF16: "uint16", DType.BOOL: "uint8"}.get(place.dtype, place.dtype.array_name)
-        )
+        """Flat."""
+        return self._raw(place).view(_AS_BITS.get(place.dtype, place.dtype.array_name))
 
     def write(self, place: Placement, span: range, values: Array) -> None:
         """`values` must already be values of the place's type."""
         target = self._elements(place)
         if place.dtype is DType.BF16:
             values = values.astype(self._xp.float32).view(self._xp.uint32) >> 16
+        elif place.dtype is DType.F8E4M3:
+            sizes = self._xp.searchsorted(self._xp.asarray(_F8_SIZES[:-1]), self._xp.abs(values))
+            values = self._xp.where(self._xp.signbit(values), sizes + 128, sizes)
         target[span.start : span.stop] = values.astype(target.dtype)
 
     def reader(self, place: Placement) -> Callable[[Box], Array]:
@@ -92,6 +98,8 @@ class Arena:
             values = elements[(*as_slices(box), ...)]
             if place.dtype is DType.BF16:
                 values = xp.asarray(values.astype(xp.uint32) << 16).view(xp.float32)
+            elif place.dtype is DType.F8E4M3:
+                values = xp.asarray(xp.take(xp.asarray(_F8_VALUES), values.astype(xp.int32)))
             with np.errstate(invalid="ignore"):
                 return values.astype(xp.float64 if place.dtype.is_float else xp.int64)
 

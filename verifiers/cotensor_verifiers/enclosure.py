@@ -22,7 +22,7 @@ from cotensor_world.region import COMPARISONS, VIEWS, Node, Op
 Array = Any
 ROUNDOFF, UNDERFLOW = 2.0**-24, 2.0**-126
 _LARGEST, _HUGE, _INF = DType.F32.largest, 1e300, math.inf
-_PRECISION = {DType.F16: (11, -14), DType.BF16: (8, -126), DType.F32: (24, -126)}
+_PRECISION = {DType.F8E4M3: (4, -6), DType.F16: (11, -14), DType.BF16: (8, -126), DType.F32: (24, -126)}
 FACTOR_ROUNDOFF = {Factor.BF16: 2.0**-8, Factor.F16: 2.0**-11, Factor.TF32: 2.0**-11}
 _FACTOR_UNDERFLOW = {Factor.F16: 2.0**-25}
 
@@ -49,13 +49,15 @@ class Interval:
 
 
 def rounded(xp: Any, values: Array, dtype: DType) -> Array:
-    """The nearest value of a floating type, ties to even, still as float64."""
+    """The nearest value of a floating type, ties to even, still as float64. A type with no infinity saturates."""
     digits, least_exponent = _PRECISION[dtype]
+    if not dtype.has_infinity:
+        values = xp.asarray(xp.minimum(xp.maximum(values, -dtype.largest), dtype.largest))
     binade = (values.view(xp.int64) & 0x7FF0000000000000).view(xp.float64)
     # Adding a number whose last place is the type's last place makes float64 do the rounding.
     shifter = xp.minimum(xp.maximum(binade, 2.0**least_exponent), 2.0**200) * (1.5 * 2.0 ** (53 - digits))
     result = values + shifter - shifter
-    if not float(binade.max()) < dtype.largest / 2:
+    if dtype.has_infinity and not float(binade.max()) < dtype.largest / 2:
         result = xp.where(xp.abs(result) > dtype.largest, result * _INF, result)
     return result
 
@@ -131,6 +133,8 @@ class Arithmetic:
                 if dtype is DType.F32:
                     return replace(value, given=False)
             ends = [rounded(xp, end, dtype) for end in value.ends]
+            if value.wild is not None and not dtype.has_infinity:  # a product knows a wild operand by its infinite ends
+                ends = [xp.where(value.wild, -_INF, ends[0]), xp.where(value.wild, _INF, ends[-1])]
             return Interval(ends[0], ends[-1], value.wild)
         least, most = dtype.limits
         ends = []

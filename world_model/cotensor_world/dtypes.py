@@ -7,6 +7,7 @@ class DType(StrEnum):
     F32 = "f32"
     F16 = "f16"
     BF16 = "bf16"
+    F8E4M3 = "f8e4m3"
     I64 = "i64"
     I32 = "i32"
     I8 = "i8"
@@ -23,7 +24,12 @@ class DType(StrEnum):
     @property
     def array_name(self) -> str:
         """What NumPy, CuPy and PyTorch call this type."""
-        return self.value.replace("f", "float").replace("i", "int")
+        return "float8_e4m3fn" if self is DType.F8E4M3 else self.value.replace("f", "float").replace("i", "int")
+
+    @property
+    def has_infinity(self) -> bool:
+        """A cast to a type that has none saturates."""
+        return self.is_float and self is not DType.F8E4M3
 
     @property
     def largest(self) -> float:
@@ -62,5 +68,19 @@ class Factor(StrEnum):
         return DType.F32 if self is Factor.TF32 else DType(self.value)
 
 
-_BYTES = {DType.F32: 4, DType.F16: 2, DType.BF16: 2, DType.I64: 8, DType.I32: 4, DType.I8: 1, DType.BOOL: 1}
-_LARGEST = {DType.F32: (2 - 2.0**-23) * 2.0**127, DType.F16: 65504.0, DType.BF16: (2 - 2.0**-7) * 2.0**127}
+_BYTES = {
+    DType.F32: 4,
+    DType.F16: 2,
+    DType.BF16: 2,
+    DType.F8E4M3: 1,
+    DType.I64: 8,
+    DType.I32: 4,
+    DType.I8: 1,
+    DType.BOOL: 1,
+}
+_LARGEST = {
+    DType.F32: (2 - 2.0**-23) * 2.0**127,
+    DType.F16: 65504.0,
+    DType.BF16: (2 - 2.0**-7) * 2.0**127,
+    DType.F8E4M3: 448.0,
+}

@@ -12,7 +12,7 @@ from cotensor_world.sizes import Shape
 
 Ends = tuple[float, float]
 """The least and the greatest value. Both are ints where the type is not floating."""
-_DIGITS = {DType.BF16: 8, DType.F16: 11, DType.F32: 24}
+_DIGITS = {DType.F8E4M3: 4, DType.BF16: 8, DType.F16: 11, DType.F32: 24}
 _FIXED: dict[Op, Ends] = {Op.SIGMOID: (0, 1), **dict.fromkeys((Op.TANH, Op.ERF, Op.SIN, Op.COS), (-1, 1))}
 _SHARED = frozenset({Op.NEG, Op.ABS, Op.ADD, Op.SUB, Op.MUL, Op.MAXIMUM, Op.MINIMUM, Op.WHERE})
 _UNKNOWN = -DType.F32.largest, DType.F32.largest
@@ -46,6 +46,9 @@ def _exact(node: Node, operands: Sequence[Ends], shape: Shape) -> Ends:
         count = node.terms.at(shape) or node.args[0].elements.at(shape) // node.elements.at(shape)
         low, high = operands[0] if op is Op.SUM else _hull([(a * b, a * b) for a, b in product(*operands)])
         return (low * count, high * count) if op is not Op.CONV2D else (min(low * count, 0), max(high * count, 0))
+    if op is Op.CAST and real and not node.dtype.has_infinity:
+        low, high = (min(max(end, -node.dtype.largest), node.dtype.largest) for end in operands[0])
+        return low, high
     if op in VIEWS | REDUCTIONS | {Op.TAKE, Op.WHERE} or (op is Op.CAST and real):
         return _hull(operands)
     if op in (Op.CAST, Op.ROUND):

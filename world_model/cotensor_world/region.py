@@ -157,6 +157,8 @@ def is_exact_in(node: Node, factor: Factor) -> bool:
         return part.sources if part.dtype is DType.F32 and part.op in VIEWS | {Op.CAST, Op.TAKE} else ()
 
     def fits(part: Node) -> bool:
+        if part.dtype is DType.F8E4M3:
+            return factor is not Factor.I8
         if part.dtype.is_float:
             return part.dtype.bytes == 2 and factor in (Factor(part.dtype.value), Factor.TF32)
         most = {Factor.I8: 127, Factor.BF16: 256}.get(factor, 2048)

@@ -128,10 +128,10 @@ def create_campaign(
     target: cpu                                         # cuda, cpu or accelerator; default: cuda with a GPU
     budget: {evaluations: 12}                           # timings for each shape
 
-    `compute` is assignments in NumPy's style, parsed and never executed. Types, each also a cast: f32 f16 bf16 i64 i32
-    i8 bool. Operators: + - * / // ** @ >> & | ~, comparisons, slices, None, .T. Functions: exp log sqrt rsqrt tanh erf
-    sigmoid sin cos abs round maximum minimum clip where arange, sum mean max min argmax (axis, keepdims), reshape
-    transpose concatenate stack take, relu silu gelu softmax. An accelerator runs i8 `@` and conv2d.
+    `compute` is assignments in NumPy's style, parsed and never executed. Types, each also a cast: f32 f16 bf16 f8e4m3
+    i64 i32 i8 bool. Operators: + - * / // ** @ >> & | ~, comparisons, slices, None, .T. Functions: exp log sqrt rsqrt
+    tanh erf sigmoid sin cos abs round maximum minimum clip where arange, sum mean max min argmax (axis, keepdims),
+    reshape transpose concatenate stack take, relu silu gelu softmax. An accelerator runs i8 `@` and conv2d.
     Optional: `objectives: [latency, energy]` (and area, on an accelerator), `constraints: {scratch: 1 MiB,
     deterministic: true}`, `tolerance: {y: {rtol: 1e-3, atol: 1e-5}}`, `space: {vector: [8, 16]}`.
     """

@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,44 @@ from cotensor_world.dtypes import DType, Factor
 from cotensor_world.region import Convolution, Node, Op
 
 _ATTENTION_BACKENDS = ("CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH")
+_F8 = DType.F8E4M3
 
 
 class Eager:
-    """NumPy or CuPy."""
+    """NumPy or CuPy. Every library holds f8 as unsigned bytes, since few of its operators can even move that type."""
 
     def __init__(self, module: str) -> None:
         self.xp = importlib.import_module(module)
         self.name = f"{CUPY.name if module == 'cupy' else NUMPY.name} {self.xp.__version__}"
+        self.has_f8 = self.xp is np
 
     def adopt(self, array: Array) -> Array:
-        return array
+        return array.view("uint8") if str(getattr(array, "dtype", "")) == _F8.array_name else array
 
     def convert(self, array: Array, dtype: DType) -> Array:
+        if array.dtype == self.xp.uint8:
+            return array if dtype is _F8 else self.convert(self._from_f8(array), dtype)
+        return self._to_f8(array) if dtype is _F8 else self._converted(array, dtype)
+
+    def _converted(self, array: Array, dtype: DType) -> Array:
         return array.astype(numpy_type(dtype), copy=False)
+
+    @cached_property
+    def _f8_values(self) -> Array:
+        return self.xp.asarray(np.arange(256, dtype=np.uint8).view(numpy_type(_F8)).astype(np.float32))
+
+    def _from_f8(self, codes: Array) -> Array:
+        return self.xp.take(self._f8_values, codes)
+
+    def _to_f8(self, array: Array) -> Array:
+        xp = self.xp
+        inside = xp.asarray(xp.clip(self._converted(array, DType.F32), -_F8.largest, _F8.largest))
+        if self.has_f8:
+            return inside.astype(numpy_type(_F8)).view("uint8")
+        # A code is the nearest multiple of its binade's spacing, plus eight for each binade below.
+        binade = xp.maximum(xp.frexp(xp.maximum(xp.abs(inside), 2.0**-9))[1] + 5, 0)
+        sizes = xp.where(xp.isnan(inside), 127, xp.rint(xp.ldexp(xp.abs(inside), 9 - binade)) + 8 * binade)
+        return xp.where(xp.signbit(inside), sizes + 128, sizes).astype("uint8")
 
     def keeps_narrow(self, arrays: Sequence[Array]) -> bool:
         """Whether its users would do arithmetic on these in their 16-bit type, and not in f32."""
@@ -84,11 +109,21 @@ class TorchEager(Eager):
         self.name = f"{TORCH.name} {self.xp.__version__} eager"
 
     def adopt(self, array: Array) -> Array:
+        if (array := super().adopt(array)).dtype == "uint8":
+            return self.xp.from_dlpack(array)
         dtype = DType(library.view(array).dtype) if (library := library_of(array)) else DType.F32
         bits = array.view("int16") if dtype is DType.BF16 else array
         return self.xp.from_dlpack(bits).view(getattr(self.xp, dtype.array_name))
 
-    def convert(self, array: Array, dtype: DType) -> Array:
+    def _from_f8(self, codes: Array) -> Array:
+        return codes.view(self.xp.float8_e4m3fn)
+
+    def _to_f8(self, array: Array) -> Array:
+        """PyTorch's own cast does not saturate in every release, so its users clamp first."""
+        real = _distinct(array if self.keeps_narrow([array]) else self._converted(array, DType.F32))
+        return self._converted(real.clamp(-_F8.largest, _F8.largest), _F8).view(self.xp.uint8).expand(array.shape)
+
+    def _converted(self, array: Array, dtype: DType) -> Array:
         """What is broadcast is converted once, and stays broadcast."""
         wanted = getattr(self.xp, dtype.array_name)
         return array if array.dtype is wanted else _distinct(array).to(wanted).expand(array.shape)
@@ -132,15 +167,29 @@ class TorchEager(Eager):
             self.convert(o, node.factor.dtype) if node.factor and node.dtype.is_float else o.double() for o in operands
         ]
 
+    @cached_property
+    def _one(self) -> Array:
+        return self.number(1, DType.F32)
+
+    def _multiplies_f8(self, left: Array, right: Array) -> bool:
+        fits = left.dtype == right.dtype == self.xp.uint8 and left.ndim == 2 and not any(n % 16 for n in right.shape)
+        return fits and self.on_gpu and (not left.is_cuda or self.xp.cuda.get_device_capability() >= (8, 9))
+
     def matmul(self, node: Node, left: Array, right: Array, addend: Array | None = None) -> Array:
         """A batch that shares its right operand is one product, as in a linear layer."""
         extents = (*left.shape[:-1], right.shape[-1])
+        if addend is not None and addend.dtype == self.xp.uint8:
+            addend = self.convert(addend, DType.BF16)
         if math.prod(_distinct(right).shape[:-2]) == 1:
             left, right = left.flatten(0, -2), right[(0,) * (right.ndim - 2)]
         fits = left.ndim == 2 and left.shape[0] > 16 and not any(extent % 8 for extent in right.shape)
         if self.on_gpu and node.factor is Factor.I8 and fits:
             left, right = self.convert(left, DType.I8).contiguous(), self.convert(right, DType.I8)
             return self.xp._int_mm(left, right).reshape(extents)
+        if self._multiplies_f8(left, right):
+            one, left, right = self._one, left.contiguous(), right.mT.contiguous().mT
+            result = self.xp._scaled_mm(self._from_f8(left), self._from_f8(right), one, one, out_dtype=self.xp.bfloat16)
+            return result.reshape(extents) if addend is None else result.reshape(extents) + addend
         left, right = self._factors(node, left, right)
         if addend is not None and left.ndim == 2 and addend.dtype is left.dtype:
             row = math.prod(_distinct(addend).shape[:-1]) == 1

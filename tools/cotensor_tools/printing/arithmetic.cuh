@@ -32,6 +32,28 @@ CT_FN float ct_sigmoid(float x) {
 
 CT_FN float ct_gate(float x) { return ct::reciprocal(1.0f + ct::exp2(x * -2.88539004f)); }
 
+#ifndef CT_CONVERTS_F8
+namespace ct {
+
+// E4M3 has no infinity: a code of all ones is NaN, and whatever lies past 448 becomes 448.
+CT_FN unsigned round_to_f8(float x) {
+    const float size = fminf(fabsf(x), 448.0f);
+    const unsigned bits = __float_as_uint(size), normal = (bits - 0x3c000000 + 0x7ffff + (bits >> 20 & 1)) >> 20;
+    const unsigned small = __float_as_uint(size + 0x1p14f) - 0x46800000;  // the addition rounds to a multiple of 2^-9
+    return x != x ? 0x7f : (size < 0x1p-6f ? small : normal) | (__float_as_uint(x) >> 24 & 0x80);
+}
+CT_FN unsigned pack_f8(float low, float high) { return round_to_f8(low) | round_to_f8(high) << 8; }
+
+// Moved into an f16, a code is 2^-8 of its value, subnormals included.
+CT_FN float unpack_f8(unsigned short pair, int which) {
+    const unsigned code = pair >> 8 * which, size = code & 0x7f;
+    return size == 0x7f ? CT_NAN : unpack_f16((unsigned short)(size << 7 | (code & 0x80) << 8)) * 256.0f;
+}
+
+}  // namespace ct
+#endif
+
+CT_FN float ct_round_f8e4m3(float x) { return ct::unpack_f8((unsigned short)ct::pack_f8(x, 0.0f), 0); }
 CT_FN float ct_round_bf16(float x) { return __uint_as_float(ct::pack_bf16(0.0f, x)); }
 CT_FN float ct_round_f16(float x) { return ct::unpack_f16((unsigned short)ct::pack_f16(x, 0.0f)); }
 CT_FN int ct_saturate_i8(float x) { return ct::saturate_i8(x); }

@@ -8,6 +8,7 @@
 
 typedef unsigned short ct_bf16;
 typedef unsigned short ct_f16;
+typedef unsigned char ct_f8e4m3;
 
 CT_FN unsigned ct_bits(float x) { union { float f; unsigned u; } both = {.f = x}; return both.u; }
 CT_FN float ct_float(unsigned bits) { union { float f; unsigned u; } both = {.u = bits}; return both.f; }
@@ -89,6 +90,22 @@ CT_FN ct_f16 ct_write_f16(float x) {
     return (ct_f16)((size < 0x47800000 ? finite : special) | (ct_bits(x) >> 16 & 0x8000));
 }
 CT_FN float ct_round_f16(float x) { return ct_read_f16(ct_write_f16(x)); }
+
+// E4M3 has no infinity: a code of all ones is NaN, and whatever lies past 448 becomes 448.
+CT_FN float ct_read_f8e4m3(ct_f8e4m3 bits) {
+    const unsigned size = bits & 0x7fu;
+    const unsigned normal = size == 0x7f ? 0x7fc00000 : (size << 20) + 0x3c000000;
+    const unsigned small = ct_bits((float)(int)size * 0x1p-9f);
+    return ct_float((size < 8 ? small : normal) | (bits & 0x80u) << 24);
+}
+CT_FN ct_f8e4m3 ct_write_f8e4m3(float x) {
+    const unsigned size = ct_bits(x) & 0x7fffffff;
+    const unsigned normal = (size - 0x3c000000 + 0x7ffff + (size >> 20 & 1)) >> 20;
+    const unsigned small = ct_bits(ct_abs(x) + 0x1p14f) - 0x46800000;  // the addition rounds to a multiple of 2^-9
+    const unsigned finite = size < 0x3c800000 ? small : normal, beyond = size > 0x7f800000 ? 0x7f : 0x7e;
+    return (ct_f8e4m3)((size < 0x43e00000 ? finite : beyond) | (ct_bits(x) >> 24 & 0x80));
+}
+CT_FN float ct_round_f8e4m3(float x) { return ct_read_f8e4m3(ct_write_f8e4m3(x)); }
 
 CT_FN float ct_within(float x, float low, float high) {
     const float number = x == x ? x : 0.0f, raised = number > low ? number : low;

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cotensor_tools.printing.source import Lines, parameters
+from cotensor_tools.printing.source import CODED, Lines, parameters
 from cotensor_tools.printing.takes import TakePrinter
 from cotensor_world.dtypes import DType
 from cotensor_world.lowering.kernel import Kernel
@@ -45,11 +45,11 @@ class CPrinter(TakePrinter):
         dtype, element = access.buffer.dtype, self.element(access)
         if dtype is DType.BOOL:
             return f"{element} != 0"
-        return f"ct_read_{dtype}({element})" if dtype in (DType.F16, DType.BF16) else element
+        return f"ct_read_{dtype}({element})" if dtype in CODED else element
 
     def is_live(self, scalar: Scalar) -> str:
         return "1"  # no loop runs past the stage
 
     def written(self, store: Store) -> str:
         dtype, value = store.access.buffer.dtype, self.use(store.value)
-        return f"ct_write_{dtype}({value})" if dtype in (DType.F16, DType.BF16) else value
+        return f"ct_write_{dtype}({value})" if dtype in CODED else value

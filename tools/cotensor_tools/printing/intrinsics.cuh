@@ -54,6 +54,22 @@ CT_FN void copy_async(void *to, const void *from) { *(uint4 *)to = *(const uint4
 CT_FN void wait_for_copies() {}
 #endif
 
+#if __CUDA_ARCH__ >= 890
+#define CT_CONVERTS_F8
+CT_FN unsigned pack_f8(float low, float high) {
+    unsigned short pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+// One of two neighbours. The compiler converts the pair once for both.
+CT_FN float unpack_f8(unsigned short pair, int which) {
+    unsigned halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+    return unpack_f16((unsigned short)(halves >> 16 * which));
+}
+#endif
+
 CT_FN void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // A block may be written to only once it has started: arrive at the top, and wait before the first write to a peer.

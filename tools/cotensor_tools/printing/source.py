@@ -19,7 +19,9 @@ from cotensor_world.region import Op, Signature, Tensor
 from cotensor_world.sizes import Quotient, Size
 
 HELD = {DType.F32: "float", DType.I32: "int", DType.I64: "long long", DType.BOOL: "int"}
-_STORED = HELD | {DType.F16: "ct_f16", DType.BF16: "ct_bf16", DType.I8: "signed char", DType.BOOL: "unsigned char"}
+CODED = (DType.F16, DType.BF16, DType.F8E4M3)
+"""The types that C does not have. They lie in memory as their bits."""
+_STORED = HELD | {dtype: f"ct_{dtype}" for dtype in CODED} | {DType.I8: "signed char", DType.BOOL: "unsigned char"}
 _SUFFIX = {Home.INPUT: "_in", Home.OUTPUT: "_out", Home.SCRATCH: "_tmp"}
 _INFIX = {
     Op.ADD: "+",

@@ -2,6 +2,7 @@
 
 struct ct_bf16 { unsigned short bits; };
 struct ct_f16 { unsigned short bits; };
+struct ct_f8e4m3 { unsigned char bits; };
 
 namespace ct {
 
@@ -37,6 +38,7 @@ template <class T, int Lanes> struct alignas(sizeof(T) * Lanes >= 16 ? 16 : size
         if constexpr (same<T, float>) return __uint_as_float(words[l]);
         else if constexpr (same<T, ct_bf16>) return __uint_as_float(l % 2 ? words[l / 2] & 0xffff0000u : words[l / 2] << 16);
         else if constexpr (same<T, ct_f16>) return unpack_f16((unsigned short)bits(l));
+        else if constexpr (same<T, ct_f8e4m3>) return unpack_f8((unsigned short)(words[l / 4] >> 16 * (l / 2 % 2)), l % 2);
         else if constexpr (same<T, long long>) return (long long)((unsigned long long)words[2 * l + 1] << 32 | words[2 * l]);
         else if constexpr (same<T, unsigned char>) return (int)(bits(l) != 0);
         else return (int)(T)bits(l);
@@ -86,6 +88,8 @@ template <class T, int Lanes, class Value> CT_FN Vector<T, Lanes> pack(const Val
         } else if constexpr (sizeof(T) == 2) {
             const float low = values[l / 2 * 2], high = values[l];
             vector.words[l / 2] = same<T, ct_bf16> ? pack_bf16(low, high) : pack_f16(low, high);
+        } else if constexpr (same<T, ct_f8e4m3>) {
+            if (l % 2 == 0) vector.words[l / 4] |= pack_f8(values[l], l + 1 < Lanes ? values[l + 1] : 0.0f) << 8 * (l % 4);
         } else if constexpr (sizeof(T) == 8) {
             vector.words[2 * l] = (unsigned)values[l], vector.words[2 * l + 1] = (unsigned)((long long)values[l] >> 32);
         } else {

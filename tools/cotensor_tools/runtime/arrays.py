@@ -20,7 +20,7 @@ _BY_NAME = {dtype.array_name: dtype for dtype in DType}
 
 @cache
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    if dtype is DType.BF16:
+    if dtype in (DType.BF16, DType.F8E4M3):
         import ml_dtypes  # noqa: F401  # it teaches NumPy the name
     return np.dtype(dtype.array_name)
 

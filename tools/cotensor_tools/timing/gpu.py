@@ -80,7 +80,8 @@ class GpuRig(Rig):
             cuda.runtime.ipcCloseMemHandle(pointer)
 
     def carve(self, memory: Array, offset: int, shape: tuple[int, ...], dtype: DType) -> Array:
-        return self._cupy.ndarray(shape, numpy_type(dtype), memory.data + offset)
+        held = "uint8" if dtype is DType.F8E4M3 else numpy_type(dtype)  # CuPy refuses to make an array of f8
+        return self._cupy.ndarray(shape, held, memory.data + offset)
 
     def repeat(self, memory: Array, pattern: Array) -> None:
         filled = min(pattern.size, memory.size)

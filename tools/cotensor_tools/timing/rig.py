@@ -174,5 +174,5 @@ def _typical_values(tensor: Tensor, generator: np.random.Generator, count: int, 
         return generator.uniform(tensor.min, tensor.max, count)
     values: Array = np.ones(count) if scalar else generator.standard_normal(count, np.float32)
     if tensor.min is not None:
-        return tensor.min + abs(values)
-    return values if tensor.max is None else tensor.max - abs(values)
+        return np.minimum(tensor.min + abs(values), tensor.dtype.largest)
+    return values if tensor.max is None else np.maximum(tensor.max - abs(values), -tensor.dtype.largest)

@@ -106,6 +106,12 @@ def _path(region: Region) -> list[Node]:
     """From the contraction to the output."""
     if region.takes:
         raise CannotRunError(f"it has {region.takes[0].label}, and the DMA cannot read at indices that come from data")
+    if any(node.dtype is DType.F8E4M3 for node in region.nodes):
+        raise CannotRunError("it uses f8e4m3, and the hardware works on integers only")
+    if output := next((tensor for tensor in region.signature.outputs if tensor.into), None):
+        raise CannotRunError(
+            f"it writes {output.name} over {output.into}, and the DMA may store a tile before its last load"
+        )
     products = [node for node in region.nodes if node.op in (Op.MATMUL, Op.CONV2D)]
     if len(products) != 1 or len(region.results) != 1:
         raise CannotRunError(

@@ -15,6 +15,8 @@ def factor_of(left: Node, right: Node, result: DType, tf32: bool) -> Factor | No
     exact = [factor for factor in sorted(possible) if is_exact_in(left, factor) and is_exact_in(right, factor)]
     if exact or len(possible) == 1:
         return (exact or list(possible))[0]
+    if possible and DType.F8E4M3 in _sources(left) | _sources(right):
+        return Factor.BF16
     return Factor.TF32 if tf32 else Factor.F32
 
 
@@ -24,10 +26,15 @@ def _admitted(operand: Node, other: Node) -> frozenset[Factor]:
     if exact := frozenset(factor for factor in _HALVES if is_exact_in(operand, factor)):
         widened = core.op is Op.CAST and core.dtype is DType.F32 and core.args[0].dtype.is_float
         return frozenset(factor for factor in exact if not widened or is_exact_in(other, factor))
-    sources = {node.dtype for node in ordered([core], lambda node: node.sources) if _is_tensor_source(node)}
+    sources = _sources(core)
     halves = frozenset(factor for factor in _HALVES if factor.dtype in sources)
-    return halves or (_HALVES if sources <= {DType.I8, DType.BOOL} else frozenset())
+    return halves or (_HALVES if DType.F8E4M3 in sources or sources <= {DType.I8, DType.BOOL} else frozenset())
+
+
+def _sources(operand: Node) -> set[DType]:
+    return {node.dtype for node in ordered([operand], lambda node: node.sources) if _is_tensor_source(node)}
 
 
 def _is_tensor_source(node: Node) -> bool:
-    return bool(node.shape) and (node.op is Op.INPUT or (node.op is Op.CAST and node.dtype.bytes == 2))
+    narrows = node.op is Op.CAST and node.dtype.is_float and node.dtype is not DType.F32
+    return bool(node.shape) and (node.op is Op.INPUT or narrows)

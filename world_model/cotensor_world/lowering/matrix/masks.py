@@ -44,7 +44,7 @@ def _carriers(value: Scalar, ranges: Ranges) -> tuple[Scalar, ...]:
     """The operands that make it -inf by being so."""
     if found := (value.op is Op.WHERE and _masked(value)) or _scaled(value, ranges):
         return (found[1],)
-    keeps = value.dtype.is_float and value.op in (Op.ADD, Op.SUB, Op.CAST)
+    keeps = value.dtype.has_infinity and value.op in (Op.ADD, Op.SUB, Op.CAST)
     return value.args[: 1 + (value.op is Op.ADD)] if keeps else ()
 
 
@@ -62,7 +62,7 @@ def _is_small(scalar: Scalar) -> bool:
 
 
 def _is(scalar: Scalar, value: float) -> bool:
-    while scalar.op is Op.CAST and scalar.dtype.is_float:
+    while scalar.op is Op.CAST and scalar.dtype.has_infinity:
         (scalar,) = scalar.args
     return scalar.op is Op.CONSTANT and scalar.value == value
 
@@ -86,7 +86,7 @@ def _is_scale(scalar: Scalar, ranges: Ranges) -> bool:
         if part.op in (Op.CONSTANT, Op.SIZE):
             least, most = part.size.bounds(ranges) if part.op is Op.SIZE else (part.value, part.value)
             return least >= 1 / _MODEST and most <= _MODEST
-        return part.op in _KEEP_POSITIVE and part.dtype.is_float and all(map(positive, part.args))
+        return part.op in _KEEP_POSITIVE and part.dtype.has_infinity and all(map(positive, part.args))
 
     return not scalar.loops and _is_small(scalar) and positive(scalar)
 
