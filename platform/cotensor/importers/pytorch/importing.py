@@ -1,0 +1,226 @@
+"""From a callable to a checked network."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from cotensor.importers.pytorch.capture import Axes, Capture, capture, device_of, is_tensor
+from cotensor.importers.pytorch.comparison import Run, Subject, compare
+from cotensor.importers.pytorch.dimensions import example_shape, read_axes, tracing_shape
+from cotensor.importers.pytorch.names import Names
+from cotensor.importers.pytorch.printing import Function, network_of
+from cotensor.importers.pytorch.rules import unsupported
+from cotensor.importers.pytorch.state import Substitution, owners, untouched
+from cotensor.importers.pytorch.symbols import Symbols, dtype_of
+from cotensor.importers.pytorch.terms import Term, constant, leaf, stored_as
+from cotensor.importers.pytorch.translation import Translator
+from cotensor.importers.pytorch.views import reshape
+from cotensor_world.errors import InputError, excerpt
+from cotensor_world.imports import ImportCheck
+from cotensor_world.network import Network
+from cotensor_world.sizes import ONE, Range, Ranges, Shape
+
+_LARGEST_INT = (1 << 31) - 1
+
+
+@dataclass(frozen=True)
+class Imported:
+    network: Network
+    """Its wiring takes the arguments at `positions`, then the constants. It returns the tensors that the code does,
+    then any other input that the code changes."""
+    check: ImportCheck
+    positions: tuple[int, ...]
+    """Of the arguments that can vary. The others are fixed at their examples' values."""
+    trace: Capture
+    boxed: frozenset[int]
+    """The wiring's inputs that have no axes in PyTorch, and one of extent 1 here, as they cannot go by value."""
+
+    @property
+    def constants(self) -> tuple[Any, ...]:
+        """The parameters, buffers and other tensors that the code reads."""
+        return tuple(slot.tensor for slot in self.trace.slots)
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    dims: Ranges
+    shape: Shape
+    """That of the examples."""
+    shapes: Sequence[Shape]
+    """To tune for."""
+    output_names: Sequence[str] = ()
+    whole: bool = False
+
+
+def _boxed(trace: Capture) -> frozenset[int]:
+    examples = [node.meta["val"] for node in trace.inputs]
+    return frozenset(
+        number
+        for number, value in enumerate(examples)
+        if is_tensor(value) and not value.dim() and (device_of(value).type != "cpu" or number in trace.writes)
+    )
+
+
+def _literal(tensor: Any, dims: Ranges) -> Term:
+    """It is held in float64 if it was made from a Python number, and is then no more than a number."""
+    value = constant(tensor.item(), dims)
+    value = value if tensor.dtype is torch.float64 else stored_as(value, dtype_of(tensor.dtype), "constant")
+    return reshape(value, tensor.shape)
+
+
+def function_of(trace: Capture, names: Sequence[str], symbols: Symbols, request: Request) -> Function:
+    """`names` are those that the inputs should have, and `symbols` knows their extents."""
+    unique, boxed, inputs, terms = Names(request.dims), _boxed(trace), [], {}
+    for number, (node, name) in enumerate(zip(trace.inputs, names, strict=True)):
+        example = node.meta["val"]
+        shape = symbols.shape(example)
+        if any(size.constant == 0 for size in shape):
+            raise unsupported(f"{name} is empty")
+        term = leaf(unique.new(name), dtype_of(example.dtype), (ONE,) if number in boxed else shape, request.dims)
+        inputs.append(replace(term, label=name.rpartition(".")[2]))
+        terms[node] = reshape(inputs[-1], shape)
+    terms |= {node: _literal(tensor, request.dims) for node, tensor in trace.literals.items() if tensor.numel()}
+    nodes = [*trace.results, *(node for node in trace.writes.values() if node not in trace.results)]
+    if not nodes:
+        raise InputError(f"{request.name} returns no tensor, and changes none", "Return its result")
+    results = dict(zip(nodes, Translator(symbols).run(terms, nodes), strict=True))
+    wished = dict(
+        zip(reversed(nodes[: len(request.output_names)]), reversed(request.output_names[: len(nodes)]), strict=True)
+    )
+    called = {node: unique.new(wished.get(node, "y")) for node in results}
+    into = {called[node]: inputs[number] for number, node in trace.writes.items()}
+    outputs = {
+        name: reshape(results[node], into[name].shape) if name in into else results[node]
+        for node, name in called.items()
+    }
+    return Function(request.name, request.dims, tuple(inputs), outputs, tuple(called[node] for node in nodes), into, {})
+
+
+def graph_run(trace: Capture) -> Run:
+    def run(values: Sequence[Any]) -> list[Any]:
+        given = [
+            value
+            if is_tensor(value)
+            else torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+            for value in values
+        ]
+        known = {node: None for node in trace.module.graph.nodes if node.op == "placeholder"}
+        known |= {**trace.literals, **dict(zip(trace.inputs, given, strict=True))}
+        interpreter = torch.fx.Interpreter(trace.module)
+        outputs = dict(zip(trace.module.graph.output_node().args[0], interpreter.run(*known.values()), strict=True))
+        changed = [node for node in trace.writes.values() if node not in trace.results]
+        return [
+            outputs[node].reshape(-1) if _is_boxed_result(trace, node) else outputs[node]
+            for node in (*trace.results, *changed)
+        ]
+
+    return run
+
+
+def _is_boxed_result(trace: Capture, node: Any) -> bool:
+    return any(node is written and not node.meta["val"].dim() for written in trace.writes.values())
+
+
+def _original_run(
+    function: Callable[..., Any], arguments: Sequence[Any], positions: Sequence[int], trace: Capture
+) -> Run:
+    def run(values: Sequence[Any]) -> list[Any]:
+        given = dict(zip(positions, values, strict=False))
+        originals = [slot.tensor for slot in trace.slots]
+        with untouched(owners(function)), Substitution(originals, values[len(positions) :]) as mode:
+            result = function(*(given.get(at, value) for at, value in enumerate(arguments)))
+        outputs = [item for item in tree_leaves(mode.swap(result)) if is_tensor(item)]
+        outputs += [values[number] for number, node in trace.writes.items() if node not in trace.results]
+        nodes = (*trace.results, *(node for node in trace.writes.values() if node not in trace.results))
+        boxes = {number for number, node in enumerate(nodes) if _is_boxed_result(trace, node)}
+        return [item.reshape(-1) if number in boxes else item for number, item in enumerate(outputs)]
+
+    return run
+
+
+@dataclass(frozen=True)
+class Importer:
+    function: Callable[..., Any]
+    arguments: Sequence[Any]
+    names: Sequence[str]
+    axes: Axes
+    request: Request
+
+    def subject(self, numbers: Collection[int]) -> tuple[Subject, Capture, tuple[int, ...]]:
+        request = self.request
+        trace = capture(
+            self.function, self.arguments, numbers, self.axes, request.dims, tracing_shape(request.dims, request.shape)
+        )
+        positions = tuple(at for at, value in enumerate(self.arguments) if is_tensor(value) or at in numbers)
+        axes = [*(self.axes[at] for at in positions), *({} for _ in trace.slots)]
+        symbols = Symbols(request.dims)
+        for node, varying in zip(trace.inputs, axes, strict=True):
+            for axis, size in varying.items():
+                symbols.learn(node.meta["val"].shape[axis], size)
+        names = [*(self.names[at] for at in positions), *(slot.name for slot in trace.slots)]
+        network = network_of(function_of(trace, names, symbols, request), request.shapes, request.whole)
+        examples = [*(self.arguments[at] for at in positions), *(slot.tensor for slot in trace.slots)]
+        original = _original_run(self.function, self.arguments, positions, trace)
+        subject = Subject(
+            request.name, network, examples, axes, request.dims, request.shape, original, graph_run(trace), {}
+        )
+        return subject, trace, positions
+
+    def _attempt(self, numbers: Collection[int]) -> Imported:
+        subject, trace, positions = self.subject(numbers)
+        return Imported(subject.network, compare(subject), positions, trace, _boxed(trace))
+
+    def run(self) -> Imported:
+        """With as many of the numbers variable as can be: all, or else each that can be with those before it."""
+        numbers = [
+            at
+            for at, value in enumerate(self.arguments)
+            if isinstance(value, float) or (type(value) is int and abs(value) <= _LARGEST_INT)
+        ]
+        if numbers:
+            with suppress(InputError):
+                return self._attempt(numbers)
+        best, kept = self._attempt(()), list[int]()
+        for at in numbers if numbers[1:] else ():
+            with suppress(InputError):
+                best = self._attempt([*kept, at])
+                kept.append(at)
+        return best
+
+
+def importer_of(
+    function: Callable[..., Any],
+    example_inputs: Sequence[Any],
+    *,
+    name: str,
+    dims: Mapping[str, Range] = {},
+    axes: Sequence[Mapping[int, str]] = (),
+    shapes: Sequence[Shape] = (),
+    input_names: Sequence[str] = (),
+    output_names: Sequence[str] = (),
+    whole: bool = False,
+) -> Importer:
+    arguments = list(example_inputs)
+    names = [*input_names, *["x"] * len(arguments)][: len(arguments)]
+    for value, called in zip(arguments, names, strict=True):
+        if is_tensor(value) and (value.layout is not torch.strided or value.is_nested):
+            raise InputError(f"{excerpt(called)} is not stored densely", "Pass .to_dense()")
+    variable, varying = read_axes(arguments, names, dims, axes)
+    shape = example_shape(arguments, names, variable, varying)
+    tuning = [{name: given.get(name, shape[name]) for name in variable} for given in shapes] or [shape]
+    return Importer(function, arguments, names, varying, Request(name, variable, shape, tuning, output_names, whole))
+
+
+def import_callable(function: Callable[..., Any], example_inputs: Sequence[Any], **settings: Any) -> Imported:
+    """Traces `function(*example_inputs)`, and compares the regions with it. Tensors may be on the meta device.
+
+    The settings are those of `importer_of`. For each input, `axes` maps an axis to a name in `dims`, or to a linear
+    expression of one. `shapes` are the sizes to tune for, by default the examples'. With `whole` there is one region,
+    and it takes every input of the wiring. Raises `InputError` for code that no region can do.
+    """
+    return importer_of(function, example_inputs, **settings).run()

@@ -1,0 +1,18 @@
+"""What ATen's operators mean in the region language. PyTorch's own decompositions reduce the others to these."""
+
+from cotensor.importers.pytorch.rules import losses, pointwise, products, reductions, shapes, windows
+from cotensor.importers.pytorch.rules.table import POINTWISE, RULES, Result, Site, unsupported
+
+__all__ = [
+    "POINTWISE",
+    "RULES",
+    "Result",
+    "Site",
+    "losses",
+    "pointwise",
+    "products",
+    "reductions",
+    "shapes",
+    "unsupported",
+    "windows",
+]
