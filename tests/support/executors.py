@@ -3,14 +3,14 @@
 import ctypes
 import subprocess
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from cotensor_tools.printing.source import header, parameters
 from cotensor_tools.runtime.arrays import HOST, NUMPY
-from cotensor_tools.runtime.backend import Planes, Pointer
+from cotensor_tools.runtime.backend import Planes
 from cotensor_tools.runtime.host import HostBackend
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.targets import TOOLCHAINS
@@ -110,18 +110,19 @@ class _EmulatedBackend(HostBackend):
         self._library, self.arrays = library, []
 
     def load(self, executable):
-        return [self._entry(self._library[f"run_{launch.entry}"]) for launch in executable.program.launches]
+        return lambda shape: partial(self._launch, executable.program, shape)
 
-    def _entry(self, function):
-        def launch(grid, arguments, stream):
-            ends = [end for array in self.arrays for end in (array.ctypes.data, array.ctypes.data + array.nbytes)]
-            kinds = {Pointer: lambda a: ctypes.c_void_p(a.address), float: ctypes.c_float, int: ctypes.c_longlong}
-            kinds[Planes] = lambda a: (ctypes.c_longlong * 10)(*np.hstack(a).tolist())
-            spans = (ctypes.c_longlong * (len(ends) + 1))(*ends)
-            faults = function(ctypes.c_longlong(*grid), spans, *(kinds[type(a)](a) for a in arguments))
+    def _launch(self, program, shape, words, stream):
+        ends = [end for array in self.arrays for end in (array.ctypes.data, array.ctypes.data + array.nbytes)]
+        spans = (ctypes.c_longlong * (len(ends) + 1))(*ends)
+        kinds = {"P": ctypes.c_void_p, "f": ctypes.c_float, "q": ctypes.c_longlong}
+        given = [*words, *(shape[name] for name in program.signature.dims)]
+        values = [kinds[kind](word) for kind, word in zip(program.parameters, given, strict=True)]
+        for launch in program.launches:
+            planes = [(Planes.of(mapped, shape), words[mapped.argument]) for mapped in launch.maps]
+            maps = [(ctypes.c_longlong * 10)(at + p.start, *np.hstack(p[1:]).tolist()) for p, at in planes]
+            faults = self._library[f"run_{launch.entry}"](ctypes.c_longlong(*launch.grid(shape)), spans, *values, *maps)
             assert faults == 0, f"{faults} accesses were unaligned or out of bounds, or the kernel was stuck"
-
-        return launch
 
 
 EXECUTORS = {"cpu": Compiled("cpu"), "emulated": Emulated(), "gpu": Compiled("cuda")}

@@ -17,8 +17,8 @@ from cotensor_tools.profiling.roofline import TimedKernel
 from cotensor_tools.runner.client import RunError, Runner, Turn
 from cotensor_tools.runtime.backend import Backend
 from cotensor_tools.runtime.gpu import GpuBackend
-from cotensor_tools.runtime.host import HostBackend
-from cotensor_tools.timing.cpu import describe_cpu, usable_cores
+from cotensor_tools.runtime.host import HostBackend, usable_cores
+from cotensor_tools.timing.cpu import describe_cpu
 from cotensor_tools.timing.rig import QUICK, THOROUGH
 from cotensor_tools.units import Unit, gpus, processors
 from cotensor_tools.worker import (

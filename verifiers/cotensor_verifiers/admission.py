@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from cotensor_tools.compilers import CompileError
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS, Build
 from cotensor_tools.runner.client import RunError, Runner
-from cotensor_tools.timing.cpu import usable_cores
+from cotensor_tools.runtime.host import usable_cores
 from cotensor_tools.timing.rig import THOROUGH
 from cotensor_verifiers import claims
 from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact

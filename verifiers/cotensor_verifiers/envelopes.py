@@ -7,6 +7,7 @@ import numpy as np
 
 from cotensor_tools.runtime.arrays import numpy_type
 from cotensor_tools.runtime.backend import Backend
+from cotensor_tools.runtime.guard import OUTSIDE
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_world.errors import GuardError
 from cotensor_world.program import Executable
@@ -55,8 +56,9 @@ def probe_envelope(executable: Executable, shape: Shape) -> tuple[int, str | Non
         if signature.bind(zip(sizes, extents, strict=True)) == beyond:  # or the arrays do not show it
             try:
                 kernel(*arguments)
-            except GuardError:
-                refused += 1
-            except _Reached:
+            except (GuardError, _Reached) as error:
+                if getattr(error, "code", None) == OUTSIDE:
+                    refused += 1
+                    continue
                 return refused, f"a call with {describe_shape(beyond)}, which is outside its envelope, was accepted"
     return refused, None

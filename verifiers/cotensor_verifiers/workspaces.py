@@ -11,7 +11,8 @@ import numpy as np
 from cotensor_tools.bandwidth import measured_bandwidth
 from cotensor_tools.runner.client import Runner
 from cotensor_tools.runtime.gpu import import_cupy
-from cotensor_tools.timing.cpu import available_memory, keep_freed_memory, mapped
+from cotensor_tools.runtime.host import available_memory
+from cotensor_tools.timing.cpu import keep_freed_memory, mapped
 from cotensor_tools.timing.gpu import free_gpu_bytes
 from cotensor_tools.timing.rig import Setting
 from cotensor_verifiers.enclosure import Array

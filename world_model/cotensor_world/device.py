@@ -27,6 +27,15 @@ class Gpu(Value):
     peak_bandwidth: float
     """Bytes a second, from the memory's clock and bus width."""
 
+    @property
+    def units(self) -> int:
+        return self.multiprocessors
+
+    @property
+    def instructions(self) -> frozenset[str]:
+        """What its binaries are built for. Only sm_90a has wgmma."""
+        return frozenset([f"sm_{self.capability}{'a' * (self.capability == 90)}"])
+
 
 class Cpu(Value):
     kind: Literal["cpu"] = "cpu"
@@ -34,9 +43,17 @@ class Cpu(Value):
     cores: int
     simd_bytes: int
     features: str
-    """A digest of the instruction set extensions, since kernels are built for this processor."""
+    """Its architecture and the extensions of that, between spaces. Kernels are built for them."""
     core_cache_bytes: int
     cache_bytes: int
+
+    @property
+    def units(self) -> int:
+        return self.cores
+
+    @property
+    def instructions(self) -> frozenset[str]:
+        return frozenset(self.features.split())
 
     @property
     def peak_bandwidth(self) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from cotensor_world.region import Signature, Take
 from cotensor_world.sizes import Range, Shape, Size
@@ -51,6 +52,9 @@ class Launch:
     block: tuple[int, ...] = ()
     """How the threads are arranged, if not in a row."""
 
+    def grid(self, shape: Shape) -> tuple[int, ...]:
+        return min(self.blocks.at(shape), self.max_blocks), *(size.at(shape) for size in self.deeper)
+
 
 @dataclass(frozen=True)
 class Program:
@@ -69,6 +73,26 @@ class Program:
     def covers(self, shape: Shape) -> bool:
         return all(known.holds(shape[name]) for name, known in self.envelope.items())
 
+    @property
+    def parameters(self) -> str:
+        """A letter for each of an entry's: P for a pointer, f for a float, q for a 64-bit integer."""
+        signature = self.signature
+        inputs = ("P" if tensor.shape else "f" if tensor.dtype.is_float else "q" for tensor in signature.inputs)
+        return "".join(inputs) + "P" * (len(signature.outputs) + 1) + "q" * len(signature.dims)
+
+
+class Admitted(Protocol):
+    """A variant that may run. Its binary may be made only when it is asked for."""
+
+    @property
+    def program(self) -> Program: ...
+
+    @property
+    def digest(self) -> str: ...
+
+    @property
+    def binary(self) -> bytes: ...
+
 
 @dataclass(frozen=True)
 class Executable:
@@ -80,11 +104,16 @@ class Executable:
         return digest(self.binary)
 
 
-def dispatch(programs: Sequence[Program], shape: Shape) -> int | None:
-    """Which program serves `shape`: of those that cover it, the one tuned nearest by ratio, else a fallback."""
+def ranked(programs: Sequence[Program], shape: Shape) -> list[int]:
+    """The programs that cover `shape`: first the one that was tuned nearest by ratio, and last a fallback."""
 
     def distance(index: int) -> float:
         tuned = programs[index].tuned_for
         return math.inf if tuned is None else sum(abs(math.log(tuned[name] / shape[name])) for name in shape)
 
-    return min((index for index, program in enumerate(programs) if program.covers(shape)), key=distance, default=None)
+    return sorted((index for index, program in enumerate(programs) if program.covers(shape)), key=distance)
+
+
+def dispatch(programs: Sequence[Program], shape: Shape) -> int | None:
+    """The one that serves `shape`, unless the planner knows better."""
+    return next(iter(ranked(programs, shape)), None)

@@ -195,6 +195,12 @@ class Signature:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
 
+    @property
+    def in_place(self) -> tuple[int | None, ...]:
+        """For each output, the position of the input that it is written into, if any."""
+        names = [tensor.name for tensor in self.inputs]
+        return tuple(None if tensor.into is None else names.index(tensor.into) for tensor in self.outputs)
+
     def bytes(self, shape: Shape) -> int:
         return sum(tensor.bytes.at(shape) for tensor in self.inputs + self.outputs)
 

@@ -18,3 +18,8 @@ class Wiring(Value):
     steps: tuple[Step, ...]
     """In the order that they run."""
     outputs: tuple[str, ...]
+
+    @property
+    def is_one_call(self) -> bool:
+        """It is its only layer, unchanged."""
+        return [(step.arguments, step.results) for step in self.steps] == [(self.inputs, self.outputs)]

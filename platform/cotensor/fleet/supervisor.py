@@ -27,8 +27,8 @@ from cotensor.fleet.slot import Slot
 from cotensor.fleet.survey import Plan, survey
 from cotensor_store.database import Database
 from cotensor_store.trust import own_key
+from cotensor_tools.runtime.host import usable_cores
 from cotensor_tools.targets import TOOLCHAINS
-from cotensor_tools.timing.cpu import usable_cores
 from cotensor_world.errors import CotensorError, InputError, UnavailableError, excerpt, suggest
 from cotensor_world.records import Role
 

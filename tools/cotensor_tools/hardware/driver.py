@@ -13,7 +13,7 @@ from cotensor_tools.hardware.simulators import Simulator, default_simulator
 from cotensor_tools.hardware.verilog import print_verilog
 from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.runner.client import RunError
-from cotensor_tools.runtime.backend import Argument, Entry, Pointer
+from cotensor_tools.runtime.backend import Loaded, Word
 from cotensor_tools.runtime.host import HostBackend
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.accelerator.instructions import Instruction, encode, streams
@@ -108,19 +108,21 @@ class Driver(HostBackend):
     def build(self, hardware: Architecture) -> Path:
         return self.simulator.build(self.workbench, print_verilog(hardware), hardware.bus_bytes)
 
-    def load(self, executable: Executable) -> list[Entry]:
+    def load(self, executable: Executable) -> Loaded:
         package = Package.model_validate_json(executable.binary)
         if package.rtl != digest(print_verilog(package.hardware)):
             raise CotensorError("this design is for other Verilog than is installed", "Resume its campaign")
-        return [partial(self._launch, package, self.build(package.hardware))]
+        simulator = self.build(package.hardware)
+        return lambda shape: partial(self._launch, package, simulator, shape)
 
-    def _launch(self, package: Package, simulator: Path, grid: object, values: Sequence[Argument], stream: int) -> None:
+    def _launch(self, package: Package, simulator: Path, shape: Shape, words: Sequence[Word], stream: int) -> None:
         signature = package.source.region.signature
-        inputs = dict(zip((tensor.name for tensor in signature.inputs), values, strict=False))
-        output, _, *sizes = values[len(inputs) :]
-        shape = {name: size for name, size in zip(signature.dims, sizes, strict=True) if isinstance(size, int)}
+        inputs = dict(zip((tensor.name for tensor in signature.inputs), words, strict=False))
+        output, _ = words[len(inputs) :]
+        scalars = {t.name: inputs[t.name] for t in signature.inputs if not t.shape}
+        scalars = {name: ctypes.c_float(v).value if isinstance(v, float) else v for name, v in scalars.items()}
         try:
-            program = package.instructions(shape, {n: v for n, v in inputs.items() if isinstance(v, int | float)})
+            program = package.instructions(shape, scalars)
         except CannotRunError as error:
             raise GuardError(f"the hardware cannot run this call: {error}", "Narrow the campaign's ranges") from None
         memory, units = MemoryMap.of(signature, shape), streams(program)
@@ -147,6 +149,5 @@ class Driver(HostBackend):
         self.last = Run(Counters(*report["counters"]), tuple(report["witnessed"]), expected)
 
 
-def _memory_at(pointer: Argument, size: int) -> memoryview:
-    assert isinstance(pointer, Pointer)
-    return memoryview((ctypes.c_char * size).from_address(pointer.address))
+def _memory_at(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_char * size).from_address(address))

@@ -21,8 +21,8 @@ from cotensor_tools.profiling.stalls import stall_profile
 from cotensor_tools.runner.client import RunError, Turn
 from cotensor_tools.runtime.arrays import numpy_type
 from cotensor_tools.runtime.backend import Backend
+from cotensor_tools.runtime.host import usable_cores
 from cotensor_tools.runtime.kernel import Kernel
-from cotensor_tools.timing.cpu import usable_cores
 from cotensor_tools.units import Unit
 from cotensor_tools.worker import (
     FOUNDATIONS,

@@ -10,7 +10,8 @@ from typing import Any
 from cotensor_tools.baseline.interpreter import Interpreter
 from cotensor_tools.baseline.libraries import Eager, TorchEager, best_library
 from cotensor_tools.runtime.arrays import CUPY, Array
-from cotensor_tools.runtime.kernel import Bound, Kernel
+from cotensor_tools.runtime.calls import Bound
+from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.timing.lookups import Lookups
 from cotensor_tools.timing.rig import Effort, Operands, Rig, Setting
 from cotensor_world.contract import RegionSource

@@ -1,5 +1,7 @@
-"""The only guard, dispatcher and launcher. Timing, verification and users' calls all come through `kernel.Kernel`.
+"""The only guard, planner and launcher. Timing, verification and users' calls all come through `kernel.Kernel`.
 
-`arrays` reads NumPy, CuPy and PyTorch arrays, `guard` checks a call, `flag` learns of indices out of range,
-and `host` and `gpu` load and launch binaries.
+`arrays` reads NumPy, CuPy and PyTorch arrays, and `guard` checks a call. `planner` chooses its variant, from the
+device's `capabilities` and any `calibration`. `calls` allocates and launches, through a `backend`: `host` or `gpu`.
+`flag` learns of indices out of range, and `tracing` stands for a kernel in PyTorch's graphs. `design` makes one
+function of several kernels, a `chain`.
 """

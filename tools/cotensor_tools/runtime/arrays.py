@@ -1,9 +1,11 @@
 """The array libraries that a kernel accepts. None is imported until the caller has passed one of its arrays."""
 
+import ctypes
 import math
 import sys
 from abc import ABC, abstractmethod
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,32 +45,67 @@ class View(NamedTuple):
         return self.dense and self.pointer % ALIGNMENT == 0
 
     @property
-    def end(self) -> int:
-        return self.pointer + math.prod(self.shape) * DType(self.dtype).bytes
+    def bytes(self) -> int:
+        return math.prod(self.shape) * DType(self.dtype).bytes
+
+
+class Objection(NamedTuple):
+    cause: str
+    remedy: str
+
+
+Glance = Callable[[Any], tuple[object, Any]]
+"""Gives an array's address, after all else that its library's `view` and objections depend on."""
 
 
 class Library(ABC):
     name: str
+    minds_graphs = True
+    """Whether it keeps memory that a captured graph uses from being handed out again."""
 
     @abstractmethod
     def view(self, array: Array) -> View: ...
 
     @abstractmethod
-    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Array:
-        """A new array, dense and aligned."""
+    def glance(self) -> Glance: ...
 
-    def stream(self, device: int) -> int:
-        """The CUDA stream that this library is queueing work on."""
+    @abstractmethod
+    def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], tuple[Array, int]]:
+        """Makes new arrays, dense and aligned, each with its address."""
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Array:
+        return self.maker(shape, dtype, device)()[0]
+
+    def stream_finder(self, device: int) -> Callable[[], int]:
+        """Gives the CUDA stream that this library is queueing work on."""
+        return int
+
+    def reads(self, kind: type) -> bool:
+        """Whether the value of such an array is what its memory holds."""
+        return True
+
+    def pooled_bytes(self, device: int) -> int:
+        """Memory that it has taken from the device, and could hand out."""
         return 0
 
-    def objection(self, array: Array) -> str | None:
-        """What would be lost by reading this array's memory alone."""
+    def objection(self, array: Array, written: bool = False) -> Objection | None:
+        """What would be lost by reading, or writing, this array's memory alone."""
         return None
+
+    def note_write(self, array: Array) -> None:
+        """Tells it of a write that it did not make."""
+        return
 
     def dense(self, array: Array, view: View) -> Array:
         copy = self.empty(view.shape, DType(view.dtype), int(view.device))
         copy[...] = array
         return copy
+
+
+def _repeats(shape: Sequence[int], strides: Sequence[int]) -> Objection | None:
+    if any(extent > 1 and not stride for extent, stride in zip(shape, strides, strict=True)):
+        return Objection("is broadcast, and an output is written into it", "Pass a copy")
+    return None
 
 
 class _NumPy(Library):
@@ -77,27 +114,52 @@ class _NumPy(Library):
     def view(self, array: Array) -> View:
         return View(_element_type(array.dtype), array.shape, HOST, array.ctypes.data, array.flags.c_contiguous)
 
-    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Array:
-        raw = np.empty(math.prod(shape) * dtype.bytes + _CACHE_LINE, np.uint8)
-        return np.ndarray(shape, numpy_type(dtype), raw, -raw.ctypes.data % _CACHE_LINE)
+    def glance(self) -> Glance:
+        return lambda a: ((type(a), a.dtype, a.shape, a.strides, a.flags.writeable), a.ctypes.data)
 
-    def objection(self, array: Array) -> str | None:
-        return "has a mask, which a kernel cannot honour: pass .filled()" if hasattr(array, "mask") else None
+    def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], tuple[Array, int]]:
+        size, kind = math.prod(shape) * dtype.bytes + _CACHE_LINE, numpy_type(dtype)
+
+        def make() -> tuple[Array, int]:
+            raw: Array = np.empty(size, np.uint8)
+            start = ctypes.addressof(ctypes.c_char.from_buffer(raw))
+            skipped = -start % _CACHE_LINE
+            return np.ndarray(shape, kind, raw, skipped), start + skipped
+
+        return make
+
+    def objection(self, array: Array, written: bool = False) -> Objection | None:
+        if hasattr(array, "mask"):
+            return Objection("has a mask, which a kernel cannot honour", "Pass .filled()")
+        if written and not array.flags.writeable:
+            return Objection("is read-only, and an output is written into it", "Pass a copy")
+        return _repeats(array.shape, array.strides) if written else None
 
 
 class _CuPy(Library):
-    name = "CuPy"
+    name, minds_graphs = "CuPy", False
 
     def view(self, array: Array) -> View:
         return View(
             _element_type(array.dtype), array.shape, array.data.device_id, array.data.ptr, array.flags.c_contiguous
         )
 
-    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Array:
-        return sys.modules["cupy"].empty(shape, numpy_type(dtype))
+    def glance(self) -> Glance:
+        return lambda a: ((type(a), a.dtype, a.shape, a.strides, (memory := a.data).device_id), memory.ptr)
 
-    def stream(self, device: int) -> int:
-        return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+    def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], tuple[Array, int]]:
+        new, kind = sys.modules["cupy"].ndarray, numpy_type(dtype)
+        return lambda: (array := new(shape, kind), array.data.ptr)
+
+    def stream_finder(self, device: int) -> Callable[[], int]:
+        current = sys.modules["cupy"].cuda.get_current_stream
+        return lambda: current(device).ptr
+
+    def pooled_bytes(self, device: int) -> int:
+        return int(sys.modules["cupy"].get_default_memory_pool().free_bytes())
+
+    def objection(self, array: Array, written: bool = False) -> Objection | None:
+        return _repeats(array.shape, array.strides) if written else None
 
 
 class _Torch(Library):
@@ -108,27 +170,76 @@ class _Torch(Library):
         dense = array.is_contiguous() and not array.is_neg()
         return View(_element_type(array.dtype), tuple(array.shape), device, array.data_ptr(), dense)
 
-    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Array:
+    def glance(self) -> Glance:
         torch = sys.modules["torch"]
-        return torch.empty(shape, dtype=getattr(torch, dtype.array_name), device="cpu" if device == HOST else device)
+        recording, forward = torch.is_grad_enabled, torch.autograd.forward_ad
 
-    def stream(self, device: int) -> int:
-        return 0 if device == HOST else int(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+        def glance(a: Array) -> tuple[object, int]:
+            gradient = (a.requires_grad and recording()) or (forward._current_level >= 0 and object())
+            layout = (a.is_contiguous() or a.stride()) if not a.is_neg() else object()
+            return (type(a), a.dtype, a.shape, a.device, layout, gradient), a.data_ptr()
 
-    def objection(self, array: Array) -> str | None:
+        return glance
+
+    def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], tuple[Array, int]]:
         torch = sys.modules["torch"]
-        if array.layout is not torch.strided:
-            return "is not stored densely: pass .to_dense()"
-        if array.requires_grad and torch.is_grad_enabled():
-            return "needs a gradient, and a kernel has none: call it under torch.no_grad(), or pass .detach()"
-        return None
+        new, kind = torch.empty, getattr(torch, dtype.array_name)
+        place = torch.device("cpu") if device == HOST else torch.device("cuda", device)
+        return lambda: (array := new(shape, dtype=kind, device=place), array.data_ptr())
+
+    def stream_finder(self, device: int) -> Callable[[], int]:
+        return int if device == HOST else partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, device)
+
+    def pooled_bytes(self, device: int) -> int:
+        cuda = sys.modules["torch"].cuda
+        return 0 if device == HOST else int(cuda.memory_reserved(device) - cuda.memory_allocated(device))
+
+    def objection(self, array: Array, written: bool = False) -> Objection | None:
+        torch = sys.modules["torch"]
+        if array.layout is not torch.strided or array.is_nested:
+            return Objection("is not stored densely", "Pass .to_dense()")
+        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            return Objection("is under a torch.func transform, which a kernel cannot follow", "Call it outside that")
+        if torch.jit.is_tracing():
+            return Objection("is being traced by torch.jit, which would miss the kernel", "Use torch.export")
+        if not self.reads(type(array)):
+            return Objection(f"is a {type(array).__name__}, whose memory is not its value", "Pass a plain tensor")
+        tangent = torch.autograd.forward_ad.unpack_dual(array).tangent
+        if tangent is not None or (array.requires_grad and torch.is_grad_enabled()):
+            return NEEDS_GRADIENT
+        return _repeats(array.shape, array.stride()) if written else None
+
+    def reads(self, kind: Any) -> bool:
+        return kind.__torch_dispatch__ is sys.modules["torch"].Tensor.__torch_dispatch__
+
+    def note_write(self, array: Array) -> None:
+        """Autograd then refuses to use what it had saved of the old values."""
+        if not array.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(array)
 
 
+NEEDS_GRADIENT = Objection(
+    "needs a gradient, and a kernel has none", "Call it under torch.no_grad(), or pass .detach()"
+)
 NUMPY, CUPY, TORCH = _NumPy(), _CuPy(), _Torch()
 
 
 def library_of(array: object) -> Library | None:
-    for module, kind, library in (("numpy", "ndarray", NUMPY), ("cupy", "ndarray", CUPY), ("torch", "Tensor", TORCH)):
-        if isinstance(array, getattr(sys.modules.get(module), kind, ())):
+    return _library_for(type(array))
+
+
+def _library_for(kind: type) -> Library | None:
+    for module, base, library in (("numpy", "ndarray", NUMPY), ("cupy", "ndarray", CUPY), ("torch", "Tensor", TORCH)):
+        if issubclass(kind, getattr(sys.modules.get(module), base, ())):
             return library
     return None
+
+
+class _Glances(dict[type, Glance]):
+    def __missing__(self, kind: type) -> Glance:
+        library = _library_for(kind)
+        return self.setdefault(kind, library.glance() if library and library.reads(kind) else lambda a: (kind, a))
+
+
+GLANCES = _Glances()
+"""By the type of an argument. Any but an array is its own word."""

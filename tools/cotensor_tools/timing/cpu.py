@@ -3,11 +3,8 @@
 import ctypes
 import itertools
 import mmap
-import os
-import platform
 import re
 import resource
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,36 +15,15 @@ from typing import Any
 import numpy as np
 
 from cotensor_tools.runtime.arrays import HOST, NUMPY, Array, numpy_type
-from cotensor_tools.runtime.host import HostBackend
+from cotensor_tools.runtime.host import HostBackend, available_memory, processor, system_text, usable_cores
 from cotensor_tools.timing.rig import MAX_SETS, Calls, Rig, Setting
 from cotensor_tools.timing.surroundings import default_threads, fenced, same_arithmetic
 from cotensor_world.device import Cpu
 from cotensor_world.dtypes import DType
-from cotensor_world.values import digest
 
 _MAX_ROTATION, _MARGIN, _LONG_ROUND = 192 << 20, 4096, 0.05
 FOREIGN_BYTES, _THREAD_BYTES = 1 << 30, 16 << 20
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    cores, quota = len(os.sched_getaffinity(0)), _text(Path("/sys/fs/cgroup/cpu.max")).split()
-    return min(cores, max(int(quota[0]) // int(quota[1]), 1)) if quota and quota[0].isdigit() else cores
-
-
-def available_memory() -> int:
-    """Within the container's limit, if there is one."""
-    found = re.search(r"MemAvailable:\s*(\d+)", _text(Path("/proc/meminfo")))
-    limit = _text(Path("/sys/fs/cgroup/memory.max")).strip()
-    return min(int(found[1]) << 10 if found else sys.maxsize, int(limit) if limit.isdigit() else sys.maxsize)
 
 
 def keep_freed_memory() -> None:
@@ -65,16 +41,14 @@ def mapped(descriptor: int, size: int) -> Array:
 
 @cache
 def describe_cpu() -> Cpu:
-    info = _text(Path("/proc/cpuinfo"))
-    name, flags = (re.search(rf"(?m)^(?:{key})\s*: (.*)", info) for key in ("model name", "flags|Features"))
-    features = set(flags[1].split()) if flags else set()
-    sizes = (_text(path).strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))
+    name, features = processor()
+    sizes = (system_text(path).strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))
     caches = sorted(int(size[:-1]) << (10 if size[-1] == "K" else 20) for size in sizes if size) or [32 << 20]
     return Cpu(
-        name=name[1] if name else platform.machine(),
+        name=name,
         cores=usable_cores(),
         simd_bytes=64 if "avx512f" in features else 32 if "avx" in features else 16,
-        features=digest(" ".join([platform.machine(), *sorted(features)]))[:16],
+        features=" ".join(sorted(features)),
         core_cache_bytes=caches[-2] if len(caches) > 3 else 1 << 20,
         cache_bytes=caches[-1],
     )
@@ -147,7 +121,7 @@ class CpuRig(Rig):
 
     @contextmanager
     def confined(self) -> Iterator[None]:
-        used = re.search(r"VmData:\s*(\d+)", _text(Path("/proc/self/status")))
+        used = re.search(r"VmData:\s*(\d+)", system_text(Path("/proc/self/status")))
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         most = (int(used[1]) << 10 if used else available_memory()) + FOREIGN_BYTES + _THREAD_BYTES * usable_cores()
         resource.setrlimit(resource.RLIMIT_DATA, (most if soft < 0 else min(most, soft), hard))

@@ -14,7 +14,7 @@ from cotensor_tools.hardware.driver import Driver, Package
 from cotensor_tools.hardware.structure import check_structure
 from cotensor_tools.hardware.toolchain import compiled
 from cotensor_tools.hardware.workbench import Workbench
-from cotensor_tools.timing.cpu import usable_cores
+from cotensor_tools.runtime.host import usable_cores
 from cotensor_verifiers import block_name
 from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact
 from cotensor_verifiers.claims import same_build

@@ -9,7 +9,7 @@ from cotensor_tools.hardware.driver import Package, Run
 from cotensor_tools.hardware.simulators import default_simulator
 from cotensor_tools.hardware.toolchain import measured
 from cotensor_tools.hardware.workbench import Workbench
-from cotensor_tools.timing.cpu import usable_cores
+from cotensor_tools.runtime.host import usable_cores
 from cotensor_verifiers.casebook import artefact
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.hardware.checkers import PRESSURE, Trial, probe_guard

@@ -1,0 +1,114 @@
+"""A guarded and planned call, ready to be made: its buffers, its launch and its flag."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cotensor_tools.runtime.arrays import Array
+from cotensor_tools.runtime.backend import Backend, Launcher, Word
+from cotensor_tools.runtime.flag import Flag
+from cotensor_tools.runtime.guard import Call
+from cotensor_world.dtypes import DType
+from cotensor_world.program import Program
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A call into given buffers. Calling it queues the launches, and does not wait for them."""
+
+    _launch: Launcher
+    _words: Sequence[Word]
+    _stream: Callable[[], int]
+    _flag: Flag | None
+
+    @staticmethod
+    def of(program: Program, launch: Launcher, call: Call, words: Sequence[Word]) -> "Bound":
+        stream = call.library.stream_finder(call.device)
+        return Bound(
+            launch, words, stream, Flag(words[-1], call.device, program.takes, call.shape) if program.takes else None
+        )
+
+    def __call__(self) -> None:
+        stream = self._stream()
+        if self._flag:
+            self._flag.clear(stream)
+        self._launch(self._words, stream)
+
+    def check(self) -> None:
+        """Raises if the last launch met an index out of range. It waits for the stream, if the region has a take."""
+        if self._flag:
+            self._flag.check(self._stream())
+
+
+class Captured:
+    """What the calls that went into graphs still need. A replay uses their memory long after they have returned."""
+
+    def __init__(self) -> None:
+        self.arrays: list[object] = []
+        self.flags: list[Flag] = []
+
+    def check(self) -> None:
+        for flag in self.flags:
+            flag.check(None)
+
+
+class Prepared:
+    """Makes calls of one kind, each with outputs and scratch of its own. For one thread only."""
+
+    def __init__(
+        self, backend: Backend, variant: str, program: Program, launch: Launcher, call: Call, captured: Captured
+    ) -> None:
+        library, device, signature = call.library, call.device, program.signature
+        self.variant, self.locate = variant, backend.locator()
+        self._backend, self._program, self._call, self._captured = backend, program, call, captured
+        self._launch, self._stream = launch, library.stream_finder(device)
+        self._outputs = [
+            (library.maker(tensor.extents(call.shape), tensor.dtype, device), into)
+            for tensor, into in zip(signature.outputs, signature.in_place, strict=True)
+        ]
+        needed = program.scratch_bytes.at(call.shape)
+        self._scratch = library.maker((needed,), DType.I8, device) if needed else None
+
+    def outputs(self, arguments: Sequence[Any], words: list[Word]) -> list[Array]:
+        """It adds their addresses to `words`."""
+        outputs = []
+        for make, into in self._outputs:
+            if into is None:
+                array, address = make()
+            else:
+                array, address = arguments[into], words[into]
+                self._call.library.note_write(array)
+            outputs.append(array)
+            words.append(address)
+        return outputs
+
+    def launch(self, words: list[Word]) -> None:
+        stream = self._stream()
+        if self._scratch is None:
+            words.append(0)
+            return self._launch(words, stream)
+        (scratch, address), takes, call = self._scratch(), self._program.takes, self._call
+        words.append(address)
+        captured = (takes or not call.library.minds_graphs) and self._backend.capturing(stream)
+        if captured:
+            self._captured.arrays.append(scratch)
+        if not takes:
+            return self._launch(words, stream)
+        (flag := Flag(address, call.device, takes, call.shape)).clear(stream)
+        self._launch(words, stream)
+        return self._captured.flags.append(flag) if captured else flag.check(stream)
+
+    def rehearsal(self, arguments: Sequence[Any], words: Sequence[Word]) -> Callable[[], None]:
+        """The same launch, on copies of whatever it would overwrite. It minds no flag."""
+        library, arguments, words = self._call.library, list(arguments), list(words)
+        for _, into in self._outputs:
+            if into is not None:
+                arguments[into] = library.dense(arguments[into], self._call.views[into])
+                words[into] = library.view(arguments[into]).pointer
+        held = self.outputs(arguments, words)
+        scratch, address = self._scratch() if self._scratch else (None, 0)
+
+        def launch(held: object = (held, scratch)) -> None:
+            self._launch([*words, address], self._stream())
+
+        return launch
