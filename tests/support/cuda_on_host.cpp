@@ -61,10 +61,18 @@ bool allowed(const void *address, long long bytes) {
     return ++faults, false;
 }
 
+static unsigned uses[128];
+void note(const void *address, Use use) {
+    const long long at = (long long)address;
+    for (const long long *span = spans; span[0] && span[2]; span += 2)  // the last is scratch
+        if (span[0] <= at && at < span[1]) faults += (uses[(span - spans) / 2] |= use) == (read_only | written);
+}
+
 int launch(unsigned blocks, unsigned threads, unsigned cluster, size_t shared_bytes, void (*body)(void *), void *with) {
     const unsigned count = cluster_threads = threads * cluster;
     if (count > max_fibers) return 1;
     make_fibers();
+    memset(uses, 0, sizeof uses);
     kernel = body, arguments = with, cluster_barrier = {};
     block_size = threads, gridDim.x = blocks, faults = blocks % cluster;
     mailboxes.resize(count), warp_barriers.assign(count / 32, {}), block_barriers.assign(cluster, {});

@@ -26,6 +26,9 @@ namespace host {
 
 extern const long long *spans;
 bool allowed(const void *address, long long bytes);
+// A launch must not both write one of the caller's tensors and read it by the read-only path.
+enum Use { read_only = 1, written = 2 };
+void note(const void *address, Use use);
 char *shared_of(unsigned rank);
 char *own_shared();
 void wait_for_block();
@@ -53,9 +56,10 @@ static unsigned __float_as_uint(float x) { return bits_as<unsigned>(x); }
 static float rsqrtf(float x) { return 1 / sqrtf(x); }
 static int __float2int_rn(float x) { return x != x ? 0 : (int)fmin(fmax(rint(x), -0x1p31), 0x1p31 - 1); }
 static long long __float2ll_rn(float x) { return x >= 0x1p63f ? ~0ULL >> 1 : (long long)fmax(rint(x), -0x1p63); }
-template <class T> static T __ldg(const T *from) { return host::allowed(from, sizeof(T)) ? *from : T{}; }
-template <class T> static T __ldcs(const T *from) { return __ldg(from); }
-template <class T> static void __stwb(T *to, T value) { if (host::allowed(to, sizeof(T))) *to = value; }
+template <class T> static T __ldca(const T *from) { return host::allowed(from, sizeof(T)) ? *from : T{}; }
+template <class T> static T __ldcs(const T *from) { return __ldca(from); }
+template <class T> static T __ldg(const T *from) { return host::note(from, host::read_only), __ldca(from); }
+template <class T> static void __stwb(T *to, T value) { if (host::note(to, host::written), host::allowed(to, sizeof(T))) *to = value; }
 template <class T> static void __stcs(T *to, T value) { __stwb(to, value); }
 static void __syncthreads() { host::wait_for_block(); }
 static void __syncwarp() { host::wait_for_warp(); }
@@ -73,7 +77,7 @@ static float minimum(float a, float b) { return a < b || a != a ? a : b; }
 static unsigned to_bf16(float x) { const unsigned b = __float_as_uint(x); return x != x ? 0x7fff : (b + 0x7fff + (b >> 16 & 1)) >> 16; }
 static unsigned pack_bf16(float low, float high) { return to_bf16(low) | to_bf16(high) << 16; }
 static unsigned pack_f16(float low, float high) { return bits_as<unsigned short>((_Float16)low) | (unsigned)bits_as<unsigned short>((_Float16)high) << 16; }
-static void copy_async(void *to, const void *from) { *(uint4 *)to = __ldg((const uint4 *)from); }
+static void copy_async(void *to, const void *from) { *(uint4 *)to = __ldca((const uint4 *)from); }
 static void wait_for_copies() {}
 static void prefetch(const void *address) { host::allowed(address, 1); }
 static void cluster_arrive() {}

@@ -96,6 +96,8 @@ class Emulated:
             scratch = NUMPY.empty((plan.program.scratch_bytes.at(shape),), DType.I8, HOST)
             for array in (*outputs, scratch):
                 array.reshape(-1).view(np.int8).fill(-1)
+            given = {tensor.name: array for tensor, array in tensors}
+            outputs = [given.get(t.into, array) for t, array in zip(signature.outputs, outputs, strict=True)]
             backend.arrays = [array for _, array in tensors] + [*outputs, scratch]
             launch = kernel.bind(arguments, outputs, scratch)
             launch()
@@ -122,7 +124,7 @@ class _EmulatedBackend(HostBackend):
             planes = [(Planes.of(mapped, shape), words[mapped.argument]) for mapped in launch.maps]
             maps = [(ctypes.c_longlong * 10)(at + p.start, *np.hstack(p[1:]).tolist()) for p, at in planes]
             faults = self._library[f"run_{launch.entry}"](ctypes.c_longlong(*launch.grid(shape)), spans, *values, *maps)
-            assert faults == 0, f"{faults} accesses were unaligned or out of bounds, or the kernel was stuck"
+            assert faults == 0, f"{faults} accesses were unaligned, out of bounds or not coherent, or it was stuck"
 
 
 EXECUTORS = {"cpu": Compiled("cpu"), "emulated": Emulated(), "gpu": Compiled("cuda")}

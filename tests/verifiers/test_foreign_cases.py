@@ -55,6 +55,9 @@ WRONG = [
     (cases.RELU, "ALIGNED", "numerics", "aligned to only 16 bytes"),
     (cases.RELU, "CLAMPS", "numerics", "huge"),
     (cases.PEAK, "FINITE_START", "numerics", "huge and negative"),
+    # It is right where y has memory of its own.
+    (cases.DIFFERENCE, "READS_LATE", "numerics", r"y\[0, 1\] is"),
+    (cases.DIFFERENCE, "RUNS_ON", "memory", "it wrote past the end of x"),
 ]
 WRONG_IN_C = [
     (cases.TWICE, "READS_ON", "memory", "no memory after each tensor.*Segmentation fault"),

@@ -74,6 +74,8 @@ def _main(job: Path) -> None:
         operands = rig.operands(program.signature, shape, program.takes)[0]
         rig.finish()
         inputs, outputs = ([*map(alone, some)] for some in (operands.inputs, operands.outputs))
+        named = dict(zip((tensor.name for tensor in program.signature.inputs), inputs, strict=True))
+        outputs = [named[t.into] if t.into else own for t, own in zip(program.signature.outputs, outputs, strict=True)]
         scratch = rig.allocate(program.scratch_bytes.at(shape))
         Kernel(rig.backend, [executable]).bind(inputs, outputs, scratch)()
         rig.finish()

@@ -17,7 +17,7 @@ from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.graph import Graph
 from cotensor_verifiers.judge import Judge
 from cotensor_verifiers.schedules import prove
-from cotensor_verifiers.shapes import tests_for, work
+from cotensor_verifiers.shapes import listed_shapes, tests_for, work
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_verifiers.witnessing import witnessed_timing
 from cotensor_verifiers.workspaces import WORKSPACES, Workspace
@@ -41,7 +41,7 @@ from cotensor_world.obligations.kernels import (
     TIMING,
 )
 from cotensor_world.program import Executable, Program
-from cotensor_world.quantities import Evidence, Quantity, total
+from cotensor_world.quantities import Evidence, Quantity, plural, total
 from cotensor_world.records import (
     Artefact,
     Candidate,
@@ -254,10 +254,13 @@ class KernelJudge(Judge):
     def _testing(self, variant: Variant) -> Question:
         def ask() -> dict[str, Finding]:
             region = self.contract.sources[variant.region].region
-            found = examine_variant(self._workspace, self._runner, self._examiner, region, self._executable(variant))
-            return claims.test_findings(found)
+            tools = self._workspace, self._runner, self._examiner
+            return claims.test_findings(examine_variant(*tools, region, self._executable(variant), listed))
 
-        return Question(_TESTED, self._label(variant), self._runnable(variant), ask, variant.id, self._wording)
+        listed = listed_shapes(self.contract, variant)
+        terms = [artefact(Kind.TERMS, plural(len(listed), "listed shape"), listed)] * bool(listed)
+        inputs = (*self._runnable(variant), *terms)
+        return Question(_TESTED, self._label(variant), inputs, ask, variant.id, self._wording)
 
     def _bounding(self, variant: Variant) -> Question:
         takes = " and ".join(take.label for take in self.contract.sources[variant.region].region.takes)

@@ -40,7 +40,10 @@ class Layout:
         """Its `size` is where it ends. If `skewed`, tensors are aligned no better than a kernel is promised."""
         self.size, self._skew = start + GUARD_BYTES, ALIGNMENT * skewed
         self.inputs = {t.name: self._place(t.extents(shape), t.dtype) for t in signature.inputs if t.shape}
-        self.outputs = {t.name: self._place(t.extents(shape), t.dtype) for t in signature.outputs}
+        self.outputs = {
+            t.name: self.inputs[t.into] if t.into else self._place(t.extents(shape), t.dtype) for t in signature.outputs
+        }
+        self.overwritten = [self.inputs[name] for name in signature.overwritten]
         self.scratch = self._place((scratch_bytes,), DType.I8)
 
     def _place(self, extents: tuple[int, ...], dtype: DType) -> Placement:
@@ -60,7 +63,9 @@ class Arena:
         """`keys` are odd random int64s, which fingerprints are taken with."""
         self._xp, self._memory, self.layout, self._keys = xp, memory, layout, keys
         self._bands: dict[str, tuple[Array, int]] = {}
-        written = [*layout.outputs.items(), ("the scratch", layout.scratch)]
+        self._old = {place: xp.zeros(_bytes(place), memory.dtype) for place in layout.overwritten}
+        """The inputs that outputs go over are drawn and read here, where no kernel can reach."""
+        written = [*((n, p) for n, p in layout.outputs.items() if p not in self._old), ("the scratch", layout.scratch)]
         for (name, place), byte in zip(written, cycle(_SMALL_NUMBERS)):
             self._fill_bands(name, place, byte)
         self.surround_inputs(NAN_POISON)
@@ -77,9 +82,10 @@ class Arena:
     def _raw(self, place: Placement) -> Array:
         return self._memory[place.offset : place.offset + _bytes(place)]
 
-    def _elements(self, place: Placement) -> Array:
+    def _elements(self, place: Placement, output: bool = False) -> Array:
         """Flat."""
-        return self._raw(place).view(_AS_BITS.get(place.dtype, place.dtype.array_name))
+        raw = self._raw(place) if output or place not in self._old else self._old[place]
+        return raw.view(_AS_BITS.get(place.dtype, place.dtype.array_name))
 
     def write(self, place: Placement, span: range, values: Array) -> None:
         """`values` must already be values of the place's type."""
@@ -91,8 +97,9 @@ class Arena:
             values = self._xp.where(self._xp.signbit(values), sizes + 128, sizes)
         target[span.start : span.stop] = values.astype(target.dtype)
 
-    def reader(self, place: Placement) -> Callable[[Box], Array]:
-        xp, elements = self._xp, self._elements(place).reshape(place.shape)
+    def reader(self, place: Placement, *, output: bool = False) -> Callable[[Box], Array]:
+        """An input reads as it was drawn, whatever has been written over it."""
+        xp, elements = self._xp, self._elements(place, output).reshape(place.shape)
 
         def read(box: Box) -> Array:
             values = elements[(*as_slices(box), ...)]
@@ -106,8 +113,12 @@ class Arena:
         return read
 
     def poison(self, byte: int) -> None:
+        """Makes ready for a launch. An output in place gets the values of its input."""
         for place in (*self.layout.outputs.values(), self.layout.scratch):
-            self._raw(place).fill(byte)
+            if place in self._old:
+                self._raw(place)[...] = self._old[place]
+            else:
+                self._raw(place).fill(byte)
 
     def fingerprint(self, place: Placement) -> tuple[int, ...]:
         """Differs whenever one word does, and almost surely when several do."""
@@ -122,7 +133,8 @@ class Arena:
         return tuple(int(total) for total in sums)
 
     def input_fingerprints(self) -> dict[str, tuple[int, ...]]:
-        return {name: self.fingerprint(place) for name, place in self.layout.inputs.items()}
+        """Of those that must not change."""
+        return {name: self.fingerprint(place) for name, place in self.layout.inputs.items() if place not in self._old}
 
     def breach(self) -> str | None:
         """Where something wrote outside its tensors."""

@@ -77,14 +77,22 @@ def _glimpse(examiner: Examiner, arena: Arena, region: Region, shape: Shape) -> 
 
 
 def examine_variant(
-    workspace: Workspace, runner: Runner, examiner: Examiner, region: Region, executable: Executable
+    workspace: Workspace,
+    runner: Runner,
+    examiner: Examiner,
+    region: Region,
+    executable: Executable,
+    listed: Sequence[Shape],
 ) -> Examination:
+    """Each of the `listed` shapes gets at least a normal draw."""
     report, program = Examination(), executable.program
     outputs = {tensor.name for tensor in region.signature.outputs}
     where, shown = "on loading", set[str]()
     try:
         runner.load([executable])
-        for test in planned_tests(workspace, region, executable, examiner.generator):
+        tests = planned_tests(workspace, region, executable, examiner.generator)
+        whole = [test.shape for test in tests if not test.ends_only]
+        for test in tests + [Test(shape, (NORMAL,)) for shape in listed if shape not in whole]:
             aligned = f", on tensors aligned to only {ALIGNMENT} bytes" * test.skewed
             where = at = f"at {describe_shape(test.shape) or 'its shape'}{aligned}"
             # An output that depends on no input has no scale for its bound to be judged against.

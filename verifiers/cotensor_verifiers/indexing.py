@@ -98,11 +98,11 @@ class _Probe:
         arena = self._arena
         self.doing = f"with {spot} set to {value}, which is out of range for {take.label}"
         self._plant(spot, value)
-        before = {name: arena.fingerprint(place) for name, place in arena.layout.inputs.items()}
+        before = arena.input_fingerprints()
         report = self._examiner.launch(arena, self._arguments, 0)  # any other poison could pass for the flag
         if breach := arena.breach():
             raise Fault(MEMORY, breach)
-        if changed := [name for name, place in arena.layout.inputs.items() if arena.fingerprint(place) != before[name]]:
+        if changed := [name for name, now in arena.input_fingerprints().items() if now != before[name]]:
             raise Fault(MEMORY, f"it changed its input {changed[0]}")
         if report is None:
             raise Fault(GUARD, "the call was not reported")

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from numpy.random import Generator
 
 from cotensor_verifiers.distributions import Distribution, distributions_for, foreign_distributions, windows
+from cotensor_world.contract import Contract
+from cotensor_world.records import Variant
 from cotensor_world.region import VIEWS, Node, Op, Region
 from cotensor_world.sizes import Range, Ranges, Shape, largest_shape
 
@@ -112,6 +114,15 @@ def tests_for(
             second = distributions[1 + number % (len(distributions) - 1)]
             tests.append(Test(edge, (distributions[0], second)[: 1 + within(allowance.small)(edge)]))
     return tests
+
+
+def listed_shapes(contract: Contract, variant: Variant) -> list[Shape]:
+    """Those that any layer of its region lists, and its envelope covers. Each comes once, in a fixed order."""
+    envelope = dict(sorted(variant.envelope.items()))
+    listed = (shape for layer in contract.workload if layer.source.id == variant.region for shape in layer.listed)
+    covered = (shape for shape in listed if all(known.holds(shape[name]) for name, known in envelope.items()))
+    distinct = {tuple((name, shape[name]) for name in envelope) for shape in covered}
+    return [dict(shape) for shape in sorted(distinct)]
 
 
 def _any_size(known: Range, generator: Generator) -> int:

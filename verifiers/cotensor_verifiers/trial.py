@@ -123,7 +123,7 @@ class Examiner:
         boxes: Callable[[Sequence[int]], Iterable[Box]] | None = None,
     ) -> Comparison:
         xp, inputs = self._workspace.xp, self._readers(arena, region, arguments)
-        outputs = {name: arena.reader(place) for name, place in arena.layout.outputs.items()}
+        outputs = {name: arena.reader(place, output=True) for name, place in arena.layout.outputs.items()}
         piece = max(self._workspace.piece // -(-len(region.nodes) // 64), 1 << 12)
         return compare(
             xp,
@@ -234,7 +234,8 @@ class Examiner:
                 # Only its end, as all of a large input would not fit behind a small output.
                 reach = (tensor.bytes.at(shape) - 1) // ALIGNMENT * ALIGNMENT
                 output = next(iter(arena.layout.outputs.values()))
-                changed["place, over an output"] = replace(given, offset=output.offset - reach)
+                if (moved := replace(given, offset=max(output.offset - reach, 0))) != given:
+                    changed["place, over an output"] = moved
             elif tensor.max is not None and tensor.dtype.is_float:
                 changed["range"] = math.inf
             for what, value in changed.items():

@@ -51,6 +51,8 @@ def _rounds(
     with examiner.arenas(region, shape, scratch, count) as arenas:
         first, *_ = [examiner.draw(arena, region, shape, NORMAL, landmarks) for arena in arenas]
         calls = {arena: _arguments(region, arena, first) for arena in arenas}
+        for arena in arenas:
+            arena.poison(NAN_POISON)
         workspace.finish()
         runner.rehearse([Placed(given, [*a.layout.outputs.values()], a.layout.scratch) for a, given in calls.items()])
         for number in range(_MOST + len(decoys)):

@@ -8,7 +8,7 @@ from cotensor_world.contract import Contract
 from cotensor_world.device import Device
 from cotensor_world.indices import can_be_valid
 from cotensor_world.quantities import Quantity, format_amount
-from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region, unviewed
+from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region, ordered, unviewed
 from cotensor_world.sizes import Shape
 from cotensor_world.values import digest
 
@@ -29,11 +29,14 @@ def compulsory_bytes(region: Region, shape: Shape, *, masked: bool = True) -> in
     """Each output once, and each input element that an output needs once.
 
     With `masked` false, what is only read under a `where` is left out, since a kernel might skip it, and all
-    the indices of a take may be the same. Otherwise they differ as far as they can.
+    the indices of a take may be the same, and an output in place that may leave elements as they were counts for
+    nothing. Otherwise the indices differ as far as they can.
     """
-    share: dict[Node, float] = defaultdict(float, dict.fromkeys(region.results, 1.0))
+    outputs = zip(region.signature.outputs, region.results, strict=True)
+    written = [(tensor, node) for tensor, node in outputs if masked or not _may_stay(node, tensor.into)]
+    share: dict[Node, float] = defaultdict(float, {node: 1.0 for _, node in written})
     whole_slices: dict[Node, list[Node]] = defaultdict(list)
-    total = float(sum(tensor.bytes.at(shape) for tensor in region.signature.outputs))
+    total = float(sum(tensor.bytes.at(shape) for tensor, _ in written))
     for node in reversed(region.nodes):
         count = node.elements.at(shape)
         slices = whole_slices[node]
@@ -53,6 +56,16 @@ def compulsory_bytes(region: Region, shape: Shape, *, masked: bool = True) -> in
                 reached = min(needed / size, reached * (_distinct(node, shape) if masked else 1) / node.size.at(shape))
             share[arg] = max(share[arg], reached)
     return round(total)
+
+
+def _may_stay(result: Node, into: str | None) -> bool:
+    """Whether it only chooses or moves values on some way from the input that it is written over."""
+
+    def choices(node: Node) -> tuple[Node, ...]:
+        keeps = node.op in VIEWS | {Op.CAST, Op.MAXIMUM, Op.MINIMUM}
+        return node.args[1:] if node.op is Op.WHERE else node.args if keeps else ()
+
+    return any(node.name == into for node in ordered([result], choices))
 
 
 def _distinct(take: Node, shape: Shape) -> int:

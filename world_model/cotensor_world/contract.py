@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 from cotensor_world.device import Technology
 from cotensor_world.dtypes import DType
-from cotensor_world.errors import InputError, suggest
+from cotensor_world.errors import InputError, excerpt, suggest
 from cotensor_world.foreign import Foreign
 from cotensor_world.language.functions import operand
 from cotensor_world.language.parser import Scope
@@ -55,7 +55,7 @@ class RegionSource(Value):
         return _cached_region(self.model_dump_json())
 
     def parse(self, at: Locator) -> Region:
-        scope, inputs, outputs, results = Scope(self.dims, self.tf32), [], [], []
+        scope, inputs, outputs, results = Scope(self.dims, self.tf32), [], list[Tensor](), []
         for declared in self.inputs:
             with at("inputs", declared.name):
                 dtype, shape = scope.tensor_type(declared.type)
@@ -76,7 +76,9 @@ class RegionSource(Value):
                         f"mismatched shapes: '{declared.name}' is computed as {describe(node.shape)}",
                         f"Declare that shape, or only its type: {dtype}",
                     )
-                outputs.append(Tensor(declared.name, dtype, node.shape, into=declared.into))
+                output = Tensor(declared.name, dtype, node.shape, into=declared.into)
+                _check_into(output, inputs, outputs)
+                outputs.append(output)
                 results.append(node)
         # In a fixed order, since a kernel takes them in this order and the id does not depend on the written one.
         variable = {name: known for name, known in sorted(self.dims.items()) if known.min < known.max}
@@ -100,6 +102,22 @@ def _check_range(declared: Declaration, dtype: DType) -> None:
             f"the range of '{declared.name}' is empty or does not fit {dtype}",
             "Give min <= max, both values of that type",
         )
+
+
+def _check_into(output: Tensor, inputs: list[Tensor], earlier: list[Tensor]) -> None:
+    if output.into is None:
+        return
+    by_name = {tensor.name: tensor for tensor in inputs}
+    goes = f"output '{output.name}' goes into {excerpt(output.into)}"
+    if (given := by_name.get(output.into)) is None:
+        raise InputError(f"{goes}, which is not an input", suggest(output.into, by_name))
+    if not given.shape:
+        raise InputError(f"{goes}, a scalar that is passed by value", f"Declare it as {given.dtype}[1], or drop into")
+    if (given.dtype, given.shape) != (output.dtype, output.shape):
+        ours, theirs = (f"{tensor.dtype}{describe(tensor.shape)}" for tensor in (output, given))
+        raise InputError(f"{goes}, but is {ours} where that is {theirs}", "Give both one type and shape, or drop into")
+    if other := next((tensor for tensor in earlier if tensor.into == output.into), None):
+        raise InputError(f"{goes}, and so does '{other.name}'", "Keep into on only one of them")
 
 
 @lru_cache(maxsize=1024)

@@ -201,8 +201,14 @@ class Signature:
         names = [tensor.name for tensor in self.inputs]
         return tuple(None if tensor.into is None else names.index(tensor.into) for tensor in self.outputs)
 
+    @property
+    def overwritten(self) -> frozenset[str]:
+        """The inputs that an output is written over."""
+        return frozenset(tensor.into for tensor in self.outputs if tensor.into)
+
     def bytes(self, shape: Shape) -> int:
-        return sum(tensor.bytes.at(shape) for tensor in self.inputs + self.outputs)
+        """The memory that its tensors take."""
+        return sum(tensor.bytes.at(shape) for tensor in self.inputs + self.outputs if not tensor.into)
 
     def bind(self, extents: Iterable[tuple[Size, int]]) -> dict[str, int]:
         """Solve for the dimensions from extents as seen. One that no extent reveals is left out."""

@@ -74,5 +74,14 @@ TOTAL = Case("total", {"x": "f32[4096]"}, "y = sum(exp(x))", 1, 32)
 TWICE = Case("twice", {"x": "f32[1000]"}, "y = 2 * x", 1, 1)
 DOT = Case("dot", {"x": "i8[1, 2048]", "w": "i8[8, 2048]"}, "y = x @ w.T", 1, 1, {"y": "i32"})
 PICK = Case("pick", {"table": "f32[50]", "ids": "i32[m]"}, "y = take(table, ids)", 1, 1, sizes=rows(20, 16))
+DIFFERENCE = Case(
+    "difference",
+    {"x": "f32[m, 100]"},
+    "y = 3 * x - x[:, :1]",
+    "m",
+    1,
+    {"y": {"type": "f32", "into": "x"}},
+    sizes=rows(300, 64),
+)
 CLAMP = Case("clamp", {"x": "i8[m, 4096]"}, "y = maximum(x, 3)", "m", 256, {"y": "i8"})
 LONG_SUM = Case("long_sum", {"x": "f32[m, 4096]"}, "y = sum(x, 1)", "m", 32)

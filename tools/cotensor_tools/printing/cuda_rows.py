@@ -128,12 +128,13 @@ class RowEntry(CudaNestPrinter):
         target = self.cell(load.cell) if load.cell else f"{self.name(load.value)}_v[k]"
         if pieces and pieces.whole:
             address = self.address(access, shift=pieces.start)
-            loaded = f"{target} = ct::load<{spread.lanes}{', true' * load.once}>({address});"
-            vector = f"ct::stash({target}, {address});" if load.cell else loaded
+            loaded = f"{target} = {self.loader(access, spread.lanes, load.once)}({address});"
+            stash = "ct::stash" + "<true>" * (access.buffer in self.stage.overwritten)
+            vector = f"{stash}({target}, {address});" if load.cell else loaded
         elif pieces:
             places = ", ".join(map(str, (pieces.width, *pieces.places)))
             vector = f"{target} = ct::pick<{places}>({self.address(access, shift=pieces.start)});"
-        lane = f"{target}.take(l, ct::load<1>({self.address(access, self.each_lane)}), 0);"
+        lane = f"{target}.take(l, {self.loader(access, 1)}({self.address(access, self.each_lane)}), 0);"
         self._vector_or_lanes(spread, vector, lane, [f"{target} = {{}};"])
 
     def _save(self, save: nest.Save) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from cotensor_tools.printing.source import parameters
 from cotensor_tools.printing.takes import TakePrinter
-from cotensor_world.lowering.scalars import COL, ROW, Scalar
+from cotensor_world.lowering.scalars import COL, ROW, Access, Scalar
 from cotensor_world.program import Launch
 
 
@@ -18,6 +18,10 @@ class CudaPrinter(TakePrinter):
     def is_live(self, scalar: Scalar) -> str:
         row, col = self.each_lane[ROW], self.each_lane[COL]
         return " && ".join([f"{row} < rows"] * scalar.on_row + [f"{col} >= 0 && {col} < cols"] * scalar.on_col) or "1"
+
+    def loader(self, access: Access, lanes: int, once: bool = False) -> str:
+        flags = f", {str(once).lower()}, true" if access.buffer in self.stage.overwritten else ", true" * once
+        return f"ct::load<{lanes}{flags}>"
 
     @contextmanager
     def unrolled(self, variable: str, count: int) -> Iterator[None]:

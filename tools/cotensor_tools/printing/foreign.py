@@ -96,7 +96,8 @@ class Dialect:
 
     def declaration(self, entry: str, signature: Signature) -> str:
         arguments = (f"{kind}{' ' * (not kind.endswith('*'))}{name}" for kind, name in parameters(signature, ""))
-        return f"{self.qualifier}void {entry}({', '.join(arguments)})"
+        shared = (f" /* {t.name}_out is the same memory as {t.into}_in */" for t in signature.outputs if t.into)
+        return f"{self.qualifier}void {entry}({', '.join(arguments)}){''.join(shared)}"
 
     def print(self, kernel: Foreign, values: Mapping[str, int], signature: Signature) -> str:
         """Our header comes before the parameters, whose names it may use for other things."""

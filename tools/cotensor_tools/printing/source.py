@@ -61,15 +61,16 @@ def buffer_name(buffer: Buffer) -> str:
 
 
 def parameters(signature: Signature, restrict: str) -> list[tuple[str, str]]:
-    """The type and name of each argument of an entry."""
+    """The type and name of each argument of an entry. An output in place and its input are not restricted."""
 
     def declared(tensor: Tensor) -> str:
         scalar = "float" if tensor.dtype.is_float else "long long"
-        return f"const {stored(tensor.dtype)} *{restrict}" if tensor.shape else f"const {scalar}"
+        alone = restrict * (tensor.name not in signature.overwritten)
+        return f"const {stored(tensor.dtype)} *{alone}" if tensor.shape else f"const {scalar}"
 
     return [
         *((declared(tensor), f"{tensor.name}_in") for tensor in signature.inputs),
-        *((f"{stored(tensor.dtype)} *{restrict}", f"{tensor.name}_out") for tensor in signature.outputs),
+        *((f"{stored(t.dtype)} *{restrict * (not t.into)}", f"{t.name}_out") for t in signature.outputs),
         (f"char *{restrict}", "scratch"),
         *(("const long long", f"{name}_dim") for name in signature.dims),
     ]

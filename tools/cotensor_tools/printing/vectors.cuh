@@ -52,12 +52,15 @@ template <class T, int Lanes> struct alignas(sizeof(T) * Lanes >= 16 ? 16 : size
 };
 
 // `Once` marks data that is not needed again, so that it is the first to leave the cache.
-template <int Lanes, bool Once = false, class T> CT_FN Vector<T, Lanes> load(const T *from) {
+// `Overwritten` marks memory that this kernel also writes, which the read-only path must not be used for.
+template <int Lanes, bool Once = false, bool Overwritten = false, class T> CT_FN Vector<T, Lanes> load(const T *from) {
     using U = typename Unit<sizeof(T) * Lanes>::type;
     Vector<T, Lanes> vector;
 #pragma unroll
-    for (int i = 0; i < vector.bytes / (int)sizeof(U); ++i)
-        split(Once ? __ldcs((const U *)from + i) : __ldg((const U *)from + i), vector.words + 4 * i);
+    for (int i = 0; i < vector.bytes / (int)sizeof(U); ++i) {
+        const U *unit = (const U *)from + i;
+        split(Once ? __ldcs(unit) : Overwritten ? __ldca(unit) : __ldg(unit), vector.words + 4 * i);
+    }
     return vector;
 }
 
@@ -69,12 +72,12 @@ template <int Width, int... Places, class T> CT_FN Vector<T, sizeof...(Places)> 
     return vector;
 }
 
-template <class T, int Lanes> CT_FN void stash(Vector<T, Lanes> &slot, const T *from) {
+template <bool Overwritten = false, class T, int Lanes> CT_FN void stash(Vector<T, Lanes> &slot, const T *from) {
     if constexpr (sizeof(T) * Lanes % 16 == 0) {
 #pragma unroll
         for (int i = 0; i < slot.bytes / 16; ++i) copy_async(slot.words + 4 * i, (const uint4 *)from + i);
     } else {
-        slot = load<Lanes>(from);
+        slot = load<Lanes, false, Overwritten>(from);
     }
 }
 

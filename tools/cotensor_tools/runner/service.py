@@ -83,7 +83,7 @@ class Service:
         )
         calls = [kernel.bind(one.inputs, one.outputs, scratch) for one in sets]
         with self._limits(program.foreign):
-            return self._rig.measure(calls, effort, energy=energy)
+            return self._rig.measure(calls, effort, energy=energy, restore=sets[0].restore)
 
     def baseline_name(self) -> str:
         return self._library.name
@@ -91,12 +91,15 @@ class Service:
     def measure_baseline(self, source: RegionSource, shape: Shape, effort: Effort, energy: bool) -> Measured:
         library, signature = self._library, source.region.signature
         with self._rig.shared_with_torch() if isinstance(library, TorchEager) else nullcontext():
+            sets = self._sets(signature, source.region.takes, shape)
+            if sets[0].restore:  # a kernel may have written over them; the baseline makes new arrays
+                sets[0].restore()
             inputs = [
                 [
                     library.adopt(value) if tensor.shape else value
                     for tensor, value in zip(signature.inputs, one.inputs, strict=True)
                 ]
-                for one in self._sets(signature, source.region.takes, shape)
+                for one in sets
             ]
             run = Interpreter(source.region, shape, library, inputs[0])
             if run.working_bytes > self._rig.free_bytes():

@@ -16,7 +16,7 @@ import numpy as np
 
 from cotensor_tools.runtime.arrays import HOST, NUMPY, Array, numpy_type
 from cotensor_tools.runtime.host import HostBackend, available_memory, processor, system_text, usable_cores
-from cotensor_tools.timing.rig import MAX_SETS, Calls, Rig, Setting
+from cotensor_tools.timing.rig import MAX_SETS, Calls, Restore, Rig, Setting
 from cotensor_tools.timing.surroundings import default_threads, fenced, same_arithmetic
 from cotensor_world.device import Cpu
 from cotensor_world.dtypes import DType
@@ -92,11 +92,13 @@ class CpuRig(Rig):
     def _evictor(self) -> Array:
         return self.allocate(self.rotation_bytes() // 2)
 
-    def sampler(self, calls: Calls) -> Callable[[], float]:
+    def sampler(self, calls: Calls, restore: Restore = None) -> Callable[[], float]:
         turns = itertools.cycle(calls)
 
         def sample() -> float:
-            if len(calls) == MAX_SETS:  # the sets alone may fit the cache
+            if restore:
+                restore()
+            if restore or len(calls) == MAX_SETS:  # what was restored, or the sets alone, may fit the cache
                 self._evictor[::64] += 1
             # The results are kept, so that calls which allocate their outputs do not share one warm buffer.
             results, start = [], time.perf_counter()

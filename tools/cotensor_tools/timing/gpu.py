@@ -10,7 +10,7 @@ from typing import Any
 from cotensor_tools.runtime.arrays import Array, numpy_type
 from cotensor_tools.runtime.gpu import GpuBackend, import_cupy
 from cotensor_tools.timing.energy import watts_while
-from cotensor_tools.timing.rig import Calls, Rig
+from cotensor_tools.timing.rig import Calls, Restore, Rig
 from cotensor_world.device import Gpu
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import UnavailableError
@@ -124,22 +124,26 @@ class GpuRig(Rig):
 
         return replay
 
-    def sampler(self, calls: Calls) -> Callable[[], float]:
+    def sampler(self, calls: Calls, restore: Restore = None) -> Callable[[], float]:
         replay = self.cold_round(calls)
 
         def sample() -> float:
             if (now := time.monotonic()) > self._last_busy + _IDLE_SECONDS:  # an idle GPU drops its clocks
                 while time.monotonic() < now + _WARM_SECONDS:
                     replay()
+            if restore:
+                restore()
             return replay()
 
         sample()
         return sample
 
-    def watts(self, calls: Calls) -> tuple[list[float], float]:
+    def watts(self, calls: Calls, restore: Restore = None) -> tuple[list[float], float]:
         graph, _results = self._graph(calls)
 
         def run() -> float:
+            if restore:  # only once, or its own energy would count
+                restore()
             begun, rounds = time.perf_counter(), 0
             while time.perf_counter() < begun + _ENERGY_SECONDS:
                 for _ in range(8):

@@ -24,6 +24,7 @@ class Lookups:
             table.name: take.node.elements.at(shape) * table.dtype.bytes
             for take in takes
             if (table := unviewed(take.node.args[0])).op is Op.INPUT
+            and table.name not in signature.overwritten
             and take.node.elements.at(shape) < table.elements.at(shape)
         }
         return Lookups(valid_ranges(signature, takes, shape, usual=True), tables)

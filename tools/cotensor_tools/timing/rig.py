@@ -25,6 +25,8 @@ from cotensor_world.sizes import Shape
 
 MAX_SETS, MIN_SAMPLES, _PAGE, _PATTERN = 256, 3, 512, 1 << 20
 Calls = Sequence[Callable[[], object]]
+Restore = Callable[[], None] | None
+"""Gives the inputs that calls write over their first values again. Left alone, they might drift to zero or infinity."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Setting(Enum):
 class Operands:
     inputs: list[Any]
     outputs: list[Array]
+    restore: Restore = None
+    """Of this set and all that were made with it."""
 
 
 class Rig(ABC):
@@ -85,8 +89,8 @@ class Rig(ABC):
         """Fills an i8 array with copies of a NumPy i8 array."""
 
     @abstractmethod
-    def sampler(self, calls: Calls) -> Callable[[], float]:
-        """A function that runs one round, and returns the seconds for each call."""
+    def sampler(self, calls: Calls, restore: Restore = None) -> Callable[[], float]:
+        """A function that runs one round, and returns the seconds for each call. Restoring comes first, untimed."""
 
     @abstractmethod
     def cold_round(self, calls: Calls) -> Callable[[], float]:
@@ -104,7 +108,7 @@ class Rig(ABC):
     def finish(self) -> None:
         """Waits for the device, and raises if it faulted."""
 
-    def watts(self, calls: Calls) -> tuple[list[float], float]:
+    def watts(self, calls: Calls, restore: Restore = None) -> tuple[list[float], float]:
         """The power in successive intervals of sustained running, and the seconds for each call meanwhile."""
         raise NotImplementedError
 
@@ -121,7 +125,7 @@ class Rig(ABC):
         # A table that is read in part needs more sets to fill the caches. They share its copies, at other indices.
         unread = sum(t.bytes.at(shape) - lookups.tables[t.name] for t in signature.inputs if t.name in lookups.tables)
         fewest, count = (min(MAX_SETS, math.ceil(self.rotation_bytes() / size)) for size in (needed, needed - unread))
-        generator = np.random.default_rng(0)
+        generator, refills = np.random.default_rng(0), list[tuple[Array, Array]]()
 
         def copies(tensor: Tensor, filled: bool) -> list[Any]:
             if filled and not tensor.shape:
@@ -135,22 +139,30 @@ class Rig(ABC):
                     values = spread_indices(lookups.ranges[tensor.name], generator, length)
                 else:
                     values = _typical_values(tensor, generator, length)
-                self.repeat(memory, values.astype(numpy_type(tensor.dtype)).view(np.int8))
+                self.repeat(memory, pattern := values.astype(numpy_type(tensor.dtype)).view(np.int8))
+                refills.extend([(memory, pattern)] * (tensor.name in signature.overwritten))
             return [self.carve(memory, stride * (n % made), tensor.extents(shape), tensor.dtype) for n in range(count)]
 
-        inputs = [copies(within(tensor, lookups.ranges), filled=True) for tensor in signature.inputs]
-        outputs = [copies(tensor, filled=False) for tensor in signature.outputs]
-        return [Operands([c[number] for c in inputs], [c[number] for c in outputs]) for number in range(count)]
+        def restore() -> None:
+            for memory, pattern in refills:
+                self.repeat(memory, pattern)
 
-    def measure(self, calls: Calls, effort: Effort, *, energy: bool = False) -> Measured:
-        sample = self.sampler(calls)
+        inputs = {tensor.name: copies(within(tensor, lookups.ranges), filled=True) for tensor in signature.inputs}
+        outputs = [inputs[t.into] if t.into else copies(t, filled=False) for t in signature.outputs]
+        return [
+            Operands([c[n] for c in inputs.values()], [c[n] for c in outputs], restore if refills else None)
+            for n in range(count)
+        ]
+
+    def measure(self, calls: Calls, effort: Effort, *, energy: bool = False, restore: Restore = None) -> Measured:
+        sample = self.sampler(calls, restore)
         seconds: list[float] = []
         deadline = time.perf_counter() + effort.seconds
         while len(seconds) < effort.samples and (len(seconds) < MIN_SAMPLES or time.perf_counter() < deadline):
             seconds.append(sample())
         samples = {"latency": tuple(seconds)}
         if energy:
-            watts, each = self.watts(calls)
+            watts, each = self.watts(calls, restore)
             samples["energy"] = tuple(power * each for power in watts)
         metrics = {name: summarised(values, "s" if name == "latency" else "J") for name, values in samples.items()}
         return Measured(metrics=metrics, samples=samples, method=f"{self.method}, {len(calls)} sets of inputs")

@@ -34,8 +34,18 @@ def _between_fences(array: Array, after: bool) -> Array:
 
 @contextmanager
 def fenced(arguments: Sequence[Any], *, after: bool) -> Iterator[list[Any]]:
-    """Moves each array against a page that cannot be touched, so that even a read whose value is unused faults."""
-    copies = [_between_fences(given, after) if isinstance(given, np.ndarray) else given for given in arguments]
+    """Moves each array against a page that cannot be touched, so that even a read whose value is unused faults.
+
+    Arrays that are the same memory stay so.
+    """
+    moved: dict[tuple[object, ...], Array] = {}
+
+    def copy_of(array: Array) -> Array:
+        if (place := (array.ctypes.data, array.shape, array.dtype)) not in moved:
+            moved[place] = _between_fences(array, after)
+        return moved[place]
+
+    copies = [copy_of(given) if isinstance(given, np.ndarray) else given for given in arguments]
     yield copies
     for given, copy in zip(arguments, copies, strict=True):
         if copy is not given:

@@ -13,6 +13,7 @@ from cotensor_verifiers.schedules.solver import Witness
 from cotensor_verifiers.schedules.subject import Subject
 from cotensor_verifiers.schedules.trust import trusted
 from cotensor_world.lowering.plan import Plan
+from cotensor_world.obligations.kernels import READ_FIRST
 from cotensor_world.records import Result
 from cotensor_world.sizes import Range, Shape, describe_shape
 
@@ -63,6 +64,8 @@ def prove(plan: Plan) -> dict[str, Finding]:
 
     def settle(name: str) -> tuple[Result, str]:
         check, statement = CHECKS[name]
+        if name == "races" and plan.region.signature.overwritten:
+            statement += f", and {READ_FIRST}"
         proved = Result.PASS, f"{f'For every shape where {envelope}' if envelope else 'For its one shape'}, {statement}"
         if (doubt := doubts[name]) is None:
             return proved

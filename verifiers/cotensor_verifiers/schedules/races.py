@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import combinations, combinations_with_replacement
 
-from cotensor_verifiers.schedules import coverage
+from cotensor_verifiers.schedules import aliasing, coverage
 from cotensor_verifiers.schedules.algebra import UndecidedError
 from cotensor_verifiers.schedules.launches import Doubts, Launched
 from cotensor_verifiers.schedules.polynomials import ONE, ZERO, Poly, same
@@ -30,6 +30,7 @@ def check(subject: Subject) -> Doubts:
         for first, second in combinations_with_replacement(uses, 2):
             if first.place.area == second.place.area and (first.writes or second.writes):
                 yield from _conflict(launched, first, second)
+    yield from aliasing.check(subject)
 
 
 def _is_private(launched: Launched, place: Place) -> bool:

@@ -68,7 +68,7 @@ def _workload(layer: Layer) -> dict[str, object]:
 
 
 def _declared(tensors: Iterable[Declaration]) -> tuple[object, ...]:
-    return tuple((tensor.name, {"type": tensor.type, "min": tensor.min, "max": tensor.max}) for tensor in tensors)
+    return tuple((tensor.name, tensor.model_dump(exclude={"name"}, exclude_none=True)) for tensor in tensors)
 
 
 def _remark(text: str) -> str:

@@ -47,7 +47,7 @@ def read_workload(entry: Entry, name: str, tuning: Shape) -> Layer:
         dims=dims,
         inputs=tuple(_declaration(key, value, ("type", "min", "max")) for key, value in inputs.items()),
         compute=fields["compute"].text(),
-        outputs=tuple(_declaration(key, value, ("type",)) for key, value in outputs.items()),
+        outputs=tuple(_declaration(key, value, ("type", "into")) for key, value in outputs.items()),
         tf32=fields["tf32"].flag() if "tf32" in fields else False,
     )
     source.parse(lambda *path: entry.find(*path).blamed())
@@ -113,4 +113,5 @@ def _declaration(name: str, entry: Entry, keys: tuple[str, ...]) -> Declaration:
             f"the type {excerpt(text)} lacks its closing bracket", "Close it; inside braces, also quote it"
         )
     least, most = (fields[key].number() if key in fields else None for key in ("min", "max"))
-    return Declaration(name=name, type=text, min=least, max=most)
+    into = fields["into"].text() if "into" in fields else None
+    return Declaration(name=name, type=text, min=least, max=most, into=into)

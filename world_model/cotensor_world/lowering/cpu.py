@@ -130,10 +130,12 @@ class CpuKernel(RowKernel):
 
         row_bytes = sized.cols * min(self.row_lanes, sized.rows) * sized.main_bytes
         cached = self.split == 1 and row_bytes < device.core_cache_bytes
-        written = sum(store.access.buffer.dtype.bytes for store in stage.stores)
-        extra = self.reread_bytes * (0.1 if cached else 0.7) + written * sized.rows * sized.cols * (
-            0.1 if self.streaming else 0.5
+        # A store first fetches its line, unless it streams or a load has just done so.
+        written = sum(
+            store.access.buffer.dtype.bytes * (0.1 if self.streaming else 0 if stage.overwrites(store) else 0.5)
+            for store in stage.stores
         )
+        extra = self.reread_bytes * (0.1 if cached else 0.7) + written * sized.rows * sized.cols
         run = sized.main_bytes * min(self.vector, sized.rows) if stage.across else row_bytes
         moved = sized.traffic * (1 + 256 / (run + 64)) + extra
         overlap = 0.9 if self.prefetch else 1.0

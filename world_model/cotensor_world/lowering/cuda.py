@@ -137,8 +137,10 @@ class CudaKernel(RowKernel):
                 access.offset, self.anchor.offset if self.anchor else Size.symbol(sized.variable)
             )
             return Pieces(lanes, 0, tuple(range(lanes))) if alignment is not None and alignment % lanes == 0 else None
-        pattern = sized.pattern(access, lanes)
-        return pattern.pieces if pattern else None
+        if not (pattern := sized.pattern(access, lanes)):
+            return None
+        # Pieces that are wider than their lanes would hold elements that other threads are writing.
+        return pattern.pieces if pattern.pieces.whole or access.buffer not in self.stage.overwritten else None
 
     @cached_property
     def _weights(self) -> list[Scalar]:

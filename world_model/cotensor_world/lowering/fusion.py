@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from cotensor_world.lowering.grouping import Group, Grouper, RowGroup
+from cotensor_world.lowering.grouping import Group, RowGroup, grouped
 from cotensor_world.lowering.matrix.rewriting import Graph, Units, rewritten, ways
 from cotensor_world.lowering.matrix.tracing import UnfusableError, keeps_elements
 from cotensor_world.lowering.scalars import COL, ROW, Buffer, Home
@@ -75,7 +75,7 @@ def _cuttings(signature: Signature, graph: Graph) -> Iterator[tuple[str, list[Gr
     always: list[Node] = []
 
     def fuse(cuts: Sequence[Node] = (), tallied: Sequence[Node] = (), merge: bool = True) -> list[Group]:
-        return Grouper(signature, graph, [*always, *cuts], tallied).groups(merge)
+        return grouped(signature, graph, [*always, *cuts], tallied, merge)
 
     plain = fuse()
     if always := _product_cuts(graph, plain):

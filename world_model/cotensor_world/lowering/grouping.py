@@ -2,12 +2,13 @@
 
 A root is traced in the frame of one of its products or reductions if that lets it be computed in place, and whatever
 it cannot compute becomes a root in turn. Roots then share a stage wherever their frames agree and neither needs the
-other.
+other. An output in place that would destroy what is still to be read takes a detour: through scratch, and a last copy.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cotensor_world.lowering.in_place import HazardError, with_readers_first
 from cotensor_world.lowering.matrix.rewriting import Graph
 from cotensor_world.lowering.matrix.stage import ProductStage
 from cotensor_world.lowering.matrix.tracing import Anchor, ProductTracer, UnfusableError, anchor_of
@@ -52,9 +53,17 @@ def _frame_of(reduction: Node) -> Frame:
     return Frame(reduction.args[0].shape, reduction.axes, reducing=True)
 
 
+def _flat(node: Node) -> Frame:
+    return Frame(node.shape, tuple(range(len(node.shape))), reducing=False)
+
+
 class Grouper:
-    def __init__(self, signature: Signature, graph: Graph, cuts: Sequence[Node], tallied: Sequence[Node]) -> None:
-        self.signature, self.graph = signature, graph
+    def __init__(
+        self, signature: Signature, graph: Graph, cuts: Sequence[Node], tallied: Sequence[Node], detoured: Sequence[str]
+    ) -> None:
+        self.signature, self.graph, self.detoured = signature, graph, detoured
+        self.wanted: set[Buffer] = set()
+        """Those that must be written, whether or not a stage reads them."""
         self.buffers: dict[Node, Buffer] = {}
         self.tallies: dict[Node, Node] = {}
         self.checks = separate_checks(graph.results)
@@ -115,8 +124,7 @@ class Grouper:
         return None
 
     def _alone(self, root: Root) -> Group:
-        shape = root.node.shape
-        flat = Frame(shape, tuple(range(len(shape))), reducing=False)
+        shape, flat = root.node.shape, _flat(root.node)
         group = self._trace(flat, [(root, flat)])
         if epilogue := self._as_epilogue(root, list(group.tracer.loaded)):
             return epilogue
@@ -148,7 +156,7 @@ class Grouper:
             for node in group.tracer.loaded:
                 if not node.name and not any(self.buffers[node] in other.writes for other in groups):
                     groups.append(self._producer(node))
-        final = [g for g in groups if any(r.buffer.home is Home.OUTPUT or r.node in self.checks for r in g.roots)]
+        final = [g for g in groups if not self.wanted.isdisjoint(g.writes)]
         return list(ordered(final, lambda group: _suppliers(group, groups)))
 
     def _merged(self, host: Group, guest: Group) -> Group | None:
@@ -181,20 +189,47 @@ class Grouper:
                     return self._complete([merged if g is host else g for g in groups if g is not guest])
         return None
 
+    def _copying(self, copies: Sequence[Root]) -> list[Group]:
+        """Those of one size share a stage."""
+        members: dict[Size, list[tuple[Root, Frame]]] = {}
+        for root in copies:
+            members.setdefault(root.node.elements, []).append((root, _flat(root.node)))
+        return [self._trace(alike[0][1], alike) for alike in members.values()]
+
     def groups(self, merge: bool) -> list[Group]:
+        """Raises `HazardError`."""
         roots: list[Root] = []
+        copies = []
         for tensor, node in zip(self.signature.outputs, self.graph.results, strict=True):
-            buffer = Buffer(tensor.name, Home.OUTPUT, tensor.dtype, tensor.shape)
+            buffer = Buffer(tensor.name, Home.OUTPUT, tensor.dtype, tensor.shape, tensor.into)
+            if tensor.name in self.detoured:
+                copies.append(Root(new := Node(Op.INPUT, (), tensor.shape, tensor.dtype), buffer))
+                buffer = self.buffers[new] = Buffer(f"{tensor.name}_new", Home.SCRATCH, tensor.dtype, tensor.shape)
             if node in self.sources.cuts and node not in self.buffers and node.op not in REDUCTIONS:
                 self.buffers[node] = buffer
                 roots.append(Root(node, buffer, supplies=True))
             else:
                 roots += peeled(Root(node.args[0] if node.op is Op.CAST and node not in self.buffers else node, buffer))
         roots += [Root(check, self._stored(check)) for check in self.checks]
+        self.wanted = {root.buffer for root in roots}
         groups = self._complete([self._alone(root) for root in roots])
         while merge and (fewer := self._merge_one(groups)):
             groups = fewer
-        return groups
+        by_stage = {group.stage: group for group in groups}
+        needs = with_readers_first({group.stage: [g.stage for g in _suppliers(group, groups)] for group in groups})
+        return [by_stage[stage] for stage in ordered(needs, needs.__getitem__)] + self._copying(copies)
+
+
+def grouped(
+    signature: Signature, graph: Graph, cuts: Sequence[Node], tallied: Sequence[Node], merge: bool
+) -> list[Group]:
+    """In the order that they run."""
+    detoured: list[str] = []
+    while True:
+        try:
+            return Grouper(signature, graph, cuts, tallied, detoured).groups(merge)
+        except HazardError as hazard:
+            detoured.append(hazard.output)
 
 
 def _suppliers(group: Group, groups: Sequence[Group]) -> list[Group]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import cached_property
 
@@ -63,6 +63,8 @@ class Buffer:
     home: Home
     dtype: DType
     shape: tuple[Size, ...]
+    into: str | None = field(default=None, compare=False)
+    """The input whose memory an output has."""
 
     @cached_property
     def elements(self) -> Size:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import cached_property
 
 from cotensor_world.dtypes import DType
-from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Scalar, Store, Tally
+from cotensor_world.lowering.scalars import COL, ROW, Access, Buffer, Home, Scalar, Store, Tally
 from cotensor_world.region import REDUCTIONS, Op, ordered
 from cotensor_world.sizes import ONE, Shape, Size
 
@@ -132,6 +132,19 @@ class AnyStage(ABC):
     def buffers(self) -> set[Buffer]:
         return {access.buffer for access in self.accesses}
 
+    @property
+    def written(self) -> list[Buffer]:
+        return [access.buffer for access in self.accesses[len(self.loads) :]]
+
+    @cached_property
+    def overwritten(self) -> frozenset[Buffer]:
+        """The inputs that it both reads and writes an output over."""
+        names = {(Home.INPUT, buffer.into) for buffer in self.written}
+        return frozenset(a.buffer for a in self.loads if (a.buffer.home, a.buffer.name) in names)
+
+    def overwrites(self, store: Store) -> bool:
+        return any(buffer.name == store.access.buffer.into for buffer in self.overwritten)
+
     def traffic(self, shape: Shape) -> int:
         """The bytes that it must move."""
         touched: Counter[Buffer] = Counter()
@@ -223,6 +236,19 @@ class Stage(AnyStage):
         )
         return counts and total.op is Op.SUM and total.args[0] is x
 
+    def _store_levels(self, level: Mapping[Scalar, int], reductions: Iterable[Reduction]) -> dict[Store, int]:
+        """Stores over an input wait for the last pass that needs any of the old values."""
+        waiting = [store for store in self.stores if self.overwrites(store)]
+        sinks = [*(r.term for r in reductions), *(s.value for s in self.stores), *(t.value for t in self.tallies)]
+
+        def needs_old(sink: Scalar) -> bool:
+            values = ordered([sink], lambda scalar: scalar.args if scalar.on_col else ())
+            return any(value.load and value.load.buffer in self.overwritten for value in values)
+
+        late = [*filter(needs_old, sinks), *(store.value for store in waiting)] if waiting else []
+        last = max(map(level.__getitem__, late), default=0)
+        return {store: last if store in waiting else level[store.value] for store in self.stores}
+
     def _body(self, one_pass: bool) -> Body:
         """Puts each piece of work in the first pass that has everything it needs."""
         reductions = {s: self._reduction(s, one_pass) for s in self.scalars if s.op in REDUCTIONS}
@@ -232,7 +258,7 @@ class Stage(AnyStage):
                 level[scalar] = level[reductions[scalar].term] + 1
             else:
                 level[scalar] = max((level[arg] for arg in scalar.args), default=0)
-        known = set(reductions)
+        known, store_levels = set(reductions), self._store_levels(level, reductions.values())
 
         def needed(roots: Iterable[Scalar]) -> tuple[tuple[Scalar, ...], tuple[Scalar, ...]]:
             found = [s for s in ordered(roots, lambda s: () if s in known else s.args) if s not in known]
@@ -244,7 +270,7 @@ class Stage(AnyStage):
         passes = []
         for depth in range(max(level.values()) + 1):
             here = tuple(reduction for reduction in reductions.values() if level[reduction.term] == depth)
-            stores = tuple(store for store in self.stores if level[store.value] == depth)
+            stores = tuple(store for store in self.stores if store_levels[store] == depth)
             tallies = tuple(tally for tally in self.tallies if level[tally.value] == depth)
             if roots := [r.term for r in here] + [s.value for s in stores] + [t.value for t in tallies]:
                 passes.append(Pass(*needed(roots), here, stores, tallies))

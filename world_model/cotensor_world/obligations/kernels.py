@@ -9,6 +9,7 @@ APART = "each tensor is dense and aligned, and no output overlaps another"
 REBUILT = "what runs is built from the candidate's record"
 RIGHT = "what is timed computes the region"
 TIMED = "its figures are the verifier's own"
+READ_FIRST = "each element of an input is read before an output is written over it"
 _IN_BOUNDS = "no access is out of bounds"
 _FITS = "no index overflows"
 _NO_RACE = "no two threads write one place between barriers"
@@ -132,4 +133,7 @@ def kernel_obligations(contract: Contract, foreign: bool = False, *, sanitized: 
         proofs.append(INDEX_BOUNDS)
         tests[1] = MEMORY.but(assumes=(*MEMORY.assumes, _VALID_INDICES))
         tests.append(INDEX_CHECK)
+    if any(task.region.signature.overwritten for task in contract.tasks):
+        proofs = [p.but(statement=f"{p.statement}, and {READ_FIRST}") if p.name == "races" else p for p in proofs]
+        tests[1] = tests[1].but(statement=f"{MEMORY.statement}, but for an output that is declared `into` an input")
     return BUILD, *(() if foreign else proofs), *tests, *declared, *map(limit_obligation, contract.limits)

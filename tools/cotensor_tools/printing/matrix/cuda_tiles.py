@@ -167,7 +167,7 @@ class TilePrinter(CudaNestPrinter):
         target = f"{self.name(fetch.value)}_v{f'{_SLOTS[self.role][0]}[i]' if paired else ''}[n]"
         address = self.address(fetch.value.load, self.held_back(fetch.limits, fetch.along, f"n * {fetch.run}"))
         with self.out.when(f"i == {self._pair(fetch)}" * paired), self.unrolled("n", fetch.count):
-            self.out.add(f"{target} = ct::load<{fetch.run}>({address});")
+            self.out.add(f"{target} = {self.loader(fetch.value.load, fetch.run)}({address});")
 
     def _fetched(self, value: Scalar, _: Access) -> str:
         fetch = self._fetches[value]
