@@ -1,6 +1,7 @@
 """Tests that the launcher refuses a shape which a variant's proofs and tests do not cover. Nothing is run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -48,7 +49,12 @@ def _argument(signature: Signature, tensor: Tensor, shape: Shape) -> Any:
 
 def probe_envelope(executable: Executable, shape: Shape) -> tuple[int, str | None]:
     """Calls at shapes next to `shape` and outside the envelope: how many were refused, and the fault if one was not."""
-    signature, kernel = executable.program.signature, Kernel(cast(Backend, _Barrier()), [executable])
+    signature = executable.program.signature
+    # Arrays that take no memory cannot be written into, and would be refused for that alone.
+    apart = replace(signature, outputs=tuple(replace(tensor, into=None) for tensor in signature.outputs))
+    kernel = Kernel(
+        cast(Backend, _Barrier()), [replace(executable, program=replace(executable.program, signature=apart))]
+    )
     refused, sizes = 0, [size for tensor in signature.inputs for size in tensor.shape]
     for beyond in _outside(executable.program.envelope, shape):
         arguments = [_argument(signature, tensor, beyond) for tensor in signature.inputs]
