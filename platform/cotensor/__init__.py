@@ -6,42 +6,66 @@ else may change.
 
 from __future__ import annotations
 
+import os
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from cotensor.torch_backend import announce
 from cotensor_world.errors import CotensorError, GuardError, InputError, UnavailableError
 
 if TYPE_CHECKING:
-    import os
     from collections.abc import Callable, Mapping
     from typing import Any
 
 __all__ = ["CotensorError", "GuardError", "InputError", "UnavailableError", "optimize"]
+announce()
 
 
 def optimize(
-    campaign: str | os.PathLike[str],
+    workload: str | os.PathLike[str] | Callable[..., Any],
     /,
+    example_inputs: Any = None,
     *,
     target: str | None = None,
     search: str | None = None,
     evaluations: int | None = None,
     seed: int = 0,
     dims: Mapping[str, int] | None = None,
+    dynamic_shapes: Any = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Runs a campaign or workload file, and returns its best admitted design as a function.
+    """Returns the best admitted design for a campaign or workload file, or for PyTorch code, as a function.
 
-    The function takes the region's inputs in their declared order, as NumPy, CuPy or PyTorch arrays, and returns the
-    outputs in the same kind: a tuple, or a single output bare. The keywords are the flags of `cotensor run`.
+    For a file, the function takes the region's inputs in their declared order, as NumPy, CuPy or PyTorch arrays, and
+    returns the outputs in the same kind: a tuple, or a single output bare. The keywords are the flags of
+    `cotensor run`.
 
-    Raises `InputError` for a wrong file, `UnavailableError` for a missing device or tool, and `CotensorError` if
-    nothing is admitted. The function raises `GuardError` for arguments outside the contract.
+    A PyTorch function or module needs `example_inputs`: its arguments as a tuple, or by name as a dictionary. The
+    result is called as the original is. `dynamic_shapes` is `torch.export`'s, with a `max` on each dimension, and
+    `mode` is `adaptive` or `certified`.
+
+    Raises `InputError` for a wrong file or for code that cannot be imported, `UnavailableError` for a missing device
+    or tool, and `CotensorError` if nothing is admitted. The function raises `GuardError` for arguments outside the
+    contract.
     """
     from cotensor.designs import function_for
     from cotensor.files import CampaignFile
     from cotensor_world.campaign_file.campaign import Overrides
 
-    file = CampaignFile(campaign, Overrides(target, search, evaluations, seed, dims or {}))
-    if (layers := len(file.contract.workload)) > 1:
+    overrides = Overrides(target, search, evaluations, seed, dims or {})
+    if callable(workload):
+        if find_spec("torch") is None:
+            raise UnavailableError("only PyTorch code can be optimized, and PyTorch is missing", "Install torch")
+        from cotensor.importers.pytorch.draft import Settings
+        from cotensor.importers.pytorch.optimized import optimized
+
+        return optimized(workload, example_inputs, dynamic_shapes, Settings(overrides, mode))
+    if not isinstance(workload, str | os.PathLike):
+        raise InputError(f"the workload is a {type(workload).__name__}", "Give a file's path, a function or a module")
+    if any(given is not None for given in (example_inputs, dynamic_shapes, mode)):
+        raise InputError("example_inputs, dynamic_shapes and mode are for PyTorch code", "Say those in the file")
+    file = CampaignFile(workload, overrides)
+    if (layers := len(file.contract.workload)) > 1 and not file.contract.wiring:
         cause = f"the workload has {layers} layers, and optimize returns the function of one"
-        raise InputError(cause, "Use cotensor run for a network", file=str(campaign))
+        raise InputError(cause, "Use cotensor run for a network", file=str(workload))
     return function_for(file)

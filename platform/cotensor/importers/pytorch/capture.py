@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -46,6 +47,20 @@ class Capture:
     leaves: tuple[Any, ...] = ()
     """What it returns, with `Ellipsis` for each tensor."""
 
+    @property
+    def outputs(self) -> tuple[Any, ...]:
+        return *self.results, *(node for node in self.writes.values() if node not in self.results)
+
+    @cached_property
+    def boxed(self) -> frozenset[int]:
+        """The inputs that have no axes but cannot go by value, and so have one of extent 1 in the wiring."""
+        examples = [node.meta["val"] for node in self.inputs]
+        return frozenset(
+            number
+            for number, value in enumerate(examples)
+            if not value.dim() and (value.device.type != "cpu" or number in self.writes)
+        )
+
 
 def is_tensor(value: object) -> bool:
     return isinstance(value, torch.Tensor)
@@ -76,9 +91,7 @@ class _Noting(Substitution):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         frames = takewhile(lambda pair: pair[0].f_code is not _Flat.forward.__code__, traceback.walk_stack(None))
-        stack = [
-            f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n' for frame, line in frames
-        ]
+        stack = [f'  File "{at.f_code.co_filename}", line {line}, in {at.f_code.co_name}\n' for at, line in frames]
         with fx_traceback.preserve_node_meta():
             fx_traceback.set_stack_trace(stack[::-1])
             return super().__torch_function__(function, types, args, kwargs)

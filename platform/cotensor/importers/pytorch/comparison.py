@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,6 @@ class Subject:
     original: Run
     graph: Run
     """The trace, in which whatever the code makes of its tensors' types is already settled."""
-    ranges: Mapping[int, tuple[float, float]]
 
     @property
     def device(self) -> Any:
@@ -73,13 +72,11 @@ def _drawn(example: Any, extents: Sequence[int], scale: float, generator: Any) -
 
 def _draw(subject: Subject, shape: Shape, scale: float, generator: Any) -> list[Any]:
     values = []
-    for number, (example, varying) in enumerate(zip(subject.examples, subject.axes, strict=True)):
+    for example, varying in zip(subject.examples, subject.axes, strict=True):
         if is_tensor(example):
             values.append(_drawn(example, extents_at(example, varying, shape), scale, generator))
         else:
-            low, high = subject.ranges.get(number, (-math.inf, math.inf))
-            other = example * 0.75 + 0.25 * (not example) if isinstance(example, float) else example + 1
-            values.append(other if low <= other <= high else example)
+            values.append(example * 0.75 + 0.25 * (not example) if isinstance(example, float) else example // 2 + 1)
     return values
 
 

@@ -8,15 +8,14 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from cotensor.importers.pytorch.capture import Axes, Capture, capture, device_of, is_tensor
+from cotensor.importers.pytorch.capture import Axes, Capture, capture, is_tensor
 from cotensor.importers.pytorch.comparison import Run, Subject, compare
 from cotensor.importers.pytorch.dimensions import example_shape, read_axes, tracing_shape
 from cotensor.importers.pytorch.names import Names
 from cotensor.importers.pytorch.printing import Function, network_of
-from cotensor.importers.pytorch.rules import unsupported
 from cotensor.importers.pytorch.state import Substitution, owners, untouched
 from cotensor.importers.pytorch.symbols import Symbols, dtype_of
-from cotensor.importers.pytorch.terms import Term, constant, leaf, stored_as
+from cotensor.importers.pytorch.terms import Kind, Term, constant, leaf, phrase, stored_as
 from cotensor.importers.pytorch.translation import Translator
 from cotensor.importers.pytorch.views import reshape
 from cotensor_world.errors import InputError, excerpt
@@ -36,8 +35,6 @@ class Imported:
     positions: tuple[int, ...]
     """Of the arguments that can vary. The others are fixed at their examples' values."""
     trace: Capture
-    boxed: frozenset[int]
-    """The wiring's inputs that have no axes in PyTorch, and one of extent 1 here, as they cannot go by value."""
 
     @property
     def constants(self) -> tuple[Any, ...]:
@@ -57,15 +54,6 @@ class Request:
     whole: bool = False
 
 
-def _boxed(trace: Capture) -> frozenset[int]:
-    examples = [node.meta["val"] for node in trace.inputs]
-    return frozenset(
-        number
-        for number, value in enumerate(examples)
-        if is_tensor(value) and not value.dim() and (device_of(value).type != "cpu" or number in trace.writes)
-    )
-
-
 def _literal(tensor: Any, dims: Ranges) -> Term:
     """It is held in float64 if it was made from a Python number, and is then no more than a number."""
     value = constant(tensor.item(), dims)
@@ -75,70 +63,64 @@ def _literal(tensor: Any, dims: Ranges) -> Term:
 
 def function_of(trace: Capture, names: Sequence[str], symbols: Symbols, request: Request) -> Function:
     """`names` are those that the inputs should have, and `symbols` knows their extents."""
-    unique, boxed, inputs, terms = Names(request.dims), _boxed(trace), [], {}
+    if not trace.outputs:
+        raise InputError(f"{request.name} returns no tensor, and changes none", "Return its result")
+    unique, boxed, inputs = Names(request.dims), trace.boxed, []
+    terms = {node: _literal(tensor, request.dims) for node, tensor in trace.literals.items() if tensor.numel()}
     for number, (node, name) in enumerate(zip(trace.inputs, names, strict=True)):
         example = node.meta["val"]
         shape = symbols.shape(example)
         if any(size.constant == 0 for size in shape):
-            raise unsupported(f"{name} is empty")
+            raise InputError(f"the input {excerpt(name)} is empty", "Give an example with elements")
         term = leaf(unique.new(name), dtype_of(example.dtype), (ONE,) if number in boxed else shape, request.dims)
         inputs.append(replace(term, label=name.rpartition(".")[2]))
         terms[node] = reshape(inputs[-1], shape)
-    terms |= {node: _literal(tensor, request.dims) for node, tensor in trace.literals.items() if tensor.numel()}
-    nodes = [*trace.results, *(node for node in trace.writes.values() if node not in trace.results)]
-    if not nodes:
-        raise InputError(f"{request.name} returns no tensor, and changes none", "Return its result")
-    results = dict(zip(nodes, Translator(symbols).run(terms, nodes), strict=True))
-    wished = dict(
-        zip(reversed(nodes[: len(request.output_names)]), reversed(request.output_names[: len(nodes)]), strict=True)
-    )
+    results = dict(zip(trace.outputs, Translator(symbols).run(terms, trace.outputs), strict=True))
+    wished = dict(zip(trace.outputs, request.output_names, strict=False))
     called = {node: unique.new(wished.get(node, "y")) for node in results}
     into = {called[node]: inputs[number] for number, node in trace.writes.items()}
-    outputs = {
-        name: reshape(results[node], into[name].shape) if name in into else results[node]
-        for node, name in called.items()
-    }
-    return Function(request.name, request.dims, tuple(inputs), outputs, tuple(called[node] for node in nodes), into, {})
+    outputs = {}
+    for node, name in called.items():
+        term = reshape(results[node], into[name].shape) if name in into else results[node]
+        outputs[name] = phrase("{0}", term) if term.kind is Kind.INPUT else term
+    returned = tuple(called[node] for node in trace.outputs)
+    return Function(request.name, request.dims, tuple(inputs), outputs, returned, into)
 
 
-def graph_run(trace: Capture) -> Run:
+def _as_wired(trace: Capture, outputs: Sequence[Any]) -> list[Any]:
+    """What is written over a tensor without axes has one, in the wiring."""
+    boxes = [trace.writes[number] for number in trace.boxed & trace.writes.keys()]
+    nodes = [*trace.outputs, *[None] * len(outputs)]
+    return [output[None] if node in boxes else output for output, node in zip(outputs, nodes, strict=False)]
+
+
+def _graph_run(trace: Capture) -> Run:
     def run(values: Sequence[Any]) -> list[Any]:
-        given = [
-            value
-            if is_tensor(value)
-            else torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
-            for value in values
-        ]
-        known = {node: None for node in trace.module.graph.nodes if node.op == "placeholder"}
-        known |= {**trace.literals, **dict(zip(trace.inputs, given, strict=True))}
-        interpreter = torch.fx.Interpreter(trace.module)
-        outputs = dict(zip(trace.module.graph.output_node().args[0], interpreter.run(*known.values()), strict=True))
-        changed = [node for node in trace.writes.values() if node not in trace.results]
-        return [
-            outputs[node].reshape(-1) if _is_boxed_result(trace, node) else outputs[node]
-            for node in (*trace.results, *changed)
-        ]
+        graph = trace.module.graph
+        known = dict.fromkeys(graph.find_nodes(op="placeholder")) | dict(trace.literals)
+        for node, value in zip(trace.inputs, values, strict=True):
+            known[node] = torch.as_tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+        results = torch.fx.Interpreter(trace.module).run(*known.values())
+        by_node = dict(zip(graph.output_node().args[0], results, strict=True))
+        return _as_wired(trace, [by_node[node] for node in trace.outputs])
 
     return run
 
 
-def _is_boxed_result(trace: Capture, node: Any) -> bool:
-    return any(node is written and not node.meta["val"].dim() for written in trace.writes.values())
-
-
-def _original_run(
+def original_run(
     function: Callable[..., Any], arguments: Sequence[Any], positions: Sequence[int], trace: Capture
 ) -> Run:
+    """The code itself, with other values for its constants too."""
+    fixed = [None if at in positions else value for at, value in enumerate(arguments)]
+
     def run(values: Sequence[Any]) -> list[Any]:
         given = dict(zip(positions, values, strict=False))
         originals = [slot.tensor for slot in trace.slots]
         with untouched(owners(function)), Substitution(originals, values[len(positions) :]) as mode:
-            result = function(*(given.get(at, value) for at, value in enumerate(arguments)))
+            result = function(*(given.get(at, value) for at, value in enumerate(fixed)))
         outputs = [item for item in tree_leaves(mode.swap(result)) if is_tensor(item)]
         outputs += [values[number] for number, node in trace.writes.items() if node not in trace.results]
-        nodes = (*trace.results, *(node for node in trace.writes.values() if node not in trace.results))
-        boxes = {number for number, node in enumerate(nodes) if _is_boxed_result(trace, node)}
-        return [item.reshape(-1) if number in boxes else item for number, item in enumerate(outputs)]
+        return _as_wired(trace, outputs)
 
     return run
 
@@ -165,15 +147,15 @@ class Importer:
         names = [*(self.names[at] for at in positions), *(slot.name for slot in trace.slots)]
         network = network_of(function_of(trace, names, symbols, request), request.shapes, request.whole)
         examples = [*(self.arguments[at] for at in positions), *(slot.tensor for slot in trace.slots)]
-        original = _original_run(self.function, self.arguments, positions, trace)
+        original = original_run(self.function, self.arguments, positions, trace)
         subject = Subject(
-            request.name, network, examples, axes, request.dims, request.shape, original, graph_run(trace), {}
+            request.name, network, examples, axes, request.dims, request.shape, original, _graph_run(trace)
         )
         return subject, trace, positions
 
     def _attempt(self, numbers: Collection[int]) -> Imported:
         subject, trace, positions = self.subject(numbers)
-        return Imported(subject.network, compare(subject), positions, trace, _boxed(trace))
+        return Imported(subject.network, compare(subject), positions, trace)
 
     def run(self) -> Imported:
         """With as many of the numbers variable as can be: all, or else each that can be with those before it."""

@@ -31,8 +31,6 @@ class Function:
     """The names of the wired function's results. One may stand twice."""
     into: Mapping[str, Term]
     """By an output's name, the input that it is written over."""
-    ranges: Mapping[Term, tuple[float, float]]
-    """Of the inputs that have one."""
 
 
 def _storage(term: Term) -> tuple[Size, ...]:
@@ -74,9 +72,7 @@ class _Printer:
         name = self._texts[term] = self._names.new(
             term.text if given and not self._generic else term.label if given else "x"
         )
-        low, high = self._function.ranges.get(term, (None, None))
-        if not term.dtype.is_float and term.limits != term.dtype.limits:
-            low, high = term.limits
+        low, high = (None, None) if term.dtype.is_float or term.limits == term.dtype.limits else term.limits
         kind = f"{term.dtype}{describe(shape) if shape else ''}"
         self.inputs[term] = Declaration(name=name, type=kind, min=low, max=high)
         self._extents += shape
@@ -203,7 +199,7 @@ def network_of(function: Function, shapes: Sequence[Shape], whole: bool) -> Netw
             Step(layer=title, arguments=tuple(values[term] for term in printer.inputs), results=tuple(written))
         )
         for value, (name, term) in zip(written, own, strict=True):
-            if term.kind is not Kind.INPUT and (not name or _storage(term) == term.shape):
+            if not name or _storage(term) == term.shape:
                 values[term] = value
     wiring = Wiring(inputs=tuple(term.text for term in function.inputs), steps=tuple(steps), outputs=function.returned)
     halves = any(term.dtype in (DType.BF16, DType.F16) for term in everything(list(function.outputs.values())))

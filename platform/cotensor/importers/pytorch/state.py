@@ -1,5 +1,6 @@
 """The tensors that a callable reads besides its arguments: parameters, buffers, and those that it closes over."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ def owners(function: object) -> list[Any]:
     """The modules that it is, is bound to, closes over or names."""
     if isinstance(function, torch.nn.Module):
         return [function]
+    if (wrapped := getattr(function, "__wrapped__", None)) is not None:
+        return [*owners(getattr(function, "__self__", None)), *owners(wrapped)]
     if isinstance(function, partial):
         found = [*owners(function.func), *function.args, *function.keywords.values()]
     else:
@@ -50,7 +53,7 @@ class _Cell(dict[str, Any]):
 
 
 def _variables(function: Any) -> Iterator[Slot]:
-    if code := getattr(function, "__code__", None):
+    if code := getattr(function := inspect.unwrap(function), "__code__", None):
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         yield from (Slot(name, _Cell(cell), name) for name, cell in cells)
         yield from (Slot(name, function.__globals__, name) for name in code.co_names if name in function.__globals__)

@@ -1,0 +1,174 @@
+"""What `cotensor.optimize` makes of a function or a module."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_structure, tree_unflatten
+
+from cotensor.importers.pytorch.capture import device_of, is_tensor
+from cotensor.importers.pytorch.draft import Settings, searched
+from cotensor.importers.pytorch.gradients import Recomputed
+from cotensor.importers.pytorch.importing import Imported, Importer, importer_of, original_run
+from cotensor.importers.pytorch.signatures import Convention, Dynamic, same
+from cotensor.importers.pytorch.state import owners
+from cotensor_world.errors import GuardError, InputError, excerpt, suggest
+
+_grad_enabled = torch.is_grad_enabled
+
+
+class Optimized:
+    """Called like the original. It reads the parameters that the module has at the time of each call."""
+
+    def __init__(self, convention: Convention, importer: Importer, imported: Imported, wired: Any) -> None:
+        self._convention, self._importer, self._imported, self._wired = convention, importer, imported, wired
+        trace, examples = imported.trace, convention.examples
+        self._arity = len(examples) if convention.plain else -1
+        self._fixed = [(at, value) for at, value in enumerate(examples) if at not in imported.positions]
+        self._slots = [(slot.holder, slot.key) for slot in trace.slots]
+        self._roots = [(root, root.training) for root in owners(importer.function)]
+        self._original = original_run(importer.function, examples, imported.positions, trace)
+        nodes = trace.outputs
+        self._several = len(nodes) > 1
+        written = {node: number for number, node in trace.writes.items()}
+        self._aliases = [(at, written[node]) for at, node in enumerate(trace.results) if node in written]
+        as_wired = tree_structure((0,) * len(nodes) if self._several else 0)
+        self._bare = trace.structure == as_wired and len(nodes) == len(trace.results) == len(trace.leaves)
+        self._bare = self._bare and not imported.trace.boxed
+        """Whether the wired function already returns what the original does."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        values = self._values(args, kwargs)
+        if _grad_enabled():
+            for value in values:
+                if getattr(value, "requires_grad", False):
+                    return self._differentiable(values)
+        if self._bare:
+            return self._wired(*values)
+        return self._nested(self._run(values), values)
+
+    def _values(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if kwargs or len(args) != self._arity:
+            args = self._convention.flat(args, kwargs)
+        if self._fixed:
+            args = self._without_fixed(args)
+        for root, training in self._roots:
+            if root.training is not training:
+                self._follow_mode()
+        values = [*args]
+        for holder, key in self._slots:
+            values.append(holder[key])
+        return values
+
+    def _without_fixed(self, args: Sequence[Any]) -> list[Any]:
+        for at, example in self._fixed:
+            if args[at] is not example and not same(args[at], example):
+                name = self._importer.names[at].strip("[']")
+                cause = f"{name} is {excerpt(args[at])}, and the design was made for {excerpt(example)} alone"
+                raise GuardError(cause, "Optimize it again for this value")
+        return [args[at] for at in self._imported.positions]
+
+    def _follow_mode(self) -> None:
+        """After `train()` or `eval()`, the design still serves if the module traces to the same regions."""
+        imported, examples = self._imported, self._convention.examples
+        try:
+            numbers = [at for at in imported.positions if not is_tensor(examples[at])]
+            alike = self._importer.subject(numbers)[0].network == imported.network
+        except InputError:
+            alike = False
+        if not alike:
+            cause = "the module has changed between training and evaluation, and computes something else now"
+            raise GuardError(cause, "Put it back in the mode that it was optimized in")
+        self._roots = [(root, root.training) for root, _ in self._roots]
+
+    def _boxed(self, values: Sequence[Any]) -> list[Any]:
+        boxed = list(values)
+        for number in self._imported.trace.boxed:
+            if not is_tensor(boxed[number]) or boxed[number].dim():
+                raise GuardError(f"argument {number + 1} is not a tensor without axes", "Pass one like its example")
+            boxed[number] = boxed[number][None]
+        return boxed
+
+    def _run(self, values: Sequence[Any]) -> list[Any]:
+        results = self._wired(*self._boxed(values))
+        return [*results][: len(self._imported.trace.results)] if self._several else [results]
+
+    def _nested(self, results: Sequence[Any], values: Sequence[Any]) -> Any:
+        trace, results = self._imported.trace, list(results)
+        for at, number in self._aliases:
+            results[at] = values[number]
+        tensors = iter(results)
+        return tree_unflatten([next(tensors) if leaf is ... else leaf for leaf in trace.leaves], trace.structure)
+
+    def _differentiable(self, values: Sequence[Any]) -> Any:
+        if self._imported.trace.writes:
+            cause = "a tensor needs a gradient, and the function changes its inputs, so it cannot be run again for one"
+            raise GuardError(cause, "Call it under torch.no_grad(), or use torch.compile")
+        return self._nested(Recomputed.apply(self._run, self._original, *values), values)
+
+    @property
+    def design(self) -> str:
+        return str(self._wired.design)
+
+    @property
+    def calibration(self) -> str:
+        return str(self._wired.calibration)
+
+    @calibration.setter
+    def calibration(self, word: str) -> None:
+        self._wired.calibration = word
+
+    def explain(self, *args: Any, **kwargs: Any) -> Any:
+        """For a call with these arguments, or else with these sizes of the dimensions."""
+        if not args and not kwargs.keys() & self._convention.given.keys():
+            return self._wired.explain(**kwargs)
+        with torch.no_grad():
+            return self._wired.explain(*self._boxed(self._values(args, kwargs)))
+
+    def pin(self, choice: Any) -> None:
+        self._wired.pin(choice)
+
+    def check(self) -> None:
+        self._wired.check()
+
+
+def _name(function: object) -> str:
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def _device(values: Sequence[Any]) -> Any:
+    devices = {device_of(value) for value in values if is_tensor(value) and (value.dim() or not value.is_cpu)}
+    if len(devices) > 1:
+        raise InputError(f"the tensors are on {' and '.join(sorted(map(str, devices)))}", "Move them to one device")
+    return devices.pop() if devices else torch.device("cpu")
+
+
+def optimized(function: Callable[..., Any], examples: Any, dynamic_shapes: Any, settings: Settings) -> Optimized:
+    """`examples` are the positional arguments, or a mapping of those by name."""
+    if not isinstance(examples, list | tuple | Mapping) and not is_tensor(examples):
+        raise InputError(f"the example inputs are {excerpt(examples)}", "Give a tuple of the function's arguments")
+    args, kwargs = (
+        ((), examples) if isinstance(examples, Mapping) else ([examples] if is_tensor(examples) else examples, {})
+    )
+    convention = Convention(function, args, kwargs)
+    for value in convention.examples:
+        if hasattr(value, "__array__") and hasattr(value, "strides") and value.ndim > 0:
+            raise InputError(f"an example input is a {type(value).__name__}", "Give PyTorch tensors")
+    dynamic, tuning = Dynamic.read(dynamic_shapes, convention), settings.overrides.dims
+    for name, size in tuning.items():
+        if name not in dynamic.dims:
+            raise InputError(f"dynamic_shapes has no dimension {excerpt(name)}", suggest(name, dynamic.dims))
+        if not dynamic.dims[name].holds(size):
+            raise InputError(f"{name}={size} is outside its range, {dynamic.dims[name]}", "Widen the range")
+    importer = importer_of(
+        convention.flattened(),
+        convention.examples,
+        name=_name(function),
+        dims=dynamic.dims,
+        axes=dynamic.axes,
+        shapes=[tuning],
+        input_names=convention.names,
+    )
+    imported = importer.run()
+    device = _device([*convention.examples, *imported.constants])
+    return Optimized(convention, importer, imported, searched(imported.network, imported.check, device, settings))
