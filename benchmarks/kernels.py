@@ -20,6 +20,7 @@ from functools import partial
 
 from cases import CASES, GROUPS
 from cotensor.campaigns import Campaigns
+from cotensor.designs import function_in
 from cotensor_store.home import Home
 from cotensor_tools.targets import local_target
 from cotensor_tools.timing.rig import MAX_SETS
@@ -168,7 +169,7 @@ def compare(names, target, folder, energy=False):
         for name in names:
             record = tuned(folder, target, name)
             (task,) = campaigns.reader.history(record["campaign"]).contract.tasks
-            contenders = contenders_for(torch, rig, name, campaigns.kernel(record["campaign"]), task, target)
+            contenders = contenders_for(torch, rig, name, function_in(campaigns, record["campaign"]), task, target)
             times = in_turns(rig, contenders)
             ours, best = times.pop("ours"), min(times, key=times.get)
             arithmetic = TARGETS[target].peaks(device, {}, [task.region]).arithmetic.rate.value

@@ -26,15 +26,13 @@ from cotensor_store.reader import Reader
 from cotensor_store.tables import CampaignRow
 from cotensor_store.trust import trusted
 from cotensor_store.writer import Writer
-from cotensor_tools.runtime.kernel import Kernel
-from cotensor_tools.targets import TOOLCHAINS
 from cotensor_ui.summary import STALE, CampaignListing, CampaignSummary, summarise
 from cotensor_world.contract import Contract
-from cotensor_world.errors import CotensorError, InputError, UnavailableError
+from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.history import History, changes
 from cotensor_world.imports import ImportCheck
 from cotensor_world.reasoning import OUTSIDER
-from cotensor_world.records import Basis, CancelRequested, Opened, Resumed, Role, Status, Widening
+from cotensor_world.records import Basis, CancelRequested, Judgement, Opened, Resumed, Role, Status, Widening
 from cotensor_world.targets import TARGETS, generated_space, require_runnable
 
 BROKER_VARIABLE = "COTENSOR_BROKER_URL"
@@ -141,6 +139,12 @@ class Campaigns:
                 self._report(f"nothing is stale in {identifier}")
         return campaign
 
+    def rebuild(self, judgement: Judgement) -> None:
+        """Has the verifier build a design again although no tool's version has changed, and check whatever differs."""
+        with self.lease(judgement.campaign) as lease:
+            self._owner.append(judgement.campaign, [Resumed(recheck=(judgement.candidate,), rebuild=True)])
+            self.carry_on(Run(self.database, judgement.campaign, lease, Reins(), self._report))
+
     def recheck_order(self, history: History, identifier: str, draft: Draft | None) -> Resumed | None:
         with draft.blamed() if draft else nullcontext():
             return recheck_order(history, self.versions(history), identifier, draft.contract if draft else None)
@@ -216,25 +220,6 @@ class Campaigns:
             )
             for row in rows
         ]
-
-    def kernel(self, campaign: str) -> Kernel:
-        """The best design for a workload of one region, from the very binaries that its verdict names."""
-        history = self.reader.history(campaign)
-        contract = history.contract
-        if not (designs := history.designs(self.versions(history))):
-            summary = self.summary(campaign)
-            error = UnavailableError if summary.unavailable else CotensorError
-            raise error(f"no design was admitted: {summary.reason}", f"See cotensor show {campaign}")
-        judgement, toolchain, source = designs[0], TOOLCHAINS[contract.target], contract.tasks[0].source
-        if (here := toolchain.device_at_a_glance()) and here != judgement.device:
-            cause = f"the design was admitted on {judgement.device.name}, which is unlike this machine"
-            raise UnavailableError(cause, f"Unset {BROKER_VARIABLE} to search on this one")
-        candidate = history.all_proposals[judgement.candidate].candidate
-        executables = [
-            toolchain.executable(source, v, judgement.device, self.reader.blob(judgement.builds[v.id].binary))
-            for v in candidate.variants + candidate.fallbacks
-        ]
-        return Kernel(toolchain.driver(self.home.builds), executables)
 
 
 def _endpoint(contract: Contract) -> Endpoint | None:

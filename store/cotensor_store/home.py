@@ -46,6 +46,10 @@ class Home:
         return self.root / "builds"
 
     @property
+    def calibrations(self) -> Path:
+        return self.root / "calibrations"
+
+    @property
     def verifier_builds(self) -> Path:
         """Apart from the workers', which a verifier does not trust."""
         return self.root / "verifier" / "builds"

@@ -170,11 +170,12 @@ def test_a_changed_generator_or_region_reuses_nothing(write, monkeypatch):
     identifier = cotensor_json("run", write(**pins))["campaign"]
     assert cotensor_json("run", write(compute="y = softmax(x * 2, -1)", **pins))["reused"] == 0
     from cotensor.campaigns import Campaigns
+    from cotensor.designs import function_in
 
     monkeypatch.setitem(kernels._code_versions(), "generator", "next")
     assert TOOLCHAINS["cpu"].versions()["generator"] == "next"
     with Campaigns() as campaigns, pytest.raises(api.CotensorError, match="the generator changed"):
-        campaigns.kernel(identifier)
+        function_in(campaigns, identifier)
 
 
 def test_without_a_gpu_a_cuda_campaign_compiles_and_is_inconclusive(write):

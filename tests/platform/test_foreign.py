@@ -10,6 +10,7 @@ import pytest
 
 from cotensor.campaigns import Campaigns
 from cotensor.client import Client, NewCampaign, NewKernel, NewProposal, NewVerdictRequest, every
+from cotensor.designs import function_in
 from cotensor.kernel_files import read_kernel_file
 from cotensor.service.kernels import EVERY_LANGUAGE, SHARED_LANGUAGES, kernel_of
 from cotensor_tools.kernels import KERNEL_TOOLCHAINS
@@ -45,7 +46,7 @@ def test_the_example_is_admitted_on_tests_alone_and_can_be_called(target):
     assert result["evaluations"] == 4 and {item["evidence"] for item in design["obligations"]} == {"test"}
     assert design["config"]["source"].startswith("softmax-")
     with Campaigns() as campaigns:
-        y = campaigns.kernel(result["campaign"])(np.zeros((3, 1000), np.float32))
+        y = function_in(campaigns, result["campaign"])(np.zeros((3, 1000), np.float32))
         kinds = [event.record.kind for event in campaigns.reader.history(result["campaign"]).journal]
     assert np.allclose(y, 1e-3) and kinds[:2] == ["opened", "widening"]
     assert "void softmax(" in cotensor("show", result["campaign"], "--source").stdout

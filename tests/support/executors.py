@@ -19,6 +19,7 @@ from cotensor_world.dtypes import DType
 from cotensor_world.program import Executable
 from cotensor_world.targets import TARGETS
 from support.builds import compiled, precompiled
+from support.regions import plans, read
 
 
 class Compiled:
@@ -41,6 +42,14 @@ def real_device(target):
     from cotensor_tools.timing.gpu import GpuRig
 
     return GpuRig().describe()
+
+
+@cache
+def executables(text, target):
+    """A campaign's first variant, and its fallback."""
+    executor = Compiled(target)
+    planned = plans(read(text, target=target), executor, pins=[{}], fallback=True)
+    return [executor.toolchain.build(plan, executor.device).executable for _, plan in planned]
 
 
 def as_tuple(result):

@@ -1,15 +1,13 @@
 """The guard and the launcher, as a caller meets them."""
 
-from functools import cache
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_world.errors import GuardError
-from support.executors import Compiled
-from support.regions import campaign, judge, plans, read
+from support.executors import Compiled, executables
+from support.regions import campaign, judge, read
 
 TEXT = campaign(
     {"x": "bf16[n, 64]", "w": "f32[64]", "eps": {"type": "f32", "min": 1e-6, "max": 1e-3}},
@@ -20,13 +18,8 @@ TEXT = campaign(
 REGION = read(TEXT).tasks[0].region
 
 
-@cache
 def kernel_for(target):
-    executor = Compiled(target)
-    planned = plans(read(TEXT, target=target), executor, pins=[{}], fallback=True)
-    return Kernel(
-        executor.toolchain.backend, [executor.toolchain.build(plan, executor.device).executable for _, plan in planned]
-    )
+    return Kernel(Compiled(target).toolchain.backend, executables(TEXT, target))
 
 
 def normal(*shape, dtype=ml_dtypes.bfloat16):
@@ -94,9 +87,19 @@ def test_cupy_arrays_come_back_as_cupy_arrays(layout):
         ((X, W, W), "should be a scalar"),
     ],
 )
-def test_a_wrong_call_is_refused_with_its_reason(arguments, words):
-    with pytest.raises(GuardError, match=words):
-        kernel_for("cpu")(*arguments)
+def test_a_wrong_call_is_refused_with_its_reason_even_after_a_right_one(arguments, words):
+    (kernel := kernel_for("cpu"))(X, W, 1e-5)
+    for _ in range(2):
+        with pytest.raises(GuardError, match=words):
+            kernel(*arguments)
+
+
+def test_an_unaligned_array_is_noticed_after_an_aligned_one_like_it(target):
+    (kernel := kernel_for(target))(X, W, 1e-5)
+    x = LAYOUTS["unaligned"](normal(128, 128))
+    assert judge(REGION, {"n": 10}, [x, W, 2**-12], kernel(x, W, 2**-12)).mismatch is None
+    with pytest.raises(GuardError, match="unaligned"):
+        kernel.bind([x, W, 1e-5], kernel(X, W, 1e-5), np.zeros(1 << 16, np.int8))
 
 
 def test_the_ends_of_a_scalars_range_are_accepted():
@@ -107,12 +110,20 @@ def test_the_ends_of_a_scalars_range_are_accepted():
 def test_a_tensor_that_needs_a_gradient_is_refused_not_detached():
     torch = pytest.importorskip("torch", reason="PyTorch is optional")
     x, w = torch.ones(4, 64, dtype=torch.bfloat16), torch.ones(64, requires_grad=True)
-    with pytest.raises(GuardError, match="w needs a gradient"):
-        kernel_for("cpu")(x, w, 1e-5)
-    with pytest.raises(GuardError, match="one library"):
-        kernel_for("cpu")(x, W, 1e-5)
+    kernel, plain = kernel_for("cpu"), w.detach()
     with torch.no_grad():
-        assert kernel_for("cpu")(x, w, 1e-5)[1].tolist() == [64.0] * 4
+        assert kernel(x, w, 1e-5)[1].tolist() == kernel(x, plain, 1e-5)[1].tolist() == [64.0] * 4
+    with pytest.raises(GuardError, match="w needs a gradient"):
+        kernel(x, w, 1e-5)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(GuardError, match="w needs a gradient"):
+        kernel(x, torch.autograd.forward_ad.make_dual(plain, plain), 1e-5)
+    with pytest.raises(GuardError, match="transform"):
+        torch.vmap(lambda one: kernel(x, one, 1e-5))(torch.ones(2, 64))
+    with pytest.raises(GuardError, match=r"torch\.jit"), pytest.warns():
+        torch.jit.trace(lambda one: kernel(x, one, 1e-5), plain)
+    for odd, words in ((plain.to_sparse(), "densely"), (plain.to("meta"), "one library"), (W, "one library")):
+        with pytest.raises(GuardError, match=words):
+            kernel(x, odd, 1e-5)
 
 
 def test_outputs_that_are_too_small_or_overlap_are_refused_before_any_write():

@@ -132,6 +132,10 @@ class KernelToolchain:
     def require_tools(self) -> None:
         self.compiler_version()
 
+    def binary(self, source: RegionSource, variant: Variant, device: Device) -> bytes:
+        self.require_tools()
+        return self.build_variant(source, variant, device).binary.content
+
     def executable(self, source: RegionSource, variant: Variant, device: Device, binary: bytes) -> Executable:
         return Executable(self._program(source, variant, device), binary)
 

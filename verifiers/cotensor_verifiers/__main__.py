@@ -22,6 +22,7 @@ from cotensor_verifiers.casebook import Archive
 from cotensor_verifiers.signing import Signer
 from cotensor_verifiers.targets import JUDGES
 from cotensor_world.errors import CotensorError, OutageError
+from cotensor_world.obligations.kernels import BUILD
 from cotensor_world.records import Judgement, Origin, Role, Verdict
 
 CHECKPOINT_SECONDS = 1.0
@@ -42,7 +43,8 @@ def _serve(
 
     def verdicts() -> Iterator[tuple[Judgement, Origin]]:
         for judgement, event, key in zip(history.judgements, history.judged_at, history.signers, strict=True):
-            yield judgement, Origin(event=event, key=key)
+            kept = tuple(c for c in judgement.claims if event > history.rebuilt_at or c.obligation != BUILD)
+            yield judgement.model_copy(update={"claims": kept}), Origin(event=event, key=key)
 
     reader.stage(contract, cache)
     turn, archive = turn_on(contract.target, database.locks.hold), Archive(verdicts, reader.verdict_with, reader.blob)

@@ -248,6 +248,11 @@ class Contract(Value):
             update={"technology": self.technology and self.technology.bare, "kernels": ()}
         ).content_hash()
 
+    @property
+    def frozen(self) -> bool:
+        """Equal calls must give equal bits, so nothing but the shape and the device may choose a variant."""
+        return self.policy.mode is Mode.CERTIFIED or self.deterministic
+
     def widened(self, kernel: Foreign) -> "Contract":
         return self if kernel in self.kernels else self.model_copy(update={"kernels": (*self.kernels, kernel)})
 

@@ -66,6 +66,8 @@ class History:
     cancel_requested: bool = False
     rechecking: tuple[str, ...] = ()
     """The candidates that it was last resumed for, if it was not to search."""
+    rebuilt_at: int = 0
+    """The last event that put an end to the builds before it."""
     contexts: tuple[Context, ...] = ()
     """One for each task, as of the last start."""
     entries: dict[str, Entry] = field(default_factory=dict)
@@ -120,6 +122,7 @@ class History:
             case Resumed(served=served) as resumed:
                 self.served, self.stopped, self.cancel_requested, self.settled_on_device = served, None, False, False
                 self.rechecking = resumed.recheck
+                self.rebuilt_at = event.sequence if resumed.rebuild else self.rebuilt_at
                 if resumed.technology:
                     self.contract = self.contract.model_copy(update={"technology": resumed.technology})
             case Waiting(reason=reason):

@@ -181,6 +181,8 @@ class Resumed(Value):
     served: bool = False
     recheck: tuple[str, ...] = ()
     """These candidates are to be judged again, and nothing is to be searched."""
+    rebuild: bool = False
+    """No earlier build is to be relied on, as one has been found not to repeat."""
     technology: Technology | None = None
     """From now on, in place of the contract's. Only its library and its corner differ."""
 

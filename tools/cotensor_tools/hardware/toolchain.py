@@ -284,6 +284,10 @@ class HardwareToolchain:
         assert contract.technology
         return HardwareBench(contract.technology, len(contract.tasks), cache)
 
+    def binary(self, source: RegionSource, variant: Variant, device: Device) -> bytes:
+        assert isinstance(device, Technology)
+        return Package.of(source, variant, device).executable.binary
+
     def executable(self, source: RegionSource, variant: Variant, device: Device, binary: bytes) -> Executable:
         return Package.model_validate_json(binary).executable
 
