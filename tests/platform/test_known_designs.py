@@ -1,4 +1,4 @@
-"""`optimize` finds a design that the ledger has, builds it on demand, and runs no bytes that a verdict does not name."""
+"""`optimize` finds a design that the ledger has, builds it on demand, and runs only bytes that a verdict names."""
 
 import os
 import shutil
@@ -48,9 +48,9 @@ def verdicts():
         return [j for row in campaigns.reader.campaigns() for j in campaigns.reader.history(row.id).judgements]
 
 
-def test_a_known_design_is_rebuilt_and_if_need_be_rechecked_but_never_searched_again(file, compiler, tmp_path, home):
+def test_a_known_design_is_rebuilt_and_if_need_be_rechecked_but_never_searched_again(file, compiler, tmp_path):
     first = api.optimize(file())
-    timed, judged = timings(home), len(verdicts())
+    timed, judged = timings(), len(verdicts())
     kernel, runs = api.optimize(file(), evaluations=1), compiler()
     assert kernel.design == first.design and (kernel(X) == 2 * X).all() and len(verdicts()) == judged
     assert compiler() > runs
@@ -60,7 +60,7 @@ def test_a_known_design_is_rebuilt_and_if_need_be_rechecked_but_never_searched_a
     *_, before, after = (verdict for verdict in verdicts() if verdict.design == kernel.design)
     assert after.builds != before.builds and all(c.origin is None for c in after.checks if c.counts.get("draws"))
     assert (api.optimize(file())(X) == 2 * X).all() and len(verdicts()) == judged + 1
-    assert timings(home) == timed and len(cotensor_json("list")["campaigns"]) == 1
+    assert timings() == timed and len(cotensor_json("list")["campaigns"]) == 1
 
     assert cotensor("reject", kernel.design, "--reason", "too slow").returncode == 0
     with pytest.raises(api.CotensorError, match="decided to reject"):

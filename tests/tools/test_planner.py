@@ -21,8 +21,8 @@ from support.regions import campaign, plans, read
 
 TUNED, NEAR = {"m": 4096}, {"m": 3000}
 PRODUCT = campaign({"x": "bf16[m, 8192]", "w": "bf16[8192, 8192]"}, "y = x @ w.T", None, {"m": {"max": 65536}}, [TUNED])
-DEEP = (("tile_m", 128), ("tile_n", 256), ("stages", 3), ("split", 1))
-SPLIT = (("tile_m", 128), ("tile_n", 128), ("stages", 3), ("split", 8))
+DEEP = (("tile_rows", 128), ("tile_cols", 256), ("stages", 3), ("split_k", 1))
+SPLIT = (("tile_rows", 128), ("tile_cols", 128), ("stages", 3), ("split_k", 8))
 
 
 @cache

@@ -10,6 +10,8 @@ from cotensor_world.values import Value
 
 MAX_MEMORY_LATENCY, MAX_MEMORY_BANDWIDTH = 1000, 1024
 CLOCK = "clock_mhz"
+PORTABLE_SHARED_BYTES = 99 << 10
+"""The shared memory that a block can have on every GPU of compute capability 8.0 or later."""
 _AMBIENT = 318.15
 
 
@@ -36,6 +38,11 @@ class Gpu(Value):
         """What its binaries are built for. Only sm_90a has wgmma."""
         return frozenset([f"sm_{self.capability}{'a' * (self.capability == 90)}"])
 
+    @property
+    def least(self) -> "Gpu":
+        """With no more than any other that runs its binaries has. Fallbacks are planned for that."""
+        return self.model_copy(update={"shared_per_block": min(self.shared_per_block, PORTABLE_SHARED_BYTES)})
+
 
 class Cpu(Value):
     kind: Literal["cpu"] = "cpu"
@@ -54,6 +61,10 @@ class Cpu(Value):
     @property
     def instructions(self) -> frozenset[str]:
         return frozenset(self.features.split())
+
+    @property
+    def least(self) -> "Cpu":
+        return self
 
     @property
     def peak_bandwidth(self) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from cotensor_world.device import Cpu, Device, Gpu
+from cotensor_world.device import PORTABLE_SHARED_BYTES, Cpu, Device, Gpu
 from cotensor_world.program import Program
 
 LEAST_DRIVER = 13000
@@ -12,12 +12,13 @@ GPU_DEFAULTS = {
     "ComputeCapabilityMajor": 0,
     "ComputeCapabilityMinor": 0,
     "MultiProcessorCount": 1,
-    "MaxThreadsPerBlock": 512,
-    "MaxSharedMemoryPerBlockOptin": 48 << 10,
+    "MaxThreadsPerBlock": 1024,
+    "MaxSharedMemoryPerBlockOptin": PORTABLE_SHARED_BYTES,
     "ClusterLaunch": 0,
     "DriverVersion": 0,
 }
-"""What stands for each attribute that a driver does not give. None lets a variant run that otherwise could not."""
+"""What stands for each attribute that a driver does not give: the least that a device could have, and so that a
+fallback needs."""
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class Planner:
         self._unfit = {name: f"{name} cannot run here: {why}" for name in self._programs if (why := self._lack(name))}
         self._shelf = Shelf(terms.calibrations if device and device.identity else None)
         self._timings: dict[str, Timings | None] = {}
-        self._incumbents: dict[str, str] = {}
+        self._rankings: dict[str, list[str]] = {}
 
     def _lack(self, name: str) -> str:
         there = self._terms.admitted_on
@@ -105,10 +105,15 @@ class Planner:
             self._timings[kind] = self._shelf.get(self._key(kind))
         return self._timings[kind]
 
+    def _covering(self, shape: Shape) -> list[str]:
+        """In order of preference. Unless the design is frozen, a class keeps the order of its first shape."""
+        names = list(self._programs)
+        order = [names[index] for index in ranked(list(self._programs.values()), shape)]
+        return order if self._terms.frozen else self._rankings.setdefault(shape_class(self._variants, shape), order)
+
     def _eligible(self, shape: Shape, free: Callable[[], int | None]) -> tuple[list[str], list[str]]:
         """In order of preference; and why each of the others is not."""
-        names = list(self._programs)
-        covering = [names[index] for index in ranked(list(self._programs.values()), shape)]
+        names, covering = list(self._programs), self._covering(shape)
         out = {name: f"{name} does not cover this shape" for name in names if name not in covering} | self._unfit
         needs = {name: self._programs[name].scratch_bytes.at(shape) for name in covering if name not in out}
         if not needs:
@@ -145,9 +150,7 @@ class Planner:
 
     def _preferred(self, shape: Shape, kind: str, eligible: Sequence[str]) -> tuple[str, list[str]]:
         """A class keeps its variant for as long as that can serve, and no other is clearly quicker."""
-        name = self._incumbents.setdefault(kind, eligible[0])
-        name = name if name in eligible else eligible[0]
-        if (tuned := self._programs[name].tuned_for) is None:
+        if (tuned := self._programs[name := eligible[0]].tuned_for) is None:
             why = [f"{name} covers all of dims, and no tuned variant can serve"]
         else:
             why = [f"{name} was tuned for this shape" if tuned == shape else f"{name} was tuned nearest to its class"]

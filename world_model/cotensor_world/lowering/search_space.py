@@ -135,7 +135,7 @@ class KernelSpace:
             for number, task in enumerate(contract.tasks)
         ]
         self._fallbacks = {
-            name: Planner(s.region, schedules, device, None, limit) for name, s in contract.sources.items()
+            name: Planner(s.region, schedules, device.least, None, limit) for name, s in contract.sources.items()
         }
 
     @cached_property
