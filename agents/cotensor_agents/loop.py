@@ -214,8 +214,12 @@ class _Campaign:
         return {**state, "rounds": state["rounds"] + 1}
 
     def recheck(self, state: State) -> State:
-        verdicts, asked = self._verdicts(), self.workshop.history().rechecking
-        if due := [name for name in asked if verdicts.get(name, Status.INCONCLUSIVE) is Status.INCONCLUSIVE]:
+        history = self.workshop.history()
+        since = {
+            j.candidate for j, at in zip(history.judgements, history.judged_at, strict=True) if at > history.rebuilt_at
+        }
+        settled = {name for name, status in self._verdicts().items() if status is not Status.INCONCLUSIVE} & since
+        if due := [name for name in history.rechecking if name not in settled]:
             self.workshop.verify(due)
         return state
 

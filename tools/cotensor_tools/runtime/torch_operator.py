@@ -1,6 +1,6 @@
 """A kernel's call as a PyTorch operator. Importing this imports PyTorch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,11 +8,10 @@ import torch
 from cotensor_tools.runtime.arrays import NEEDS_GRADIENT
 from cotensor_tools.runtime.guard import require_count
 from cotensor_tools.runtime.tracing import KERNELS, Handle
+from cotensor_world.campaign_file.workload import MAX_TENSORS
 from cotensor_world.errors import GuardError
 
 _LIBRARY = torch.library.Library("cotensor", "FRAGMENT")
-_LIBRARY.define("call(str kernel, Tensor[] read, Scalar[] scalars) -> Tensor[]")
-_LIBRARY.define("call_(str kernel, Tensor[] read, Scalar[] scalars, Tensor(a!)[] written) -> Tensor[]")
 
 
 def _arguments(key: str, read: Sequence[Any], scalars: Sequence[Any], written: Sequence[Any]) -> tuple[Any, list[Any]]:
@@ -44,9 +43,21 @@ def _shapes(key: str, read: Sequence[Any], scalars: Sequence[Any], written: Sequ
     ]
 
 
-for _name in ("call", "call_"):
-    _LIBRARY.impl(_name, _run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"cotensor::{_name}", _shapes, lib=_LIBRARY)
+def _define(name: str, signature: str, returned: Callable[[list[Any]], Any]) -> None:
+    _LIBRARY.define(name + signature)
+    _LIBRARY.impl(name, lambda *given: returned(_run(*given)), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"cotensor::{name}", lambda *given: returned(_shapes(*given)), lib=_LIBRARY)
+
+
+_READING = "str kernel, Tensor[] read, Scalar[] scalars"
+_define("call", f"({_READING}) -> Tensor[]", list)
+# PyTorch can functionalise an operator that writes only if its number of results is fixed.
+for _count in range(MAX_TENSORS):
+    _define(
+        f"write{_count}",
+        f"({_READING}, Tensor(a!)[] written) -> ({', '.join(['Tensor'] * _count)})",
+        lambda made: tuple(made) if len(made) > 1 else next(iter(made), None),
+    )
 
 
 def call(handle: Handle, arguments: Sequence[Any]) -> Any:
@@ -58,7 +69,11 @@ def call(handle: Handle, arguments: Sequence[Any]) -> Any:
             raise GuardError(f"{names[position]} {NEEDS_GRADIENT.cause}", NEEDS_GRADIENT.remedy)
         groups[2 if position in in_place else 1 if are_tensors[position] else 0].append(argument)
     scalars, read, written = groups
-    operators = torch.ops.cotensor
-    made = list(operators.call_(key, read, scalars, written) if written else operators.call(key, read, scalars))
+    if written:
+        count = len(in_place) - len(written)
+        given = getattr(torch.ops.cotensor, f"write{count}")(key, read, scalars, written)
+        made = list(given) if count > 1 else [given]
+    else:
+        made = list(torch.ops.cotensor.call(key, read, scalars))
     results = [made.pop(0) if into is None else arguments[into] for into in in_place]
     return results[0] if len(results) == 1 else tuple(results)
