@@ -231,6 +231,8 @@ class Examiner:
                 changed["rank"] = replace(given, shape=(*given.shape, 1))
                 changed["extent"] = replace(given, shape=(*given.shape[:-1], 0))
                 changed["alignment"] = replace(given, offset=given.offset + given.dtype.bytes)
+                if given.shape[-1] > 1:
+                    changed["strides"] = replace(given, broadcast=True)
                 # Only its end, as all of a large input would not fit behind a small output.
                 reach = (tensor.bytes.at(shape) - 1) // ALIGNMENT * ALIGNMENT
                 output = next(iter(arena.layout.outputs.values()))
@@ -242,12 +244,17 @@ class Examiner:
                 wrong[f"{tensor.name} of the wrong {what}"] = [*arguments[:position], value, *arguments[position + 1 :]]
         arena.poison(NUMBER_POISON)
         untouched = list(map(arena.fingerprint, arena.layout.outputs.values()))
-        for description, call in wrong.items():
-            if self.launch(arena, call, NUMBER_POISON) is None:
+        outputs, scratch = list(arena.layout.outputs.values()), arena.layout.scratch
+        calls = {description: Placed(given, outputs, scratch) for description, given in wrong.items()}
+        if needed := executable.program.scratch_bytes.at(shape):
+            calls["too little scratch"] = Placed(arguments, outputs, replace(scratch, shape=(needed - 1,)))
+        self._workspace.finish()
+        for description, call in calls.items():
+            if self._runner.launch(call, Setting.PLAIN) is None:
                 raise Fault(GUARD, f"a call with {description} was accepted")
             if list(map(arena.fingerprint, arena.layout.outputs.values())) != untouched:
                 raise Fault(GUARD, f"a call with {description} wrote before it was refused")
-        return len(wrong) + refused
+        return len(calls) + refused
 
     def rehearse(self, region: Region, shape: Shape) -> None:
         """Does the verifier's own part of a trial, with no kernel, so that CuPy has compiled it before it is needed."""

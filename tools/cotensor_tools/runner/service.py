@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from cotensor_tools.baseline.interpreter import Interpreter
 from cotensor_tools.baseline.libraries import Eager, TorchEager, best_library
 from cotensor_tools.runtime.arrays import CUPY, Array
@@ -31,6 +33,8 @@ class Placement:
     offset: int
     shape: tuple[int, ...]
     dtype: DType
+    broadcast: bool = False
+    """Along its last axis."""
 
 
 @dataclass(frozen=True)
@@ -118,10 +122,12 @@ class Service:
             self._memory = self._attachment.enter_context(self._rig.attach(handle, size))
 
     def _arrays(self, call: Placed) -> list[Any]:
-        return [
-            self._rig.carve(self._memory, item.offset, item.shape, item.dtype) if isinstance(item, Placement) else item
-            for item in (*call.inputs, *call.outputs, call.scratch)
-        ]
+        items = (*call.inputs, *call.outputs, call.scratch)
+        return [self._array(item) if isinstance(item, Placement) else item for item in items]
+
+    def _array(self, place: Placement) -> Array:
+        array = self._rig.carve(self._memory, place.offset, place.shape, place.dtype)
+        return np.broadcast_to(array[..., :1], place.shape) if place.broadcast else array  # CuPy's answer too
 
     def _bind(self, call: Placed, arrays: Sequence[Any]) -> Bound:
         assert self._kernel
