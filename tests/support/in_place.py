@@ -22,7 +22,6 @@ DIRECT = {
     "another reads first": ("y = r * 2\ns = sum(r[::-1], 0)", {"y": "r", "s": None}),
     "tallied": ("y = softmax(r, 1)\ns = sum(y * r, 0)", {"y": "r", "s": None}),
     "rotation": (_HALVES + "y = concatenate([a * 0.6 - b * 0.8, b * 0.6 + a * 0.8], 1)", {"y": "r"}),
-    "in part": ("y = concatenate([r[:, :32] * 2, r[:, 32:]], 1)", {"y": "r"}),
     "residual product": ("h = r + x @ w.T", {"h": "r"}),
     "product then norm": ("h = bf16(r + x @ w.T)\ny = h / max(abs(h), 1, keepdims=True)", {"h": "r", "y": None}),
 }
@@ -36,7 +35,17 @@ DETOURED = {
     "running peak": ("y = maximum(u, max(x, 1))\nz = x / u[:, None]", {"y": "u", "z": None}),
     "old and new": ("h = bf16(r + x @ w.T)\ny = softmax(h, 1) + r", {"h": "r", "y": None}),
 }
-CASES = DIRECT | DETOURED
+PARTIAL = {
+    "in part": ("y = concatenate([r[:, :32] * 2, r[:, 32:]], 1)", {"y": "r"}),
+    "one column": ("y = concatenate([r[:, :5], u[:, None] * 2, r[:, 6:]], 1)", {"y": "r"}),
+    "a product in part": ("y = concatenate([r[:, :64], bf16(x @ w[:, :32]), r[:, 96:]], 1)", {"y": "r"}),
+    "two blocks": (
+        "top = w[:9]\ny = concatenate([concatenate([top[:, :3], -top[:, 3:]], 1), w[9:-1], v[None]])",
+        {"y": "w"},
+    ),
+    "shifted in part": ("y = concatenate([r[:, :1], f16(r[:, :40] * 3), r[:, 41:]], 1)", {"y": "r"}),
+}
+CASES = DIRECT | DETOURED | PARTIAL
 """Each has its text, and the input that each output goes into."""
 
 

@@ -13,7 +13,7 @@ from cotensor_world.errors import InputError
 from cotensor_world.lowering.fusion import fusions
 from cotensor_world.lowering.matrix.rewriting import Units
 from support.executors import EXECUTORS
-from support.in_place import CASES, DIRECT, aliased, contract_of, mismatch
+from support.in_place import CASES, DETOURED, DIRECT, aliased, contract_of, mismatch
 from support.regions import campaign, plans, read, region_of
 
 INTO_X = {"y": {"type": "f32", "into": "x"}}
@@ -29,7 +29,7 @@ NORMS = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DIRECT | DETOURED)
 @pytest.mark.parametrize("units", [Units.VECTOR, Units.MATRIX])
 def test_an_output_takes_a_detour_only_where_it_must(case, units):
     apart, in_place = (
@@ -37,6 +37,22 @@ def test_an_output_takes_a_detour_only_where_it_must(case, units):
     )
     extra = case not in DIRECT
     assert (len(in_place.stages), len(in_place.scratch)) == (len(apart.stages) + extra, len(apart.scratch) + extra)
+
+
+@pytest.mark.parametrize(
+    ("case", "written", "read"),
+    [("in part", 37 * 32, 37 * 32), ("one column", 37, 37), ("two blocks", 9 * 125 + 128, 9 * 125 + 128)],
+)
+def test_slices_that_stay_where_they_are_cost_nothing(case, written, read):
+    region = contract_of(case, "cpu").tasks[0].region
+    stages = fusions(region, Units.MATRIX)[0].stages
+    assert sum(stage.elements.at({"m": 37}) * len(stage.stores) for stage in stages) == written
+    assert compulsory_bytes(region, {"m": 37}) == 2 * (written + read)
+
+
+def test_only_the_part_that_changes_takes_a_detour():
+    (buffer,) = fusions(contract_of("shifted in part", "cpu").tasks[0].region, Units.MATRIX)[0].scratch
+    assert buffer.elements.at({"m": 37}) == 37 * 40
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -60,6 +60,20 @@ def test_a_plan_that_ignores_the_sharing_fails(case, target, pins, says):
     assert_races(aliased(plan, contract_of(case, target).tasks[0].region), says)
 
 
+@pytest.mark.parametrize(
+    ("planned", "says"),
+    [("in part", "or where it should stay as it is"), ("two blocks", "elements of `y` are written, and it has")],
+)
+def test_a_plan_that_writes_another_part_or_leaves_one_out_fails(planned, says):
+    plan = plan_of(planned, "cpu", {})
+    if planned == "in part":
+        plan = replace(plan, region=contract_of("one column", "cpu").tasks[0].region)
+    else:
+        plan = replace(plan, kernels=plan.kernels[1:])
+    finding = prove(plan)["coverage"]
+    assert finding.result is Result.FAIL and says in finding.detail
+
+
 def test_a_copy_that_does_not_come_last_fails():
     plan = plan_of("reversed", "cpu", {})
     assert_races(replace(plan, kernels=plan.kernels[::-1]), "after an earlier stage has written")

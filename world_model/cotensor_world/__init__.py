@@ -1,7 +1,7 @@
 """What is meant and what is legal. Pure: nothing here reads a file, a clock or a device.
 
 - `campaign_file`, `contract`: a campaign's text, and the contract it resolves to.
-- `language`, `region`, `sizes`, `dtypes`, `analysis`: the region language and its typed graph.
+- `language`, `region`, `sizes`, `dtypes`, `analysis`, `updates`: the region language and its typed graph.
 - `lowering`, `program`: fusion, schedules and cost models, and what a launcher needs to know of the result.
 - `accelerator`: the instruction set, the mapper, and the models of cycles, area and energy.
 - `liberty`: the text of a cell library.

@@ -10,6 +10,7 @@ from cotensor_world.indices import can_be_valid
 from cotensor_world.quantities import Quantity, format_amount
 from cotensor_world.region import REDUCTIONS, VIEWS, Node, Op, Region, ordered, unviewed
 from cotensor_world.sizes import Shape
+from cotensor_world.updates import written_parts
 from cotensor_world.values import digest
 
 
@@ -26,17 +27,18 @@ def useful_operations(region: Region, shape: Shape) -> int:
 
 
 def compulsory_bytes(region: Region, shape: Shape, *, masked: bool = True) -> int:
-    """Each output once, and each input element that an output needs once.
+    """Each output once, but for slices that stay in place, and each input element that an output needs once.
 
     With `masked` false, what is only read under a `where` is left out, since a kernel might skip it, and all
     the indices of a take may be the same, and an output in place that may leave elements as they were counts for
     nothing. Otherwise the indices differ as far as they can.
     """
     outputs = zip(region.signature.outputs, region.results, strict=True)
-    written = [(tensor, node) for tensor, node in outputs if masked or not _may_stay(node, tensor.into)]
+    parts = [(tensor, part.node) for tensor, result in outputs for part in written_parts(result, tensor.into)]
+    written = [(tensor, node) for tensor, node in parts if masked or not _may_stay(node, tensor.into)]
     share: dict[Node, float] = defaultdict(float, {node: 1.0 for _, node in written})
     whole_slices: dict[Node, list[Node]] = defaultdict(list)
-    total = float(sum(tensor.bytes.at(shape) for tensor, _ in written))
+    total = float(sum(node.elements.at(shape) * tensor.dtype.bytes for tensor, node in written))
     for node in reversed(region.nodes):
         count = node.elements.at(shape)
         slices = whole_slices[node]

@@ -60,12 +60,14 @@ def apart(subject: Subject) -> Doubts:
 def _counts(subject: Subject) -> Doubts:
     """As many different elements as there are, all of them inside, are all of them."""
     for buffer, writers in subject.writers.items():
-        filled = subject.filled(buffer)
+        parts = subject.parts(buffer)
+        text = f"`{buffer.name}` is written outside its shape, or where it should stay as it is"
         for _, store, extents in writers:
             box = subject.box(extents, (*store.access.index, store.access.offset))
-            yield from box.require(inside(box.values[:-1], filled), f"`{buffer.name}` is written outside its shape")
+            places = (([at - start for at, start in zip(box.values, corner, strict=False)], n) for corner, n in parts)
+            yield from min((list(box.require(inside(*place), text)) for place in places), key=len)
         count = sum((math.prod(extents.values(), start=ONE) for _, _, extents in writers), ZERO)
-        elements = math.prod(filled, start=ONE)
+        elements = sum((math.prod(sides, start=ONE) for _, sides in parts), ZERO)
         text = f"{{}} elements of `{buffer.name}` are written, and it has {{}}"
         yield from subject.box({}, ()).require(same([count], [elements]), text, count, elements)
 

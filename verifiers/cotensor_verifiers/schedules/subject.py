@@ -7,7 +7,7 @@ from functools import cached_property
 from cotensor_verifiers.schedules.algebra import Algebra
 from cotensor_verifiers.schedules.boxes import Box
 from cotensor_verifiers.schedules.launches import Launched
-from cotensor_verifiers.schedules.polynomials import ONE, Poly
+from cotensor_verifiers.schedules.polynomials import ONE, ZERO, Poly
 from cotensor_verifiers.schedules.solver import Solver
 from cotensor_verifiers.schedules.touches import Touch, Use, touches, uses
 from cotensor_world.lowering.cpu import CpuKernel
@@ -17,6 +17,7 @@ from cotensor_world.lowering.plan import Plan
 from cotensor_world.lowering.scalars import BATCH, COL, PARTIALS, ROW, Access, Buffer, Home, Store
 from cotensor_world.lowering.stage import AnyStage, Stage
 from cotensor_world.sizes import Range, Ranges, Size
+from cotensor_world.updates import written_parts
 
 
 class Subject:
@@ -90,6 +91,15 @@ class Subject:
             return shape
         ends = map(self.algebra.most, self.box(extents, (*store.access.index, store.access.offset)).values)
         return tuple(extent if end is None else end + 1 for extent, end in zip(shape, ends, strict=False))
+
+    def parts(self, buffer: Buffer) -> list[tuple[tuple[Poly, ...], tuple[Poly, ...]]]:
+        """The corner and the sides of each part that is to be written. The region says which stay in place."""
+        region, size = self.plan.region, self.algebra.size
+        for tensor, result in zip(region.signature.outputs, region.results, strict=True):
+            if tensor.into and (buffer.home, buffer.name) == (Home.OUTPUT, tensor.name):
+                parts = written_parts(result, tensor.into)
+                return [(tuple(map(size, part.corner)), tuple(map(size, part.node.shape))) for part in parts]
+        return [((ZERO,) * len(buffer.shape), self.filled(buffer))]
 
     def room(self, key: Hashable) -> Poly:
         """The bytes from a place in scratch to the next."""

@@ -6,7 +6,7 @@ other. An output in place that would destroy what is still to be read takes a de
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cotensor_world.lowering.in_place import HazardError, with_readers_first
 from cotensor_world.lowering.matrix.rewriting import Graph
@@ -19,6 +19,7 @@ from cotensor_world.lowering.takes import separate_checks
 from cotensor_world.lowering.tracing import Frame, RowTracer, Sources, Tracer
 from cotensor_world.region import PRODUCTS, REDUCTIONS, Node, Op, Signature, ordered
 from cotensor_world.sizes import ONE, Quotient, Range, Size, product
+from cotensor_world.updates import written_parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,20 +197,29 @@ class Grouper:
             members.setdefault(root.node.elements, []).append((root, _flat(root.node)))
         return [self._trace(alike[0][1], alike) for alike in members.values()]
 
+    def _roots(self, root: Root) -> list[Root]:
+        """What writes an output, or a part of one. Its store does the last cast, unless others read the result."""
+        node = root.node
+        if node in self.buffers or node.dtype is not root.buffer.dtype:
+            return list(peeled(root))
+        if node in self.sources.cuts and node.op not in REDUCTIONS and not root.views:
+            self.buffers[node] = root.buffer
+            return [replace(root, supplies=True)]
+        return list(peeled(replace(root, node=node.args[0] if node.op is Op.CAST else node)))
+
     def groups(self, merge: bool) -> list[Group]:
         """Raises `HazardError`."""
         roots: list[Root] = []
         copies = []
-        for tensor, node in zip(self.signature.outputs, self.graph.results, strict=True):
-            buffer = Buffer(tensor.name, Home.OUTPUT, tensor.dtype, tensor.shape, tensor.into)
-            if tensor.name in self.detoured:
-                copies.append(Root(new := Node(Op.INPUT, (), tensor.shape, tensor.dtype), buffer))
-                buffer = self.buffers[new] = Buffer(f"{tensor.name}_new", Home.SCRATCH, tensor.dtype, tensor.shape)
-            if node in self.sources.cuts and node not in self.buffers and node.op not in REDUCTIONS:
-                self.buffers[node] = buffer
-                roots.append(Root(node, buffer, supplies=True))
-            else:
-                roots += peeled(Root(node.args[0] if node.op is Op.CAST and node not in self.buffers else node, buffer))
+        for tensor, result in zip(self.signature.outputs, self.graph.results, strict=True):
+            output = Buffer(tensor.name, Home.OUTPUT, tensor.dtype, tensor.shape, tensor.into)
+            for number, part in enumerate(written_parts(result, tensor.into)):
+                root = Root(part.node, output, part.joins)
+                if tensor.name in self.detoured:
+                    copies.append(replace(root, node=(new := Node(Op.INPUT, (), part.node.shape, tensor.dtype))))
+                    self.buffers[new] = Buffer(f"{tensor.name}_new{number or ''}", Home.SCRATCH, new.dtype, new.shape)
+                    root = Root(part.node, self.buffers[new])
+                roots += self._roots(root)
         roots += [Root(check, self._stored(check)) for check in self.checks]
         self.wanted = {root.buffer for root in roots}
         groups = self._complete([self._alone(root) for root in roots])
