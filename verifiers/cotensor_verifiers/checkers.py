@@ -12,13 +12,13 @@ from cotensor_verifiers.arena import Arena, Layout
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.indexing import Undrawn, probe_indices
-from cotensor_verifiers.shapes import Test, foreign_tests, tests_for, work
+from cotensor_verifiers.shapes import Test, foreign_tests, listed_test, tests_for, work
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_verifiers.workspaces import Workspace
 from cotensor_world.analysis import constant_outputs
 from cotensor_world.errors import UnavailableError
 from cotensor_world.obligations.kernels import DETERMINISM, MEMORY, NUMERICS
-from cotensor_world.program import ALIGNMENT, Executable
+from cotensor_world.program import ALIGNMENT, Executable, Program
 from cotensor_world.quantities import plural
 from cotensor_world.records import Result
 from cotensor_world.region import Region
@@ -52,15 +52,16 @@ def failed_run(error: RunError, where: str) -> Finding:
     return Finding(result, f"{where}: {error}")
 
 
+def _fits(program: Program, room: int, shape: Shape) -> bool:
+    return Layout(program.signature, shape, program.scratch_bytes.at(shape)).size < room
+
+
 def planned_tests(
     workspace: Workspace, region: Region, executable: Executable, generator: Generator | None = None
 ) -> list[Test]:
     """Given a generator, they include those that only foreign kernels get."""
-    program, free = executable.program, workspace.free_bytes()
-
-    def fits(shape: Shape) -> bool:
-        return Layout(region.signature, shape, program.scratch_bytes.at(shape)).size < free // 2
-
+    program = executable.program
+    fits = partial(_fits, program, workspace.free_bytes() // 2)
     if generator and program.foreign:
         return foreign_tests(region, program.envelope, program.tuned_for, workspace.allowance, fits, generator)
     return tests_for(region, program.envelope, program.tuned_for, workspace.allowance, fits)
@@ -76,6 +77,19 @@ def _glimpse(examiner: Examiner, arena: Arena, region: Region, shape: Shape) -> 
     return f"At {describe_shape(shape)}, all but {compared:,} elements at the ends of the outputs"
 
 
+def _listed_tests(
+    workspace: Workspace, region: Region, program: Program, shapes: Sequence[Shape], report: Examination
+) -> list[Test]:
+    """The report gets what they leave out."""
+    room = workspace.free_bytes() * 3 // 4
+    tests = [listed_test(region, shape, workspace.allowance) for shape in shapes if _fits(program, room, shape)]
+    if sampled := [describe_shape(test.shape) for test in tests if test.share < 1]:
+        report.glimpses.append(f"All but the ends and random pieces of the outputs at {'; '.join(sampled)}")
+    if unrun := [describe_shape(shape) for shape in shapes if not _fits(program, room, shape)]:
+        report.glimpses.append(f"These listed shapes, which do not fit in the free memory: {'; '.join(unrun)}")
+    return tests
+
+
 def examine_variant(
     workspace: Workspace,
     runner: Runner,
@@ -84,7 +98,7 @@ def examine_variant(
     executable: Executable,
     listed: Sequence[Shape],
 ) -> Examination:
-    """Each of the `listed` shapes gets at least a normal draw."""
+    """Each of the `listed` shapes that fits in memory gets at least a normal draw."""
     report, program = Examination(), executable.program
     outputs = {tensor.name for tensor in region.signature.outputs}
     where, shown = "on loading", set[str]()
@@ -92,7 +106,8 @@ def examine_variant(
         runner.load([executable])
         tests = planned_tests(workspace, region, executable, examiner.generator)
         whole = [test.shape for test in tests if not test.ends_only]
-        for test in tests + [Test(shape, (NORMAL,)) for shape in listed if shape not in whole]:
+        tests += _listed_tests(workspace, region, program, [shape for shape in listed if shape not in whole], report)
+        for test in tests:
             aligned = f", on tensors aligned to only {ALIGNMENT} bytes" * test.skewed
             where = at = f"at {describe_shape(test.shape) or 'its shape'}{aligned}"
             # An output that depends on no input has no scale for its bound to be judged against.
@@ -108,7 +123,7 @@ def examine_variant(
                     if number >= len(test.distributions) and (informed == outputs or not must_inform):
                         break
                     where = f"{at}, with {distribution.name} inputs"
-                    findings = examiner.examine(arena, region, test.shape, distribution)
+                    findings = examiner.examine(arena, region, test.shape, distribution, test.share)
                     informed |= findings.evidence_for
                     if must_inform and distribution is NORMAL:
                         report.loose = outputs - informed

@@ -1,18 +1,19 @@
 """Compares a kernel's outputs with the reference, element by element."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cotensor_verifiers.boxes import Box, pieces, sides, whole
+from cotensor_verifiers.boxes import Box, pieces, sides, volume, whole
+from cotensor_verifiers.distributions import products_in
 from cotensor_verifiers.enclosure import Array, Interval, either, rounded, somewhere
 from cotensor_verifiers.reference import Memo, Reference
 from cotensor_world.contract import Tolerance
 from cotensor_world.dtypes import DType
-from cotensor_world.region import Op, Region, Tensor
+from cotensor_world.region import REDUCTIONS, Node, Op, Region, Tensor
 from cotensor_world.sizes import Shape, describe
 
 Readers = Mapping[str, Callable[[Box], Array]]
@@ -45,6 +46,22 @@ class Comparison:
     weights: Mapping[str, Weight]
 
 
+def portions(region: Region, extents: Sequence[int], piece: int) -> Iterator[Box]:
+    """The pieces that an output is compared in. A plain product's are square, and so read the least of its operands."""
+    ops, box = {node.op for node in region.nodes}, whole(extents)
+    if not box or Op.MATMUL not in ops or ops & REDUCTIONS or any(map(_mixes_columns, region.nodes)):
+        return pieces(box, piece)
+    width = max(math.isqrt(piece), piece // volume(box[:-1]))
+    bands = ((*box[:-1], box[-1][start : start + width]) for start in range(0, extents[-1], width))
+    return (part for band in bands for part in pieces(band, piece))
+
+
+def _mixes_columns(node: Node) -> bool:
+    """Whether a few of its columns take whole rows of a product to work out."""
+    source = node.args[0] if node.op in (Op.RESHAPE, Op.MATMUL, Op.CONV2D) else None
+    return source is not None and bool(products_in(source))
+
+
 def compare(
     xp: Any,
     region: Region,
@@ -71,7 +88,7 @@ def compare(
     with np.errstate(all="ignore"):
         # Outputs of one shape share their pieces, and so the work that they have in common.
         for extents in dict.fromkeys(tensor.extents(shape) for tensor, _ in results):
-            for box in boxes(extents) if boxes else pieces(whole(extents), piece):
+            for box in boxes(extents) if boxes else portions(region, extents, piece):
                 memos: tuple[Memo, Memo] = {}, {}
                 for tensor, node in results:
                     if tensor.extents(shape) != extents:

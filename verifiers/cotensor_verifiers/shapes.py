@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from numpy.random import Generator
 
-from cotensor_verifiers.distributions import Distribution, distributions_for, foreign_distributions, windows
+from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for, foreign_distributions, windows
 from cotensor_world.contract import Contract
 from cotensor_world.records import Variant
 from cotensor_world.region import VIEWS, Node, Op, Region
@@ -32,6 +32,8 @@ class Allowance:
     """No shape is larger unless it is a tuning shape, and a tuning shape gets about this much in all."""
     tiled: int
     """Takes the place of `small` for a region with products, whose kernels need more than one tile to go wrong."""
+    listed: float = math.inf
+    """Of a listed shape that is larger, only about this much is compared."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Test:
     """Its tensors have the least alignment that the guard lets through."""
     ends_only: bool = False
     """It is too large to check whole, so only the ends of its tensors are drawn and compared."""
+    share: float = 1.0
+    """Of its outputs, what is compared."""
 
 
 def work(region: Region, shape: Shape) -> int:
@@ -123,6 +127,10 @@ def listed_shapes(contract: Contract, variant: Variant) -> list[Shape]:
     covered = (shape for shape in listed if all(known.holds(shape[name]) for name, known in envelope.items()))
     distinct = {tuple((name, shape[name]) for name in envelope) for shape in covered}
     return [dict(shape) for shape in sorted(distinct)]
+
+
+def listed_test(region: Region, shape: Shape, allowance: Allowance) -> Test:
+    return Test(shape, (NORMAL,), share=min(allowance.listed / work(region, shape), 1.0))
 
 
 def _any_size(known: Range, generator: Generator) -> int:

@@ -13,7 +13,7 @@ from cotensor_tools.runner.service import Placed, Placement
 from cotensor_tools.timing.rig import Setting
 from cotensor_verifiers.arena import NAN_POISON, NUMBER_POISON, SURROUNDINGS, Arena, Layout
 from cotensor_verifiers.boxes import Box, pieces, tiling
-from cotensor_verifiers.comparison import Comparison, Readers, compare
+from cotensor_verifiers.comparison import Comparison, Readers, compare, portions
 from cotensor_verifiers.distributions import NORMAL, Distribution, distributions_for
 from cotensor_verifiers.draws import Landmarks, Source
 from cotensor_verifiers.envelopes import probe_envelope
@@ -28,7 +28,7 @@ from cotensor_world.program import ALIGNMENT, Executable
 from cotensor_world.region import Region
 from cotensor_world.sizes import Shape
 
-LAUNCHES = len(SURROUNDINGS)
+LAUNCHES, _FEWEST_PIECES = len(SURROUNDINGS), 4
 _LATER = "Look for a race, or a read of memory that it has not written or that lies outside an input"
 Arguments = list[Placement | float | int]
 
@@ -120,11 +120,20 @@ class Examiner:
         shape: Shape,
         arguments: Arguments,
         distribution: Distribution,
+        share: float = 1.0,
         boxes: Callable[[Sequence[int]], Iterable[Box]] | None = None,
     ) -> Comparison:
+        """`boxes` are for a draw that is random only there."""
         xp, inputs = self._workspace.xp, self._readers(arena, region, arguments)
         outputs = {name: arena.reader(place, output=True) for name, place in arena.layout.outputs.items()}
         piece = max(self._workspace.piece // -(-len(region.nodes) // 64), 1 << 12)
+
+        def sample(extents: Sequence[int]) -> Iterable[Box]:
+            found = list(portions(region, extents, piece))
+            count = math.ceil(len(found) * share)
+            chosen = self.generator.permutation(len(found))[: max(count, _FEWEST_PIECES)].tolist()
+            return (found[number] for number in sorted({0, *chosen, len(found) - 1}))
+
         return compare(
             xp,
             region,
@@ -135,7 +144,7 @@ class Examiner:
             piece,
             strict=distribution.ordinary,
             random=distribution is NORMAL and boxes is None,
-            boxes=boxes,
+            boxes=boxes or (sample if share < 1 else None),
         )
 
     def launch(self, arena: Arena, arguments: Arguments, poison: int, setting: Setting = Setting.PLAIN) -> str | None:
@@ -161,8 +170,14 @@ class Examiner:
         if changed := [name for name, now in arena.input_fingerprints().items() if now != before[name]]:
             raise Fault(MEMORY, f"it changed its input {changed[0]}")
 
-    def examine(self, arena: Arena, region: Region, shape: Shape, distribution: Distribution) -> Findings:
-        """Draws inputs and launches the loaded kernel on them several times. Raises at the first fault."""
+    def examine(
+        self, arena: Arena, region: Region, shape: Shape, distribution: Distribution, share: float = 1.0
+    ) -> Findings:
+        """Draws inputs and launches the loaded kernel on them several times. Raises at the first fault.
+
+        Only a `share` of the first result is compared. One that differs from it, as where an element is never
+        written, is compared whole.
+        """
         layout, findings = arena.layout, Findings()
         with self._runner.exclusive():
             arguments = self.draw(arena, region, shape, distribution)
@@ -176,7 +191,7 @@ class Examiner:
                 self.require_contained(arena, before)
                 # The same bits need no second comparison.
                 if (result := tuple(map(arena.fingerprint, layout.outputs.values()))) not in checked:
-                    comparison = self.compare(arena, region, shape, arguments, distribution)
+                    comparison = self.compare(arena, region, shape, arguments, distribution, 1.0 if launch else share)
                     if comparison.mismatch:
                         later = f"on launch {launch + 1}, {comparison.mismatch}. {_LATER}"
                         raise Fault(REPEATS, later) if launch else Fault(NUMERICS, comparison.mismatch)
@@ -212,7 +227,7 @@ class Examiner:
             self._run(arena, arguments, NAN_POISON, Setting.PATIENT)
             if breach := arena.breach():
                 raise Fault(MEMORY, breach)
-            comparison = self.compare(arena, region, shape, arguments, NORMAL, ends)
+            comparison = self.compare(arena, region, shape, arguments, NORMAL, boxes=ends)
         if comparison.mismatch:
             raise Fault(NUMERICS, comparison.mismatch)
         return sum(weight.elements for weight in comparison.weights.values())

@@ -51,7 +51,7 @@ class Workspace(ABC):
 
 class HostWorkspace(Workspace):
     xp, piece, compiles_on_first_use = np, 1 << 15, False
-    allowance = Allowance(small=1 << 18, large=1 << 22, tiled=1 << 18)
+    allowance = Allowance(small=1 << 18, large=1 << 22, tiled=1 << 18, listed=1 << 23)
     settings = (Setting.FENCED_AFTER, Setting.FENCED_BEFORE)
 
     def __init__(self) -> None:
@@ -74,7 +74,8 @@ class HostWorkspace(Workspace):
 
 
 class GpuWorkspace(Workspace):
-    allowance, compiles_on_first_use = Allowance(small=1 << 22, large=1 << 28, tiled=1 << 26), True
+    allowance = Allowance(small=1 << 22, large=1 << 28, tiled=1 << 26, listed=1 << 34)
+    compiles_on_first_use = True
 
     def __init__(self) -> None:
         self.xp = import_cupy()
