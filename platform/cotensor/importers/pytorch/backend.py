@@ -16,7 +16,7 @@ from cotensor.importers.pytorch.capture import Capture, is_tensor
 from cotensor.importers.pytorch.comparison import Subject, compare
 from cotensor.importers.pytorch.draft import Settings, searched
 from cotensor.importers.pytorch.importing import Request, function_of
-from cotensor.importers.pytorch.partition import Part, Partition
+from cotensor.importers.pytorch.partition import Part, Partition, update_in_place
 from cotensor.importers.pytorch.printing import network_of
 from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols
 from cotensor.importers.pytorch.translation import settle_defaults
@@ -91,10 +91,11 @@ class _Runner(torch.nn.Module):  # type: ignore[misc]
             if order != sorted(order)
         ]
         self._wired: Callable[..., Any] | None = None
-        self._settled, self._warned, self._lock = False, False, threading.Lock()
+        self._warned, self._lock = False, threading.Lock()
+        self._settled = not any(node.meta["val"].dim() for node in inputs)  # numbers alone are not worth a search
 
     def _subject(self, arguments: Sequence[Any]) -> Subject:
-        trace, symbols, name = self._trace, self._symbols, "compiled graph"
+        trace, symbols, name = self._trace, self._symbols, "compiled_graph"
         axes = [
             {axis: size for axis, size in enumerate(symbols.shape(node.meta["val"])) if size.symbols}
             for node in trace.inputs
@@ -157,6 +158,7 @@ class _Runner(torch.nn.Module):  # type: ignore[misc]
 
 def _forward(options: Options, module: Any, _: Sequence[Any]) -> Any:
     settle_defaults(module.graph)
+    update_in_place(module.graph)
     symbols, hints = _symbols(module.graph, options.max_size)
     partition = Partition(module, symbols)
     for reason in dict.fromkeys(
@@ -166,9 +168,12 @@ def _forward(options: Options, module: Any, _: Sequence[Any]) -> Any:
     return make_boxed_func(partition.joined(partial(_Runner, symbols, hints, options)).forward)
 
 
+def _unchanged(module: Any, _: Sequence[Any]) -> Any:
+    return make_boxed_func(module.forward)
+
+
 def compiled(module: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """The backward graph is left to PyTorch."""
     forward = partial(_forward, Options.read(options))
-    return aot_autograd(fw_compiler=forward, bw_compiler=lambda graph, _: make_boxed_func(graph.forward))(
-        module, examples
-    )
+    compiler = aot_autograd(fw_compiler=forward, bw_compiler=_unchanged, keep_inference_input_mutations=True)
+    return compiler(module, examples)

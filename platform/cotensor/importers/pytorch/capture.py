@@ -1,10 +1,12 @@
 """Traces a callable with `torch.export`, on tensors that have no memory."""
 
+import inspect
+import io
 import logging
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -15,10 +17,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import Dim, export
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import traceback as fx_traceback
-from torch.utils._pytree import tree_flatten
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 from cotensor.importers.pytorch.state import Slot, Substitution, owners, slots_of, untouched
-from cotensor.importers.pytorch.symbols import dtype_of
 from cotensor.importers.pytorch.translation import settle_defaults, users_line
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.sizes import Ranges, Shape, Size
@@ -26,7 +27,17 @@ from cotensor_world.sizes import Ranges, Shape, Size
 Axes = Sequence[Mapping[int, Size]]
 """For each argument, the extents that vary."""
 _HOST = torch.device("cpu")
-_MOST_WRITTEN_OUT = 1
+_MOST_WRITTEN_OUT = 8
+_TAKE_PLAIN_FLOATS = (
+    *(f"{kind}_norm" for kind in ("rms", "layer", "group", "batch", "instance")),
+    "scaled_dot_product_attention",
+)
+"""PyTorch would fix their `eps` or `scale` at its example's value. So they get a mark, which regions replace."""
+
+
+def mark_of(number: int) -> float:
+    """A float that no code writes, for the input with this number."""
+    return 0.7310585701234567 + number / 4096
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Capture:
     inputs: tuple[Any, ...]
     """Its nodes for those."""
     literals: Mapping[Any, Any]
-    """Its nodes for the tensors of one number that the code writes out, with their values."""
+    """Its nodes for the tensors of a few numbers that the code writes out, with their values."""
     results: tuple[Any, ...]
     writes: Mapping[int, Any]
     """By an input's position, the node that it holds afterwards."""
@@ -71,6 +82,12 @@ def device_of(tensor: Any) -> Any:
     return _HOST if tensor.is_meta and not hasattr(tensor, "fake_device") else tensor.device
 
 
+def main_device(values: Iterable[Any]) -> Any:
+    """Where the work on these is done."""
+    devices = (device_of(value) for value in values if is_tensor(value))
+    return next((device for device in devices if device.type != "cpu"), _HOST)
+
+
 def extents_at(tensor: Any, varying: Mapping[int, Size], shape: Shape) -> tuple[int, ...]:
     return tuple(varying[axis].at(shape) if axis in varying else extent for axis, extent in enumerate(tensor.shape))
 
@@ -89,8 +106,17 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 class _Noting(Substitution):
     """Gives each node the whole stack that made it. PyTorch would keep only the frames that are called `forward`."""
 
+    marks: dict[Any, float]
+    """By its symbol, the float that stands for a number argument."""
+
+    def _marked(self, number: Any) -> Any:
+        return self.marks.get(number.node.expr, number)
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        frames = takewhile(lambda pair: pair[0].f_code is not _Flat.forward.__code__, traceback.walk_stack(None))
+        frames = traceback.walk_stack(inspect.currentframe())
+        frames = takewhile(lambda pair: pair[0].f_code is not _Flat.forward.__code__, frames)
+        if getattr(function, "__name__", "") in _TAKE_PLAIN_FLOATS:
+            args, kwargs = tree_map_only(torch.SymFloat, self._marked, (args, kwargs))
         stack = [f'  File "{at.f_code.co_filename}", line {line}, in {at.f_code.co_name}\n' for at, line in frames]
         with fx_traceback.preserve_node_meta():
             fx_traceback.set_stack_trace(stack[::-1])
@@ -103,7 +129,7 @@ def _quiet() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(level)
@@ -151,6 +177,8 @@ class _Tracer:
             arguments[position] = tensor if is_tensor(arguments[position]) else tensor.item()
         originals = [slot.tensor for slot in self.slots]
         with _Noting(originals, tensors[count:], lambda tensor: self.met.update({id(tensor): tensor})) as mode:
+            numbers = enumerate(arguments[position] for position in self._positions)
+            mode.marks = {value.node.expr: mark_of(at) for at, value in numbers if isinstance(value, torch.SymFloat)}
             result = self._function(*arguments)
         leaves, self.structure = tree_flatten(mode.swap(result))
         if odd := [leaf for leaf in leaves if not is_tensor(leaf) and not isinstance(leaf, int | float | str | None)]:
@@ -221,12 +249,10 @@ def _read(program: Any, tracer: _Tracer, count: int) -> Capture:
     for spec in (spec for spec in signature.input_specs if spec.kind is InputKind.CONSTANT_TENSOR):
         node, tensor = nodes[spec.arg.name], program.constants[spec.target]
         if node.users and tensor.numel() > _MOST_WRITTEN_OUT:
-            held.append((node, Slot("constant", {"": tensor}, "")))
+            held.append((node, Slot("constant", {"": tensor}, "", remade=True)))
         else:
             literals[node] = tensor
     inputs = (*given[:count], *(node for node, _ in held))
-    for node in inputs:
-        dtype_of(node.meta["val"].dtype)
     results = [nodes[spec.arg.name] for spec in signature.output_specs if spec.kind is OutputKind.USER_OUTPUT]
     writes = {inputs.index(node): value for node, value in written.items()}
     slots = tuple(slot for _, slot in held)

@@ -3,14 +3,14 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
 
-from cotensor.importers.pytorch.capture import Axes, device_of, extents_at, is_tensor
+from cotensor.importers.pytorch.capture import Axes, device_of, extents_at, is_tensor, main_device
 from cotensor.importers.pytorch.doubles import InDoubles, OutOfRangeError, cost, evaluate, widened
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.imports import ImportCheck
@@ -41,11 +41,12 @@ class Subject:
     original: Run
     graph: Run
     """The trace, in which whatever the code makes of its tensors' types is already settled."""
+    kept: Collection[int] = ()
+    """The inputs that always have their examples' values."""
 
     @property
     def device(self) -> Any:
-        devices = [device_of(value) for value in self.examples if is_tensor(value)]
-        return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+        return main_device(self.examples)
 
 
 def _has_values(value: Any) -> bool:
@@ -72,8 +73,10 @@ def _drawn(example: Any, extents: Sequence[int], scale: float, generator: Any) -
 
 def _draw(subject: Subject, shape: Shape, scale: float, generator: Any) -> list[Any]:
     values = []
-    for example, varying in zip(subject.examples, subject.axes, strict=True):
-        if is_tensor(example):
+    for number, (example, varying) in enumerate(zip(subject.examples, subject.axes, strict=True)):
+        if number in subject.kept:
+            values.append(example)
+        elif is_tensor(example):
             values.append(_drawn(example, extents_at(example, varying, shape), scale, generator))
         else:
             values.append(example * 0.75 + 0.25 * (not example) if isinstance(example, float) else example // 2 + 1)
@@ -169,7 +172,11 @@ def _agreement(subject: Subject, values: Sequence[Any], found: Sequence[Any]) ->
         _is_near(*pair, _OWN_TYPES[max(2, min(4, narrowest))]) for pair in zip(found, own, strict=True)
     ):
         return error, True
-    return _exact_error(subject.graph, values, found), False
+    try:
+        return _exact_error(subject.graph, values, found), False
+    except RuntimeError as failure:
+        cause = f"{subject.name} cannot be run in float64: {str(failure).partition(chr(10))[0][:200].rstrip('.')}"
+        raise InputError(cause, "Keep that operator outside the function") from failure
 
 
 def compare(subject: Subject) -> ImportCheck:

@@ -172,6 +172,16 @@ def _share_a_kernel(first: Term, second: Term) -> bool:
     return shared and (first.shape, first.text) == (second.shape, second.text)
 
 
+def _in_waves(graph: _Graph, stored: Collection[Term]) -> list[Part]:
+    """A part for each root. Those that are ready together come together, with products first, so that the rest meet."""
+    waves, parts = dict[Term, int](), list[Part]()
+    for root in (term for term in graph.terms if term in stored or term in graph.outputs):
+        computed, read = cone([root], stored)
+        waves[root] = 1 + max((waves.get(term, 0) for term in read), default=0)
+        parts.append(Part([root], set(computed), set(read)))
+    return sorted(parts, key=lambda part: (waves[part.roots[0]], not part.products))
+
+
 def cut(outputs: Sequence[Term], whole: bool) -> tuple[list[list[Term]], set[Term]]:
     """The roots of each region, in an order that can run, and those that later regions read from memory."""
     if whole:
@@ -179,12 +189,10 @@ def cut(outputs: Sequence[Term], whole: bool) -> tuple[list[list[Term]], set[Ter
     graph = _Graph(outputs)
     stored = _roots(graph)
     parts: list[Part] = []
-    for root in (term for term in graph.terms if term in stored or term in graph.outputs):
-        computed, read = cone([root], stored)
-        own = Part([root], set(computed), set(read))
+    for own in _in_waves(graph, stored):
         ready = max((number for number, part in enumerate(parts) if own.read.intersection(part.roots)), default=0)
         if host := next((part for part in parts[ready:] if part.admits(own)), None):
-            host.roots.append(root)
+            host.roots += own.roots
             host.computed |= own.computed
             host.read |= own.read - {*host.roots}
         else:

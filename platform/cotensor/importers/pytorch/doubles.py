@@ -1,6 +1,7 @@
 """Runs PyTorch code, and regions, in float64: with no rounding but a cast's to eight bits or to an integer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +17,9 @@ from cotensor_world.region import Node, Op
 from cotensor_world.sizes import Shape
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
+_ATTENTIONS = tuple(f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn"))
+"""These have no kernels for float64."""
+_UPDATES = ("index_put", "index_copy", "scatter")
 
 
 def widened(value: Any) -> Any:
@@ -24,15 +28,37 @@ def widened(value: Any) -> Any:
     return torch.float64 if isinstance(value, torch.dtype) and value in _NARROW else value
 
 
+@contextmanager
+def _last_write_winning() -> Iterator[None]:
+    """Drawn indices repeat, and PyTorch otherwise leaves open which of their writes stays."""
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before[0], warn_only=before[1])
+
+
+def _attention(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    """No region uses its other results."""
+    given = {**dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)), **kwargs}
+    settings = {"is_causal": given.get("is_causal", False), "scale": given.get("scale"), "enable_gqa": True}
+    result = torch.nn.functional.scaled_dot_product_attention(*args[:3], given.get("attn_bias"), **settings)
+    return result, *(result if str(other.type) == "Tensor" else 0 for other in op._schema.returns[1:])
+
+
 class InDoubles(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = tree_map(widened, (args, kwargs or {}))
         if op._opname == "_scaled_mm":
             left, right, first, second, bias = (*args, kwargs.get("bias"))[:5]
             return left.double() @ right.double() * first * second + (0 if bias is None else bias)
+        if op._opname in _ATTENTIONS:
+            return _attention(op, args, kwargs)
         if op._opname == "_to_copy" and kwargs.get("dtype") is torch.float8_e4m3fn and args[0].is_floating_point():
             args = (args[0].clamp(-DType.F8E4M3.largest, DType.F8E4M3.largest),)
-        result = op(*args, **kwargs)
+        with _last_write_winning() if op._opname.rstrip("_") in _UPDATES else nullcontext():
+            result = op(*args, **kwargs)
         if not any(getattr(item, "dtype", None) in _NARROW for item in tree_leaves(result)):
             return result
         if any(argument.name == "dtype" and argument.kwarg_only for argument in op._schema.arguments):

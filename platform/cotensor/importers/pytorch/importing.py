@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from cotensor.importers.pytorch.capture import Axes, Capture, capture, is_tensor
+from cotensor.importers.pytorch.capture import Axes, Capture, capture, device_of, is_tensor, main_device, mark_of
 from cotensor.importers.pytorch.comparison import Run, Subject, compare
 from cotensor.importers.pytorch.dimensions import example_shape, read_axes, tracing_shape
 from cotensor.importers.pytorch.names import Names
@@ -18,6 +18,7 @@ from cotensor.importers.pytorch.symbols import Symbols, dtype_of
 from cotensor.importers.pytorch.terms import Kind, Term, constant, leaf, phrase, stored_as
 from cotensor.importers.pytorch.translation import Translator
 from cotensor.importers.pytorch.views import reshape
+from cotensor_world.dtypes import DType
 from cotensor_world.errors import InputError, excerpt
 from cotensor_world.imports import ImportCheck
 from cotensor_world.network import Network
@@ -56,15 +57,28 @@ class Request:
 
 def _literal(tensor: Any, dims: Ranges) -> Term:
     """It is held in float64 if it was made from a Python number, and is then no more than a number."""
-    value = constant(tensor.item(), dims)
+    *earlier, last = tensor.flatten().tolist()
+    value = constant(last, dims)
+    for at, number in enumerate(earlier):
+        value = phrase("where(arange({0}) == {1}, {2}, {3})", tensor.numel(), at, number, value)
     value = value if tensor.dtype is torch.float64 else stored_as(value, dtype_of(tensor.dtype), "constant")
     return reshape(value, tensor.shape)
+
+
+def _type_of(name: str, example: Any) -> DType:
+    try:
+        return dtype_of(example.dtype)
+    except InputError as error:
+        raise InputError(f"the input {excerpt(name)} cannot be taken: {error.cause}", "Convert it first") from None
 
 
 def function_of(trace: Capture, names: Sequence[str], symbols: Symbols, request: Request) -> Function:
     """`names` are those that the inputs should have, and `symbols` knows their extents."""
     if not trace.outputs:
         raise InputError(f"{request.name} returns no tensor, and changes none", "Return its result")
+    device = main_device(node.meta["val"] for node in trace.inputs)
+    for other in {device_of(node.meta["val"]) for node in trace.outputs} - {device}:
+        raise InputError(f"a result is on {other}, and the inputs are on {device}", "Move it outside the function")
     unique, boxed, inputs = Names(request.dims), trace.boxed, []
     terms = {node: _literal(tensor, request.dims) for node, tensor in trace.literals.items() if tensor.numel()}
     for number, (node, name) in enumerate(zip(trace.inputs, names, strict=True)):
@@ -72,9 +86,11 @@ def function_of(trace: Capture, names: Sequence[str], symbols: Symbols, request:
         shape = symbols.shape(example)
         if any(size.constant == 0 for size in shape):
             raise InputError(f"the input {excerpt(name)} is empty", "Give an example with elements")
-        term = leaf(unique.new(name), dtype_of(example.dtype), (ONE,) if number in boxed else shape, request.dims)
+        term = leaf(unique.new(name), _type_of(name, example), (ONE,) if number in boxed else shape, request.dims)
         inputs.append(replace(term, label=name.rpartition(".")[2]))
-        terms[node] = reshape(inputs[-1], shape)
+        terms[node] = symbols.known[mark_of(number)] = reshape(inputs[-1], shape)
+    if not any(term.shape for term in inputs):
+        raise InputError(f"{request.name} reads no tensor that has an axis", "Give it one, or leave it to PyTorch")
     results = dict(zip(trace.outputs, Translator(symbols).run(terms, trace.outputs), strict=True))
     wished = dict(zip(trace.outputs, request.output_names, strict=False))
     called = {node: unique.new(wished.get(node, "y")) for node in results}
@@ -94,13 +110,24 @@ def _as_wired(trace: Capture, outputs: Sequence[Any]) -> list[Any]:
     return [output[None] if node in boxes else output for output, node in zip(outputs, nodes, strict=False)]
 
 
+class _Unmarking(torch.fx.Interpreter):  # type: ignore[misc]
+    def __init__(self, module: Any, marks: Mapping[float, float]) -> None:
+        super().__init__(module)
+        self._marks = marks
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(float, lambda value: self._marks.get(value, value), (args, kwargs))
+        return target(*args, **kwargs)
+
+
 def _graph_run(trace: Capture) -> Run:
     def run(values: Sequence[Any]) -> list[Any]:
         graph = trace.module.graph
         known = dict.fromkeys(graph.find_nodes(op="placeholder")) | dict(trace.literals)
         for node, value in zip(trace.inputs, values, strict=True):
             known[node] = torch.as_tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
-        results = torch.fx.Interpreter(trace.module).run(*known.values())
+        marks = {mark_of(number): value for number, value in enumerate(values) if isinstance(value, float)}
+        results = _Unmarking(trace.module, marks).run(*known.values())
         by_node = dict(zip(graph.output_node().args[0], results, strict=True))
         return _as_wired(trace, [by_node[node] for node in trace.outputs])
 
@@ -148,8 +175,9 @@ class Importer:
         network = network_of(function_of(trace, names, symbols, request), request.shapes, request.whole)
         examples = [*(self.arguments[at] for at in positions), *(slot.tensor for slot in trace.slots)]
         original = original_run(self.function, self.arguments, positions, trace)
+        kept = {number for number, slot in enumerate(trace.slots, len(positions)) if slot.remade}
         subject = Subject(
-            request.name, network, examples, axes, request.dims, request.shape, original, _graph_run(trace)
+            request.name, network, examples, axes, request.dims, request.shape, original, _graph_run(trace), kept
         )
         return subject, trace, positions
 

@@ -63,7 +63,7 @@ class Optimized:
     def _without_fixed(self, args: Sequence[Any]) -> list[Any]:
         for at, example in self._fixed:
             if args[at] is not example and not same(args[at], example):
-                name = self._importer.names[at].strip("[']")
+                name = self._importer.names[at]
                 cause = f"{name} is {excerpt(args[at])}, and the design was made for {excerpt(example)} alone"
                 raise GuardError(cause, "Optimize it again for this value")
         return [args[at] for at in self._imported.positions]

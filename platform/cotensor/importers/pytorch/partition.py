@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 
-from cotensor.importers.pytorch.capture import is_tensor
+from cotensor.importers.pytorch.capture import is_tensor, main_device
 from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols, dtype_of
 from cotensor.importers.pytorch.terms import leaf
 from cotensor.importers.pytorch.translation import Translator, name_of
 from cotensor_world.errors import InputError
 from cotensor_world.region import ordered
+
+_UPDATES = ("index_put", "index_copy", "index_add", "scatter", "scatter_add")
 
 
 def _is_view(node: Any) -> bool:
@@ -57,6 +59,22 @@ class Part:
     """Both are nodes of the whole graph."""
 
 
+def _is_write_back(node: Any) -> bool:
+    return node.target is torch.ops.aten.copy_.default
+
+
+def update_in_place(graph: Any) -> None:
+    """Where an input gets a few new elements, as a cache does, PyTorch writes those alone and copies nothing."""
+    for node in list(filter(_is_write_back, graph.nodes)):
+        target, value = node.args[:2]
+        updates = name_of(value.target) in _UPDATES and value.args[0] is target and target.users.keys() == {node, value}
+        aliases = ordered([value], lambda part: [user for user in part.users if _is_view(user)])
+        if updates and not any(user.op == "output" for alias in aliases for user in alias.users):
+            value.target = getattr(getattr(torch.ops.aten, f"{name_of(value.target)}_"), value.target._overloadname)
+            node.replace_all_uses_with(value)
+            graph.erase_node(node)
+
+
 class Partition:
     """Levels alternate: the even ones are regions', the odd ones PyTorch's. Each side does the views that it uses."""
 
@@ -66,6 +84,7 @@ class Partition:
         self._levels: dict[Any, int] = {}
         self._ours: set[Any] = set()
         self._shared: set[Any] = set()
+        self._device = main_device(node.meta.get("val") for node in module.graph.nodes)
         theirs = 1
         for node in module.graph.nodes:
             level = max((self._levels[arg] for arg in node.all_input_nodes), default=-1)
@@ -85,7 +104,8 @@ class Partition:
 
     def _takes(self, node: Any) -> bool:
         value = node.meta.get("val")
-        if not any(map(is_tensor, value if isinstance(value, list | tuple) else [value])):
+        first = next(filter(is_tensor, value if isinstance(value, list | tuple) else [value]), None)
+        if first is None or first.device != self._device or _is_write_back(node):
             return False
         if found := objection(node, self._symbols):
             self.objections[node] = found
@@ -140,7 +160,9 @@ class Partition:
                     node: graph.call_function(operator.getitem, (call, at)) for at, node in enumerate(part.outputs)
                 }
             for node in nodes:
-                if node not in self._ours and node not in self._shared:
+                if node not in self._ours and node not in self._shared and not _is_write_back(node):
                     copied(node)
+        for node in filter(_is_write_back, self._module.graph.nodes):  # once nothing needs the old values
+            copied(node)
         copied(self._module.graph.output_node())
         return torch.fx.GraphModule(root, graph)

@@ -118,7 +118,7 @@ class _Printer:
         return RegionSource(dims=dims, inputs=tuple(self.inputs.values()), compute=compute, outputs=tuple(outputs))
 
     def _dims(self, compute: str) -> dict[str, Range]:
-        """Those that it uses. If its tensors do not reveal one, it also takes an input that does."""
+        """Those that it uses. If its tensors do not reveal one, or where to run, it also takes an input that does."""
         every = self._function.dims
         mentioned = {node.id for node in ast.walk(ast.parse(compute)) if isinstance(node, ast.Name)} & every.keys()
         least = {name: known.min for name, known in every.items()}
@@ -128,7 +128,7 @@ class _Printer:
 
         for term in sorted(self._function.inputs, key=lambda term: term.elements.bounds(every)[1]):
             missing = mentioned.union(*(size.symbols for size in self._extents)) - revealed(self._extents)
-            if missing & revealed(term.shape):
+            if missing & revealed(term.shape) or (term.shape and not self._extents):
                 self.read(term)
         used = mentioned.union(*(size.symbols for size in self._extents))
         return {name: known for name, known in every.items() if name in used}

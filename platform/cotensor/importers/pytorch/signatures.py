@@ -36,7 +36,7 @@ class Convention:
             raise InputError(f"the example inputs do not fit: {error}", "Give one for each parameter") from None
         paths, self._structure = tree_flatten_with_path(self._sorted(self.given))
         self.examples = [value for _, value in paths]
-        self.names = [keystr(path) for path, _ in paths]
+        self.names = [f"{path[0].key}{keystr(path[1:])}" for path, _ in paths]
         self.plain = (
             not kwargs and len(args) == len(paths) and all(a is b for a, b in zip(args, self.examples, strict=True))
         )

@@ -22,6 +22,8 @@ class Slot:
     name: str
     holder: Mapping[str, Any]
     key: str
+    remade: bool = False
+    """Whether the code makes it anew on each call, so that no other can be put in its place."""
 
     @property
     def tensor(self) -> Any:

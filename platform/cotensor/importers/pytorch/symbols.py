@@ -42,13 +42,15 @@ def torch_type(dtype: DType) -> Any:
 
 @dataclass
 class Symbols:
-    """What each of PyTorch's symbols stands for: an extent, or a number that is read from a tensor."""
+    """What each of PyTorch's symbols, or a mark, stands for: an extent, or a number that is read from a tensor."""
 
     dims: Ranges
     known: dict[Any, Size | Term] = field(default_factory=dict)
 
     def number(self, value: Any) -> Operand:
-        return self._read(value.node.expr) if isinstance(value, SYMBOLIC) else value
+        if isinstance(value, SYMBOLIC):
+            return self._read(value.node.expr)
+        return self.known.get(value, value) if isinstance(value, float) else value
 
     def size(self, value: Any) -> Size:
         if not isinstance(found := self.number(value), Size | int):

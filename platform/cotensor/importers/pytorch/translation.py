@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from cotensor.importers.pytorch.casts import cast, wrapped
+from cotensor.importers.pytorch.fused import DECOMPOSITIONS
 from cotensor.importers.pytorch.rules import POINTWISE, RULES, Site, unsupported
 from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols, dtype_of
 from cotensor.importers.pytorch.terms import Kind, Term, phrase, stored_as
@@ -26,6 +27,7 @@ from cotensor_world.sizes import describe
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<eval_with_key")
+_LAYER = re.compile(r"/nn/modules/(?!module\.py)")
 _ITEMS = ("item", "_local_scalar_dense")
 _CASTS = ("_to_copy", "to", "convert_element_type")
 _DEEPEST = 12
@@ -33,10 +35,10 @@ _DEFAULT_EPS = torch.finfo(torch.float32).eps
 
 
 def users_line(trace: str) -> tuple[str | None, int | None]:
-    """The innermost frame of a printed stack that is neither PyTorch's nor ours, else PyTorch's own."""
+    """The innermost frame of a printed stack that is neither PyTorch's nor ours, else that of a layer of PyTorch's."""
     frames = [(file, int(line)) for file, line in _FRAME.findall(trace)]
     own = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
-    found = own or [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS[1:])]
+    found = own or [frame for frame in frames if _LAYER.search(frame[0])]
     return found[-1] if found else (None, None)
 
 
@@ -162,11 +164,11 @@ class Translator:
         self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], terms: dict[int, Any], depth: int
     ) -> Any:
         lacking = unsupported(f"the region language has nothing like {name_of(op) if depth else 'it'}")
-        if torch.Tag.nondeterministic_seeded in op.tags:
+        if torch.Tag.nondeterministic_seeded in op.tags and not op._can_decompose():
             raise unsupported("it draws random numbers")
-        if depth > _DEEPEST or op._schema.is_mutable or not (op._can_decompose() or op in decomposition_table):
+        function = op.decompose if op._can_decompose() else DECOMPOSITIONS.get(op) or decomposition_table.get(op)
+        if depth > _DEEPEST or op._schema.is_mutable or function is None:
             raise lacking
-        function = op.decompose if op._can_decompose() else decomposition_table[op]
         try:
             with (
                 detect_fake_mode((args, kwargs)) or nullcontext(),

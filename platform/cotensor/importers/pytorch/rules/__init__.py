@@ -1,6 +1,6 @@
 """What ATen's operators mean in the region language. PyTorch's own decompositions reduce the others to these."""
 
-from cotensor.importers.pytorch.rules import losses, pointwise, products, reductions, shapes, windows
+from cotensor.importers.pytorch.rules import losses, pointwise, products, reductions, shapes, updates, windows
 from cotensor.importers.pytorch.rules.table import POINTWISE, RULES, Result, Site, unsupported
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "reductions",
     "shapes",
     "unsupported",
+    "updates",
     "windows",
 ]

@@ -59,7 +59,7 @@ def _likelihood(
 ) -> tuple[Term, Term]:
     """The loss, and the total weight of the labels that count."""
     axis, counts = int(scores.rank > 1), phrase("{0} != {1}", labels, ignored)
-    classes = phrase("where({0}, i32({1}), 0)", counts, labels)
+    classes = phrase("where({0}, {1}, 0)", counts, labels)
     weighted = phrase("{0} * {1}", scores, _by_class(weight, scores)) if weight else scores
     chosen = reshape(gather(site, weighted, axis, unsqueeze(classes, axis)), labels.shape)
     if smoothing:

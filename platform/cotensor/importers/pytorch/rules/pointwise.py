@@ -96,6 +96,11 @@ def softplus(x: Term) -> Term:
     return phrase("relu({0}) + {1}", x, log1p(phrase("exp(-abs({0}))", x)))
 
 
+def _asinh(x: Term) -> Term:
+    size = log1p(phrase("abs({0}) * (1 + abs({0}) / (1 + sqrt(1 + {0} * {0})))", x))
+    return phrase("where({0} < 0, -{1}, {1})", x, size)
+
+
 _FUNCTIONS: dict[str, Callable[[Term], Term]] = {
     "floor": floor,
     "ceil": ceil,
@@ -105,6 +110,8 @@ _FUNCTIONS: dict[str, Callable[[Term], Term]] = {
     "expm1": expm1,
     "neg": lambda x: phrase("-{0}", x) if x.dtype.is_float else arithmetic("-", 0, x),
     "atanh": lambda x: phrase("({0} - {1}) / 2", log1p(x), log1p(phrase("-{0}", x))),
+    "asinh": _asinh,
+    "acosh": lambda x: log1p(phrase("{0} - 1 + sqrt({0} - 1) * sqrt({0} + 1)", x)),
     "mish": lambda x: phrase("{0} * tanh({1})", x, softplus(x)),
     "log_sigmoid": lambda x: phrase("-{0}", softplus(phrase("-{0}", x))),
 }

@@ -1,8 +1,6 @@
 """Matrix products and attention."""
 
 from collections.abc import Sequence
-from functools import reduce
-from itertools import accumulate
 from string import ascii_letters
 
 from cotensor.importers.pytorch import views
@@ -14,14 +12,11 @@ from cotensor.importers.pytorch.terms import Kind, Operand, Term, constant, phra
 from cotensor.importers.pytorch.views import expand, ramp, reshape, swap, transpose, unsqueeze
 from cotensor_world.dtypes import DType
 from cotensor_world.region import ordered
-from cotensor_world.sizes import ONE, ZERO, product
-
-_FEW_ROWS = 16
-"""With no more than these, a product costs less than a copy of its right operand would."""
+from cotensor_world.sizes import ONE, product
 
 
 def multiply(left: Term, right: Term) -> Term:
-    """`left @ right`, with no copy of an operand whose heads are repeated, nor of a cache that was appended to."""
+    """`left @ right`, with no copy of an operand whose heads are repeated."""
     if min(left.rank, right.rank) < 2:
         return phrase("{0} @ {1}", left, right, kind=Kind.PRODUCT)
     if right.kind is Kind.REPEAT and left.rank == right.rank:
@@ -30,9 +25,8 @@ def multiply(left: Term, right: Term) -> Term:
             grouped = reshape(left, (*left.shape[:axis], left.shape[axis] // count, count, *left.shape[axis + 1 :]))
             result = multiply(grouped, unsqueeze(right.args[0], axis + 1))
             return reshape(result, (*result.shape[:axis], left.shape[axis], *result.shape[axis + 2 :]))
-    few = left.shape[-2].bounds(left.dims)[1] <= _FEW_ROWS
-    if few and right.rank > 2 and (joined := _parts(right)):
-        return _piecewise(left, *joined)
+    if right.rank == 2 and left.kind is Kind.TRANSPOSE and left.detail[-1] == left.rank - 1:
+        return transpose(multiply(left.args[0], right), left.detail)  # as they lie, its batches are one run of rows
     cores = [_unbatched(side) for side in (left, right)]
     result = phrase("{0} @ {1}", *cores, kind=Kind.PRODUCT)
     batch = phrase("{0} @ {1}", left, right).shape
@@ -41,36 +35,6 @@ def multiply(left: Term, right: Term) -> Term:
 
 def _unbatched(x: Term) -> Term:
     return x.args[0] if x.kind is Kind.EXPAND and x.args[0].shape[-2:] == x.shape[-2:] else x
-
-
-def _parts(x: Term) -> tuple[list[Term], int] | None:
-    """The tensors that it joins along one of its last two axes, and that axis."""
-    if x.kind is Kind.JOIN:
-        axis = x.detail[0] - x.rank
-        return (list(x.args), axis) if axis >= -2 and x.text.count("{") == len(x.args) else None
-    if x.kind not in (Kind.RESHAPE, Kind.TRANSPOSE) or not (found := _parts(x.args[0])):
-        return None
-    parts, axis = found
-    if x.kind is Kind.TRANSPOSE:
-        axis = x.detail.index(axis + x.rank) - x.rank
-        return ([transpose(part, x.detail) for part in parts], axis) if axis >= -2 else None
-    batched = x.shape[-2:] == x.args[0].shape[-2:]
-    return ([reshape(part, (*x.shape[:-2], *part.shape[-2:])) for part in parts], axis) if batched else None
-
-
-def _piecewise(left: Term, parts: Sequence[Term], axis: int) -> Term:
-    def piece(rows: Term, part: Term) -> Term:
-        if part.shape[axis] != ONE:
-            return multiply(rows, part)
-        return (
-            phrase("{0} * {1}", rows, part) if axis == -2 else reduced("sum", phrase("{0} * {1}", rows, swap(part)), -1)
-        )
-
-    if axis == -1:
-        return views.join([piece(left, part) for part in parts], -1)
-    starts = accumulate((part.shape[-2] for part in parts), initial=ZERO)
-    pieces = [piece(views.window(left, -1, at, part.shape[-2]), part) for at, part in zip(starts, parts, strict=False)]
-    return reduce(lambda total, more: phrase("{0} + {1}", total, more), pieces)
 
 
 @rule("matmul mm.default bmm.default mv dot _int_mm")
@@ -153,6 +117,12 @@ def _einsum(site: Site, equation: str, operands: Sequence[Term], *_: object) -> 
     for number in range(1, len(operands)):
         x, own = _contracted(x, own, operands[number], names[number], wanted + "".join(names[number + 1 :]))
     return _arranged(*_summed(x, own, wanted), wanted)
+
+
+@rule("bilinear")
+def _bilinear(site: Site, left: Term, right: Term, weight: Term, bias: Term | None) -> Term:
+    result = _einsum(site, "...i,oij,...j->...o", [left, weight, right])
+    return phrase("{0} + {1}", result, bias) if bias else result
 
 
 def _hides_rows(mask: Term) -> bool:

@@ -126,6 +126,12 @@ def _vector_norm(site: Site, x: Term, order: float, axes: Axes, *_: object) -> T
     return phrase(root, total, order) if root else total
 
 
+@rule("cdist _cdist_forward")
+def _distances(site: Site, left: Term, right: Term, order: float, _: object) -> Term:
+    pairs = views.unsqueeze(left, left.rank - 1), views.unsqueeze(right, right.rank - 2)
+    return _vector_norm(site, phrase("{0} - {1}", *pairs), order, -1)
+
+
 def _affine(x: Term, weight: Term | None, bias: Term | None, trailing: int = 0) -> Term:
     """`trailing` axes of `x` follow those of the weight."""
     for text, operand in (("{0} * {1}", weight), ("{0} + {1}", bias)):

@@ -13,6 +13,8 @@ from cotensor_world.dtypes import DType
 from cotensor_world.sizes import ONE, ZERO, Size, product
 
 Extent = Size | int
+MOST_TAPS = 32
+"""Of a window that is written out, element by element."""
 
 
 @rule("alias clone contiguous detach detach_ lift_fresh lift_fresh_copy resolve_conj resolve_neg view_of positive")
@@ -69,6 +71,14 @@ def _split(site: Site, x: Term, _: object, axis: int) -> list[Term]:
 @rule("unbind")
 def _unbind(site: Site, x: Term, axis: int) -> list[Term]:
     return [_select(site, x, axis, index) for index in range(len(site.shapes))]
+
+
+@rule("unfold")
+def _unfold(site: Site, x: Term, axis: int, length: int, step: int) -> Term:
+    if length > MOST_TAPS:
+        raise unsupported(f"its windows are over {MOST_TAPS} long")
+    taps = [window(x, axis, tap, site.shape[along(x, axis)], step) for tap in range(length)]
+    return _stack(site, taps, -1)
 
 
 @rule("flip")
@@ -231,37 +241,40 @@ def _one_hot(site: Site, labels: Term, _: object) -> Term:
     return phrase("{0}[..., None] == arange({1})", labels, site.shape[-1])
 
 
-def _take(x: Term, indices: Term, axis: int) -> Term:
+def take(x: Term, indices: Term, axis: int) -> Term:
     return phrase("take({0}, {1}, axis={2})", x, indices, along(x, axis), kind=Kind.TAKE)
 
 
 @rule("embedding")
 def _embedding(site: Site, table: Term, indices: Term, *_: object) -> Term:
-    return _take(table, indices, 0)
+    return take(table, indices, 0)
 
 
 @rule("index_select")
 def _index_select(site: Site, x: Term, axis: int, indices: Term) -> Term:
-    return reshape(_take(x, indices, axis), site.shape)
+    return reshape(take(x, indices, axis), site.shape)
+
+
+def checked(index: Term, extent: Size) -> Term:
+    """Counted from the start. A take makes the call fail if it is outside, and shows the verifier what to draw."""
+    inside = index.limits[0] >= 0 and index.limits[1] < extent.bounds(index.dims)[0]
+    return index if inside else take(phrase("arange({0})", extent, dims=index.dims), index, 0)
 
 
 def _flat_position(indices: Sequence[Term], extents: Sequence[Size]) -> Term:
-    """An index that is outside its own axis goes outside the whole, so that the take reports it."""
-    total, position, checks = product(extents), None, []
-    for index, extent in zip(indices, extents, strict=True):
-        if index.limits[0] < 0 or (index.limits[1] >= extent.bounds(index.dims)[0] and "arange" not in index.text):
-            index = index if index.limits == DType.I32.limits else phrase("i32({0})", index)
-            checks.append(phrase("({0} >= -{1}) & ({0} < {1})", index, extent))
-            index = phrase("where({0} < 0, {0} + {1}, {0})", index, extent)
-        position = phrase("{0} * {1} + {2}", position, extent, index) if position else index
-    assert position is not None
-    return reduce(lambda at, inside: phrase("where({0}, {1}, {2})", inside, at, total), checks, position)
+    position = indices[0]
+    for index, extent in zip(indices[1:], extents[1:], strict=True):
+        position = phrase("{0} * {1} + {2}", position, extent, index)
+    return position
 
 
 @rule("gather")
 def gather(site: Site, x: Term, axis: int, indices: Term, *_: object) -> Term:
-    each = [indices if other == along(x, axis) else ramp(indices, other) for other in range(x.rank)]
-    return _take(views.flatten(x), _flat_position(each, x.shape), 0) if x.rank > 1 else _take(x, indices, 0)
+    if x.rank < 2:
+        return take(x, indices, 0)
+    each = [ramp(indices, other) for other in range(x.rank)]
+    each[axis] = checked(indices, x.shape[axis])
+    return take(views.flatten(x), _flat_position(each, x.shape), 0)
 
 
 @rule("index.Tensor _unsafe_index")
@@ -274,5 +287,5 @@ def _index(site: Site, x: Term, indices: Sequence[Term | None]) -> Term:
         x, first = transpose(x, [*given, *(axis for axis in range(x.rank) if axis not in given)]), 0
     extents = x.shape[first : first + len(given)]
     merged = reshape(x, (*x.shape[:first], product(extents), *x.shape[first + len(given) :]))
-    each = list(given.values())
-    return _take(merged, _flat_position(each, extents) if each[1:] else each[0], first)
+    each = list(map(checked, given.values(), extents)) if len(given) > 1 else [*given.values()]
+    return take(merged, _flat_position(each, extents), first)

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from cotensor.importers.pytorch import views
 from cotensor.importers.pytorch.rules.reductions import reduced
-from cotensor.importers.pytorch.rules.shapes import padded
+from cotensor.importers.pytorch.rules.shapes import MOST_TAPS, padded
 from cotensor.importers.pytorch.rules.table import Site, rule, unsupported
 from cotensor.importers.pytorch.terms import Kind, Term, constant, phrase
 from cotensor.importers.pytorch.views import fixed, reshape, window
 from cotensor_world.sizes import ONE, ZERO, Size
 
 Setting = Sequence[int] | int
-_MOST_TAPS = 32
 
 
 def _each(setting: Setting, count: int) -> list[int]:
@@ -21,7 +21,7 @@ def _each(setting: Setting, count: int) -> list[int]:
     return listed * count if len(listed) == 1 else listed
 
 
-@rule("conv1d conv2d")
+@rule("conv1d conv2d conv3d")
 def _conv(
     site: Site,
     x: Term,
@@ -34,7 +34,7 @@ def _conv(
 ) -> Term:
     sides = weight.rank - 2
     if sides > 2:
-        raise unsupported("only convolutions over one or two axes are regions")
+        return _conv_of_volumes(site, x, weight, bias, stride, padding, gaps, groups)
     if sides == 1:
         x, weight = views.unsqueeze(x, x.rank - 1), views.unsqueeze(weight, 2)
 
@@ -52,7 +52,34 @@ def _conv(
     return reshape(phrase("{0} + {1}[:, None, None]", result, bias) if bias else result, site.shape)
 
 
-@rule("conv_transpose1d conv_transpose2d")
+def _conv_of_volumes(
+    site: Site,
+    x: Term,
+    weight: Term,
+    bias: Term | None,
+    stride: Setting,
+    padding: Setting | str,
+    gaps: Setting,
+    groups: int,
+) -> Term:
+    """Each plane of the result is a convolution of an image whose channels are the planes that it needs."""
+    (step, *steps), (gap, *others) = _each(stride, 3), _each(gaps, 3)
+    taps, (channels, planes, *sides) = fixed(weight.shape[2], "the filter's depth"), site.shape[-4:]
+    if taps > MOST_TAPS:
+        raise unsupported(f"its filter is over {MOST_TAPS} deep")
+    reach = (taps - 1) * gap
+    pad, *pads = [reach // 2 * (padding == "same")] if isinstance(padding, str) else _each(padding, 3)
+    x = padded(x if x.rank == 5 else views.unsqueeze(x, 0), 2, pad, reach - pad if padding == "same" else pad, 0)
+    stacked = views.join([views.unsqueeze(window(x, 2, tap * gap, planes, step), 2) for tap in range(taps)], 2)
+    count = x.shape[0] * planes
+    images = reshape(views.transpose(stacked, (0, 3, 1, 2, 4, 5)), (count, x.shape[1] * taps, *x.shape[3:]))
+    filters = reshape(weight, (channels, weight.shape[1] * taps, *weight.shape[3:]))
+    flat = replace(site, shapes=((count, channels, *sides),))
+    result = _conv(flat, images, filters, bias, steps, pads or padding, others, groups)
+    return reshape(views.swap(reshape(result, (x.shape[0], planes, channels, *sides)), 1, 2), site.shape)
+
+
+@rule("conv_transpose1d conv_transpose2d conv_transpose3d")
 def _conv_transpose(
     site: Site,
     x: Term,
@@ -104,8 +131,8 @@ def _pooled(function: str, x: Term, axis: int, outputs: Size, taps: int, step: i
     if step == taps and gap == 1:
         tiles = reshape(window(x, axis, 0, reach), (*before, outputs, taps, *after))
         return reshape(reduced(function, tiles, axis + 1), (*before, outputs, *after))
-    if taps > _MOST_TAPS:
-        raise unsupported(f"its windows overlap, and are over {_MOST_TAPS} long")
+    if taps > MOST_TAPS:
+        raise unsupported(f"its windows overlap, and are over {MOST_TAPS} long")
     parts = [window(x, axis, tap * gap, outputs, step) for tap in range(taps)]
     total = parts[0]
     for part in parts[1:]:
