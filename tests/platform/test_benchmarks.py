@@ -9,7 +9,7 @@ FOLDER = Path(__file__).parents[2] / "benchmarks"
 
 
 def test_every_benchmark_can_be_imported():
-    names = [path.stem for path in FOLDER.glob("*.py") if path.stem != "peers"]  # which needs PyTorch
+    names = [path.stem for path in FOLDER.glob("*.py") if "\nimport torch" not in path.read_text()]
     assert "kernels" in names
     subprocess.run([sys.executable, "-c", f"import {', '.join(names)}"], cwd=FOLDER, check=True)
 
