@@ -1,13 +1,16 @@
 """f8e4m3: every code, every rounding boundary, and its use in norms and products."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
 
+import cotensor
 from cotensor_tools.baseline.interpreter import Interpreter
 from cotensor_tools.baseline.libraries import Eager, TorchEager
+from cotensor_tools.runtime.arrays import CUPY, cupy_type
 from cotensor_tools.runtime.gpu import GpuBackend
 from cotensor_verifiers.arena import Arena, Layout
 from cotensor_verifiers.distributions import DISTRIBUTIONS
@@ -16,6 +19,7 @@ from cotensor_world.dtypes import DType, Factor
 from cotensor_world.errors import InputError
 from cotensor_world.lowering.matrix.hoisting import factors
 from support.executors import EXECUTORS
+from support.in_place import mismatch
 from support.regions import campaign, draw, judge, plans, read, region_of
 
 F8 = ml_dtypes.float8_e4m3fn
@@ -26,6 +30,13 @@ QUANTISED_NORM = (
     "y = x * rsqrt(mean(x * x, -1, keepdims=True) + 1e-6) * w / s",
     {"y": "f8e4m3"},
     {"m": {"max": 9}, "n": {"max": 600}},
+)
+RESIDUAL_NORM = (Path(__file__).parents[2] / "examples" / "quantised_residual.yaml").read_text()
+SCALED_PRODUCT = campaign(
+    {"x": "f8e4m3[tokens, 256]", "w": "f8e4m3[192, 256]", "s": "f32[192]", "r": "bf16[tokens, 192]"},
+    "h = r + x @ (w * s[:, None]).T\ny = h / 8",
+    {"h": {"type": "bf16", "into": "r"}, "y": "f8e4m3"},
+    {"tokens": {"max": 512}},
 )
 
 
@@ -75,7 +86,7 @@ def test_the_baseline_converts_alike(name):
     library.has_f8 = name == "numpy"
     given = [CODES.copy(), boundaries()]
     if name in ("cupy", "cuda"):
-        given = [GpuBackend().upload(array) for array in (CODES.view(np.uint8), boundaries())]
+        given = [GpuBackend().upload(array) for array in given]
     results = Interpreter(conversions("cpu").tasks[0].region, {}, library, given)(list(map(library.adopt, given)))
     assert_converted(library.convert(result, DType.F32).tolist() for result in results)
 
@@ -111,14 +122,42 @@ def test_a_quantising_norm_is_right_on_whole_and_ragged_rows(executor):
             assert judge(plan.region, shape, arguments, run(*arguments)).mismatch is None
 
 
-@pytest.mark.parametrize("capability", [75, 89])
-def test_conversions_compile_with_and_without_the_instruction(capability):
+@pytest.mark.parametrize("capability", [75, 80, 89, 90])
+def test_conversions_and_a_product_in_place_compile_with_and_without_the_instruction(capability):
     toolchain = EXECUTORS["emulated"].toolchain
     device = EXECUTORS["emulated"].device.model_copy(update={"capability": capability})
-    ((_, plan),) = plans(
-        conversions("cuda"), SimpleNamespace(target="cuda", toolchain=toolchain, device=device), pins=[{}]
-    )
+    contract = conversions("cuda") if capability in (75, 89) else read(SCALED_PRODUCT, target="cuda")
+    ((_, plan),) = plans(contract, SimpleNamespace(target="cuda", toolchain=toolchain, device=device), pins=[{}])
     assert toolchain.build(plan, device).binary.content.startswith(b"\x7fELF")
+
+
+def test_a_cupy_array_of_bytes_is_seen_as_f8():
+    memory, flags = SimpleNamespace(device_id=0, ptr=256), SimpleNamespace(c_contiguous=True)
+    for dtype in DType:
+        array = SimpleNamespace(dtype=cupy_type(dtype), shape=(4,), data=memory, flags=flags)
+        assert CUPY.view(array).dtype is dtype and array.dtype != F8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_arrays_on_the_gpu_go_in_and_come_out_as_f8(library):
+    executor, given = EXECUTORS["gpu"], [GpuBackend().upload(array) for array in (CODES, boundaries())]
+    ((_, plan),) = plans(conversions("cuda"), executor, pins=[{}])
+    if library == "torch":
+        import torch
+
+        given = [torch.from_dlpack(given[0]).view(torch.float8_e4m3fn), torch.from_dlpack(given[1])]
+    results = executor.function(plan)(*given)
+    assert results[2].dtype == given[0].dtype
+    assert_converted(r.cpu().float().numpy() if library == "torch" else GpuBackend().download(r) for r in results)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("text", [RESIDUAL_NORM, SCALED_PRODUCT], ids=["norm", "product"])
+def test_a_campaign_with_f8_and_an_output_in_place_is_admitted_on_the_gpu(text, tmp_path):
+    (path := tmp_path / "campaign.yaml").write_text(text)
+    kernel = cotensor.optimize(path, target="cuda", evaluations=2)
+    assert mismatch(kernel, read(text).tasks[0].region, {"tokens": 77}) is None
 
 
 @pytest.mark.parametrize(

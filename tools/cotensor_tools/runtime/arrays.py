@@ -27,6 +27,11 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
     return np.dtype(dtype.array_name)
 
 
+def cupy_type(dtype: DType) -> np.dtype[Any]:
+    """CuPy cannot make an array of f8, so it holds that as bytes."""
+    return np.dtype(np.uint8) if dtype is DType.F8E4M3 else numpy_type(dtype)
+
+
 @cache
 def _element_type(dtype: object) -> DType | str:
     name = str(dtype).removeprefix("torch.")  # a foreign byte order prints as '>f4', and so is no type of ours
@@ -140,15 +145,14 @@ class _CuPy(Library):
     name, minds_graphs = "CuPy", False
 
     def view(self, array: Array) -> View:
-        return View(
-            _element_type(array.dtype), array.shape, array.data.device_id, array.data.ptr, array.flags.c_contiguous
-        )
+        dtype = DType.F8E4M3 if array.dtype == np.uint8 else _element_type(array.dtype)
+        return View(dtype, array.shape, array.data.device_id, array.data.ptr, array.flags.c_contiguous)
 
     def glance(self) -> Glance:
         return lambda a: ((type(a), a.dtype, a.shape, a.strides, (memory := a.data).device_id), memory.ptr)
 
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], tuple[Array, int]]:
-        new, kind = sys.modules["cupy"].ndarray, numpy_type(dtype)
+        new, kind = sys.modules["cupy"].ndarray, cupy_type(dtype)
         return lambda: (array := new(shape, kind), array.data.ptr)
 
     def stream_finder(self, device: int) -> Callable[[], int]:

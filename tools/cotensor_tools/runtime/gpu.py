@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from cotensor_tools.runtime.arrays import CUPY, HOST, Array, Library
+from cotensor_tools.runtime.arrays import CUPY, HOST, NUMPY, Array, Library, cupy_type, numpy_type
 from cotensor_tools.runtime.backend import Launcher, LaunchError, Loaded, Planes, Word
 from cotensor_tools.runtime.capabilities import Capabilities
+from cotensor_world.dtypes import DType
 from cotensor_world.errors import UnavailableError
 from cotensor_world.program import Executable, Program
 from cotensor_world.sizes import Shape
@@ -184,10 +185,11 @@ class GpuBackend:
         return bool(stream and import_cupy().cuda.runtime.streamIsCapturing(stream))
 
     def upload(self, array: Array) -> Array:
-        copy, stream = import_cupy().empty(array.shape, array.dtype), import_cupy().cuda.get_current_stream()
+        cupy, held = import_cupy(), cupy_type(DType(NUMPY.view(array).dtype))
+        copy, stream = cupy.empty(array.shape, held), cupy.cuda.get_current_stream()
         copy.data.copy_from_host_async(array.ctypes.data, array.nbytes, stream)
         stream.synchronize()
         return copy
 
     def download(self, array: Array) -> Array:
-        return array.get()
+        return array.get().view(numpy_type(DType(CUPY.view(array).dtype)))

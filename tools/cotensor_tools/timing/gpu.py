@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
-from cotensor_tools.runtime.arrays import Array, numpy_type
+from cotensor_tools.runtime.arrays import Array, cupy_type
 from cotensor_tools.runtime.gpu import GpuBackend, import_cupy
 from cotensor_tools.timing.energy import watts_while
 from cotensor_tools.timing.rig import Calls, Restore, Rig
@@ -80,8 +80,7 @@ class GpuRig(Rig):
             cuda.runtime.ipcCloseMemHandle(pointer)
 
     def carve(self, memory: Array, offset: int, shape: tuple[int, ...], dtype: DType) -> Array:
-        held = "uint8" if dtype is DType.F8E4M3 else numpy_type(dtype)  # CuPy refuses to make an array of f8
-        return self._cupy.ndarray(shape, held, memory.data + offset)
+        return self._cupy.ndarray(shape, cupy_type(dtype), memory.data + offset)
 
     def repeat(self, memory: Array, pattern: Array) -> None:
         filled = min(pattern.size, memory.size)
