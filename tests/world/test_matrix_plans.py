@@ -1,5 +1,7 @@
 """Which kernels a region with products is cut into, and which choices they offer."""
 
+from pathlib import Path
+
 import pytest
 
 from cotensor_world.dtypes import Factor
@@ -132,6 +134,14 @@ def test_a_convolution_of_a_real_size_starts_as_an_implicit_product():
     plan = planner.plan({"fusion": planner.offered[0].name})
     assert plan.kernels[-1].right.runs
     assert plan.most_scratch < 1.1 * 2 * 32 * 128 * 28 * 28
+
+
+def test_decoding_reads_each_key_once_and_does_not_leave_a_multiprocessor_to_one_warp():
+    (task,) = read((Path(__file__).parents[2] / "examples" / "decode_attention.yaml").read_text(), target="cuda").tasks
+    planner = Planner(task.region, CUDA, H100, task.shape)
+    (kernel,) = planner.plan({"fusion": planner.offered[0].name}).kernels
+    assert (kernel.sized.batches, kernel.sized.rows) == (16 * 8, 4)
+    assert kernel.threads >= 128 and kernel.estimate.limited_by == "memory"
 
 
 def test_widened_operands_are_read_as_they_lie():

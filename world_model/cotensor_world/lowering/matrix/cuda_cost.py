@@ -137,9 +137,12 @@ def attention_estimate(kernel: CudaAttention) -> Estimate:
     weighing = (scores * kernel.weighing + kernel.rows * (kernel.strip_cols + 160)) / GPU_LANES / ISSUE
     exposed = 0.7 if kernel.rows * together <= GROUP else 0.15 if kernel.overlap else 0.25 if kernel.hopper else 0.5
     loaded = sum(kernel.operand_bytes[1:])
+    # A warp has only its own quarter of a multiprocessor, and with no others nothing hides its copying.
+    spread = min(together * kernel.threads / GPU_LANES, 1)
+    working = together * (max(multiplying, weighing) + exposed * min(multiplying, weighing)) / spread
     step, limit = _blend(
         {
-            "instructions": together * (max(multiplying, weighing) + exposed * min(multiplying, weighing)) + KEYS_STEP,
+            "instructions": working + (1 - spread) * COPY_LINE * loaded / LINE / (kernel.threads / 32) + KEYS_STEP,
             "memory": together
             * loaded
             / min(CACHE_BYTES_PER_CYCLE, LINE if kernel.hopper else LINE * STRIP / kernel.rows),
