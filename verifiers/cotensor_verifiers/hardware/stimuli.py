@@ -16,6 +16,8 @@ from cotensor_world.sizes import Shape
 Arguments = list[Array]
 Draw = Callable[[np.random.Generator, Region, Shape], Arguments]
 _SAMPLED_OUTPUTS = 4096
+_SCALES = (*((2**-n, 2**24) for n in (2, 4, 6, 8)), (2**-1, 2**14), (2**-3, 2**14))
+"""The last two are for short sums, which a large bias would drown."""
 
 
 def _range(tensor: Tensor) -> tuple[float, float]:
@@ -47,13 +49,13 @@ def lowest(generator: np.random.Generator, region: Region, shape: Shape) -> Argu
     return _arguments(region, lambda tensor, low, high: np.full(tensor.extents(shape), low))
 
 
-def _small(generator: np.random.Generator, region: Region, shape: Shape, share: float) -> Arguments:
-    """Below a magnitude of 1, most values are zero."""
+def _small(generator: np.random.Generator, region: Region, shape: Shape, share: float, wide: int) -> Arguments:
+    """`wide` is the size of a bias at a share of 1. Below a magnitude of 1, most values are zero."""
 
     def values(tensor: Tensor, low: float, high: float) -> Array:
         if not tensor.shape:
             return _uniform(generator, tensor, shape, low, high)
-        magnitude = 128 * share if tensor.dtype is DType.I8 else min(max(-low, high), max(2**24 * share**2, 20))
+        magnitude = 128 * share if tensor.dtype is DType.I8 else min(max(-low, high), max(wide * share**2, 20))
         spread = generator.random(tensor.extents(shape), np.float32) * (2 * magnitude) - magnitude
         return np.clip(np.floor(spread + generator.random(spread.shape, np.float32), dtype=float), low, high)
 
@@ -72,8 +74,8 @@ def unsaturated(generator: np.random.Generator, region: Region, shape: Shape) ->
 
     best = full_range(generator, region, shape)
     most = variety(best)
-    for share in (2**-2, 2**-4, 2**-6, 2**-8):
-        if most < 100 and (found := variety(smaller := _small(generator, region, shape, share))) > most:
+    for share, wide in _SCALES:
+        if most < 100 and (found := variety(smaller := _small(generator, region, shape, share, wide))) > most:
             best, most = smaller, found
     return best
 
