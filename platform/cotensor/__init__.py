@@ -1,7 +1,7 @@
 """Cotensor: finds the best kernel or accelerator for a tensor computation that an independent verifier admits.
 
-The public Python surface is `optimize`, the four errors below, `cotensor.client` and `cotensor.search`. Everything
-else may change.
+The public Python surface is `optimize`, `load`, the four errors below, `cotensor.client` and `cotensor.search`.
+Everything else may change.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any
 
-__all__ = ["CotensorError", "GuardError", "InputError", "UnavailableError", "optimize"]
+__all__ = ["CotensorError", "GuardError", "InputError", "UnavailableError", "load", "optimize"]
 announce()
 
 
@@ -69,3 +69,19 @@ def optimize(
         cause = f"the workload has {layers} layers, and optimize returns the function of one"
         raise InputError(cause, "Use cotensor run for a network", file=str(workload))
     return function_for(file)
+
+
+def load(
+    bundle: str | os.PathLike[str], /, trust: str | os.PathLike[str] | None = None, layer: str | None = None
+) -> Callable[..., Any]:
+    """Checks a folder that `cotensor export` wrote, and returns its design as a function. It needs no ledger.
+
+    `trust` is a file with a verifier's public key, or that text; by default, the keys that this installation trusts.
+    `layer` names one layer of a network.
+
+    Raises `CotensorError` if a byte has changed or the signer is not trusted, `UnavailableError` if this device cannot
+    run the design, and `InputError` for a wrong argument.
+    """
+    from cotensor.bundles import loading
+
+    return loading.load(bundle, trust, layer)

@@ -14,6 +14,7 @@ from cotensor.client.upload import Upload
 from cotensor.connection import connect
 from cotensor.service.api import Api
 from cotensor_ui import terminal
+from cotensor_ui.deployments import show_deployments
 from cotensor_ui.summary import DesignSummary
 from cotensor_ui.tables import console, harmless, harmless_json, table
 from cotensor_world.campaign_file.campaign import Overrides
@@ -149,6 +150,7 @@ def show(server: str | None, identifier: str, source: bool, as_json: bool) -> No
         summary, _ = _narrowed(api, api.campaign(identifier), identifier)
         if not source:
             _present(summary, as_json, server)
+            show_deployments(console(), () if as_json else every(api.deployments, identifier))
             return
         design = next(iter(summary.designs + summary.not_admitted[::-1]), None)
         if design is None or not design.sources:

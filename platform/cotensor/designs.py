@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cotensor.campaigns import Campaigns, Draft
+from cotensor.deployments import deployed_here
 from cotensor_store.home import Home
 from cotensor_tools.runtime.arrays import HOST
 from cotensor_tools.runtime.backend import Backend
@@ -77,11 +78,11 @@ def _backend(campaigns: Campaigns, contract: Contract) -> Backend:
     return TOOLCHAINS[contract.target].driver(campaigns.home.builds)
 
 
-def function_in(campaigns: Campaigns, campaign: str, candidate: str | None = None) -> Function:
-    """That of a campaign's best design, or of this one."""
+def function_in(campaigns: Campaigns, campaign: str, candidate: str | None = None, *, kept: bool = False) -> Function:
+    """That of a campaign's best design, or of this one. With `kept`, it runs the ledger's binaries and builds none."""
     history = campaigns.reader.history(campaign)
     judgement = _current(campaigns, history, candidate)
-    design = stored_design(campaigns, history, judgement, on_demand=not history.contract.frozen)
+    design = stored_design(campaigns, history, judgement, on_demand=not (kept or history.contract.frozen))
     backend = _backend(campaigns, history.contract)
     if lacks := obstacles(design, backend):
         cause = f"the design was admitted on {design.device.name}, and {lacks[0]}"
@@ -113,6 +114,8 @@ def function_for(draft: Draft) -> Function:
     with Campaigns() as campaigns:
         known = None
         with suppress(UnavailableError):  # the campaign says what is missing
+            if deployed := deployed_here(campaigns, draft.contract, _backend(campaigns, draft.contract)):
+                return function_in(campaigns, deployed.campaign, deployed.candidate, kept=True)
             known = _known(campaigns, draft.contract)
         if known:
             history, judgement = known

@@ -1,15 +1,12 @@
 """What the commands on verifiers' keys do. The private key never enters this process."""
 
 import json
-import re
 import subprocess
 import sys
 
 from cotensor_store import trust as store
 from cotensor_store.home import Home
-from cotensor_world.errors import CotensorError, InputError, UnavailableError
-
-_LONGEST = 1 << 20
+from cotensor_world.errors import CotensorError, UnavailableError
 
 
 def _as_verifier(home: Home, action: str) -> None:
@@ -47,19 +44,9 @@ def rotate(as_json: bool) -> None:
 
 
 def trust(file: str, as_json: bool) -> None:
-    home, place = Home.default(), "stdin" if file == "-" else file
-    try:
-        with open(0 if file == "-" else file, "rb") as source:
-            content = source.read(_LONGEST)
-    except OSError as error:
-        raise InputError(f"it cannot be read: {error.strerror}", "Check the path", file=place) from None
-    blocks = re.findall(rb"-----BEGIN [A-Z ]+-----[^-]*-----END [A-Z ]+-----", content)
-    keys = [key for block in blocks if (key := store.parse_key(block))]
-    if not keys or len(keys) != content.count(b"-----BEGIN"):
-        cause = "it holds a private key" if b"PRIVATE KEY" in content else "it is not an Ed25519 public key in PEM"
-        raise InputError(cause, "Give what cotensor key show prints on the verifier's machine", file=place)
+    home, keys = Home.default(), store.read_keys(file)
     with home.locked("key"):
-        added = [(store.key_id(key), store.trust(home, key)) for key in keys]
+        added = [(name, store.trust(home, key)) for name, key in keys.items()]
     if as_json:
         print(json.dumps({"keys": [{"key": name, "new": new} for name, new in added]}, indent=2))
     else:

@@ -1,16 +1,19 @@
-"""What the commands that review a design do."""
+"""What the commands that review and deploy a design do."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+from cotensor.client import every
 from cotensor.connection import connect
 from cotensor.service import limits
 from cotensor.service.api import Api
-from cotensor.service.messages import NewReview
+from cotensor.service.messages import NewDeployment, NewReview
 from cotensor_ui import terminal
+from cotensor_ui.deployments import show_deployments
 from cotensor_ui.tables import console
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.review import Decision
@@ -55,3 +58,29 @@ def decide(decision: str, design: str, reason: str, confirmed: bool, server: str
         else:
             screen.print()
             terminal.show_standing(screen, decided.design.id, decided.design.review)
+            show_deployments(screen, (d for d in every(api.deployments, read.design.id) if d.design == read.design.id))
+
+
+def move(action: str, design: str, device: str | None, reason: str, server: str | None, as_json: bool) -> None:
+    try:
+        request = NewDeployment(device=device, reason=reason.strip())
+    except ValidationError:
+        remedy = f"Use up to 300 characters for the one, and {limits.TEXT} for the other"
+        raise InputError("the device or the reason is too long, or is not valid text", remedy) from None
+    with connect(server) if server else _sealed_afterwards() as api:
+        found = (api.deploy if action == "deploy" else api.rollback)(design, request)
+        if as_json:
+            print(found.model_dump_json(indent=2, ensure_ascii=True))
+        else:
+            show_deployments(console(), [found])
+
+
+def list_deployments(design: str | None, server: str | None, as_json: bool) -> None:
+    with connect(server) as api:
+        rows = list(every(api.deployments, *[] if design is None else [design]))
+    if as_json:
+        print(json.dumps({"deployments": [row.model_dump() for row in rows]}, indent=2))
+    elif rows:
+        show_deployments(console(), rows)
+    else:
+        print("Nothing has been deployed. Try: cotensor deploy ID")

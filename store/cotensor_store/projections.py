@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_type_hints
 from pydantic import ConfigDict, TypeAdapter
 
 from cotensor_store.tables import CampaignRow, storable
+from cotensor_world.deployment import Deployment
 from cotensor_world.errors import CotensorError
 from cotensor_world.outlines import Entry, Outline, Sighting, outline
 from cotensor_world.records import (
@@ -98,6 +99,8 @@ def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iter
         case Review(design=design) if row := campaign(event.campaign):
             row.undecided = " ".join(name for name in row.undecided.split() if name != design)
             yield row
+        case Deployment(purpose=purpose):
+            yield Lookup(subject=f"deployment:{purpose}", sequence=event.sequence)
         case Started(unavailable=None) as started:
             yield from (Lookup(subject=name, sequence=event.sequence) for name in search_subjects(started))
         case Observation(outcome=outcome) as record if not (isinstance(outcome, Failed) and outcome.transient):

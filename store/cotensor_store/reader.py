@@ -178,6 +178,13 @@ class Reader:
         with self._database.session() as session:
             return {subjects[row.subject]: row.sequence for row in session.exec(query)}
 
+    def deployments(self, purpose: str | None = None) -> list[Event]:
+        """With their rollbacks, in order."""
+        subject, start = col(LookupRow.subject), f"deployment:{purpose or ''}"
+        with self._database.session() as session:
+            sequences = session.exec(select(LookupRow.sequence).where(subject >= start, subject < f"{start}~")).all()
+        return [event for _, event in sorted(self._events(sequences).items())]
+
     def precedents(self, history: History) -> list[Precedent]:
         """The latest other campaigns that searched a region of the same structure with the same tools."""
         assert history.started

@@ -1,5 +1,6 @@
 """Which signatures count: those that verify against a public key in the trusted folder, outside the ledger."""
 
+import base64
 import re
 from contextlib import suppress
 from functools import lru_cache
@@ -8,15 +9,21 @@ from typing import TypeVar
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    PublicFormat,
+    load_der_public_key,
+    load_pem_public_key,
+)
 
 from cotensor_store.home import Home, write_whole
-from cotensor_world.errors import UnavailableError
+from cotensor_world.errors import InputError, UnavailableError
 from cotensor_world.records import Signed
 from cotensor_world.values import Value, digest
 
 V = TypeVar("V", bound=Value)
 
+_LONGEST_KEYS = 1 << 20
 ACCEPTED = b"accepted\n"
 """In `Home.unsigned`, it says that a person chose to carry on without a checkpoint."""
 
@@ -47,6 +54,33 @@ def parse_key(content: bytes) -> Ed25519PublicKey | None:
 
 def pem(key: Ed25519PublicKey) -> bytes:
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def _decoded(body: bytes) -> Ed25519PublicKey | None:
+    with suppress(ValueError, UnsupportedAlgorithm):
+        if isinstance(key := load_der_public_key(base64.b64decode(body.replace(b"\\n", b""))), Ed25519PublicKey):
+            return key
+    return None
+
+
+def keys_in(content: bytes, place: str) -> dict[str, Ed25519PublicKey]:
+    """By id, from PEM that a person saved or pasted. It is ASCII, so without its NULs UTF-16 reads as any other."""
+    content = content.replace(b"\0", b"")
+    keys = [key for body in re.findall(rb"-----BEGIN[^-]+-----([^-]*)-----END", content) if (key := _decoded(body))]
+    if not keys or len(keys) != content.count(b"-----BEGIN"):
+        cause = "it holds a private key" if b"PRIVATE KEY" in content else "it is not an Ed25519 public key in PEM"
+        raise InputError(cause, "Give what cotensor key show prints on the verifier's machine", file=place)
+    return {key_id(key): key for key in keys}
+
+
+def read_keys(file: str) -> dict[str, Ed25519PublicKey]:
+    """`-` is stdin."""
+    place = "stdin" if file == "-" else file
+    try:
+        with open(0 if file == "-" else file, "rb") as source:
+            return keys_in(source.read(_LONGEST_KEYS), place)
+    except OSError as error:
+        raise InputError(f"it cannot be read: {error.strerror}", "Check the path", file=place) from None
 
 
 def _read_key(path: Path) -> Ed25519PublicKey | None:

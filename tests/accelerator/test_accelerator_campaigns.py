@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import signal
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 import cotensor as api
+from cotensor_tools.hardware import driver
 from support.builds import share_builds
 from support.cli import cotensor, cotensor_json, start
 from support.hardware import SMALL
@@ -66,7 +69,9 @@ def test_a_network_gets_an_accelerator_and_says_what_it_leaves_out(tmp_path, sha
         api.optimize(file)
 
 
-def test_optimize_returns_a_call_that_runs_the_rtl(linear, shared_builds):
+def test_optimize_returns_a_call_that_runs_the_rtl_and_its_bundle_runs_in_plain_verilator(
+    linear, shared_builds, tmp_path, monkeypatch
+):
     run, generator = api.optimize(linear(), evaluations=1), np.random.default_rng(0)
     w, bias = generator.integers(-128, 128, (9, 20), np.int8), generator.integers(-9999, 9999, 9, np.int32)
     for tokens in (50, 1, 13):
@@ -75,6 +80,31 @@ def test_optimize_returns_a_call_that_runs_the_rtl(linear, shared_builds):
         assert (result := run(x, w, bias)).dtype == np.int8 and np.array_equal(result, expected)
     with pytest.raises(api.GuardError, match="not i8"):
         run(x.astype(np.uint8), w, bias)
+
+    cotensor("approve", run.design, "--reason", "fine")
+    cotensor("export", run.design, bundle := tmp_path / "the bundle")
+    assert np.array_equal(api.load(bundle)(x, w, bias), expected)
+    with monkeypatch.context() as patch, pytest.raises(api.UnavailableError, match="other Verilog or programs"):
+        patch.setattr(driver, "encode", lambda instruction: bytes(64))
+        api.load(bundle)
+    assert "no C++ compiler" in cotensor("audit", bundle, code=3, env=os.environ | {"CXX": "no-such"}).stdout
+    if not shutil.which("verilator"):
+        pytest.skip("Verilator is not installed")
+    # Two cases that must fail go beside the real one, so that one build serves all three.
+    cases = bundle / "testbench"
+    name, cycles, rest = (cases / "cases.txt").read_text().split(" ", 2)
+    (cases / "cases.txt").write_text(f"{name} {cycles} {rest}{name} {int(cycles) + 1} {rest}wrong {cycles} {rest}")
+    shutil.copy(cases / f"{name}.image", cases / "wrong.image")
+    output = (cases / f"{name}.expected").read_bytes()
+    assert len(set(output)) > 20
+    (cases / "wrong.expected").write_bytes(output[:-1] + bytes([output[-1] ^ 1]))
+    unoptimised = ["-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0"]
+    done = subprocess.run(
+        ["sh", cases / "run.sh", *unoptimised], capture_output=True, text=True, env={"PATH": os.environ["PATH"]}
+    )
+    right, late, wrong = done.stdout.splitlines()
+    assert (done.returncode, right) == (1, f"PASS {name}: 450 bytes of output in {cycles} cycles"), done.stderr
+    assert late.startswith(f"FAIL {name}: it should end after") and wrong == "FAIL wrong: the output differs"
 
 
 def test_when_nothing_fits_the_nearest_miss_is_shown(linear, shared_builds):

@@ -1,6 +1,7 @@
 """A server, workers and a verifier as real processes, on real Redis and PostgreSQL."""
 
 import json
+import os
 import signal
 import time
 from base64 import b64decode
@@ -8,8 +9,11 @@ from base64 import b64decode
 import pytest
 import redis
 
-from cotensor.client import NewCampaign, NewProposal, NewVerdictRequest
+from cotensor import UnavailableError, load
+from cotensor.client import Client, NewCampaign, NewDeployment, NewProposal, NewReview, NewVerdictRequest
 from cotensor.fleet.broker import Broker
+from cotensor_store.home import Home
+from cotensor_store.tokens import Tokens
 from cotensor_tools.units import processors
 from cotensor_world.records import Observation, Tool
 from support.cli import cotensor
@@ -66,6 +70,18 @@ def test_a_fleet_grows_as_campaigns_ask_for_it_and_then_outlives_random_kills(se
         deployment.trust(verifier)
         (design,) = client.wait(name, 120).designs
         assert design.candidate == candidate and b"x_in" in client.artefact(next(iter(design.sources.values())))
+        with Client(deployment.url, (reviewer := Tokens(deployment.database).create("rita", ["reviewer"]))[1]) as rita:
+            rita.review(design.id, NewReview(decision="approve", reason="fine"))
+            assert rita.deploy(design.id, NewDeployment()).state == "approved"
+        cotensor(
+            "export",
+            design.id,
+            tmp_path / "bundle",
+            "--server",
+            deployment.url,
+            env=os.environ | {"COTENSOR_TOKEN": reviewer[1]},
+        )
+        assert load(tmp_path / "bundle", Home(verifier.home).public_key).design == design.id
 
         assert client.wait(doomed, 60).idle
         assert "tried 3 times, and its process died" in client.candidate(doomed, crashing).failure
@@ -81,6 +97,9 @@ def test_a_fleet_grows_as_campaigns_ask_for_it_and_then_outlives_random_kills(se
         eventually(lambda: len(client.workers().items) == 5)
         assert [process.stop(signal.SIGTERM) for process in (first, second, verifier)] == [0] * 3
         eventually(lambda: not client.workers().items, 5)
+        assert client.export(design.id).design == design.id  # the ledger has that bundle, but not the next approval's
+        with Client(deployment.url, reviewer[1]) as rita, pytest.raises(UnavailableError, match="cotensor verifier"):
+            rita.export(rita.review(design.id, NewReview(decision="approve", reason="still fine")).design.id)
         assert not (deployment.server.home / "verifier").exists() and not (first.home / "verifier").exists()
 
 

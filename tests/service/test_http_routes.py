@@ -55,6 +55,10 @@ ACCESS = {
     ("GET", f"{API}/designs/{{design}}"): READERS,
     ("POST", f"{API}/designs/{{design}}/reviews"): {"reviewer"},
     ("POST", f"{API}/designs/{{design}}/rechecks"): {"owner"},
+    ("POST", f"{API}/designs/{{design}}/bundles"): READERS,
+    ("POST", f"{API}/designs/{{design}}/deployments"): {"reviewer"},
+    ("POST", f"{API}/designs/{{design}}/rollbacks"): {"reviewer"},
+    ("GET", f"{API}/deployments"): READERS,
     ("GET", f"{API}/events"): READERS,
     ("GET", f"{API}/events/stream"): READERS,
     ("GET", f"{API}/workers"): READERS,
@@ -181,7 +185,12 @@ def test_no_route_writes_an_observation_or_a_verdict(server, ada, done):
     forged = {e.record.kind: e.record.model_dump(mode="json") for e in guarded}
     assert {"observation", "verdict"} <= forged.keys()
     size = server.service.campaigns.reader.head().size
-    for path in {path for _, path in ACCESS} - {"/mcp", f"{ONE}/cancel", f"{ONE}/resume"}:
+    for path in {path for _, path in ACCESS} - {
+        "/mcp",
+        f"{ONE}/cancel",
+        f"{ONE}/resume",
+        f"{API}/designs/{{design}}/bundles",
+    }:
         for method in ("POST", "PUT", "PATCH"):
             for body in (forged["observation"], forged["verdict"]):
                 assert ada.request(method, path.format(**done.ids), json=body).status_code in (405, 422), path

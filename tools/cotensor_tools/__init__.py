@@ -5,5 +5,6 @@
 - `timing` and `baseline` measure; `runner` does so in a child process that can be killed.
 - `profiling` says what limits a variant that has been timed.
 - `hardware` prints, checks, simulates and synthesises the accelerator.
+- `packing` makes the files of an approved design's bundle.
 - `worker` is what a campaign calls; `kernels` and `hardware` provide it, and `targets` is the table of them.
 """

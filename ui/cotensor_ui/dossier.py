@@ -78,7 +78,10 @@ def _domain(source: RegionSource) -> Iterator[str]:
             yield f"{given.name} is {' and '.join(ends)}"
 
 
-def _assumptions(contract: Contract, judgement: Judgement) -> Iterator[str]:
+def _assumptions(history: History, judgement: Judgement) -> Iterator[str]:
+    contract = history.contract
+    for check in history.imports:
+        yield f"The regions mean what the imported code does. Only the owner tested that: {check.description}"
     for layer in contract.workload:
         if layer.source.id in contract.sources and (domain := "; ".join(_domain(layer.source))):
             yield f"In {layer.name if len(contract.workload) > 1 else 'every call'}, {domain}"
@@ -110,7 +113,7 @@ def compile_dossier(history: History, judgement: Judgement, versions: Mapping[st
         design=design,
         tolerances=_tolerances(contract),
         tested_shapes=_tested_shapes(judgement),
-        assumptions=tuple(_assumptions(contract, judgement)),
+        assumptions=tuple(_assumptions(history, judgement)),
         trusted=tuple(dict.fromkeys(part for edge in graph.edges for part in edge.trusted)),
         not_checked=judgement.not_checked or ("Whatever follows the obligation at which judging stopped",),
         baseline=next(baselines, None),

@@ -129,6 +129,8 @@ class CampaignSummary(Value):
     reasoning: ReasoningSummary
     baseline: str | None
     warnings: tuple[str, ...]
+    imports: tuple[str, ...] = ()
+    """If it was made from code, how its regions compared with that."""
     layers: int
     """That the figures are for."""
     macs: int
@@ -327,6 +329,7 @@ def summarise(history: History, versions: Mapping[str, str], *, running: bool) -
             *warnings_for(contract),
             *(f"the baseline could not be timed: {why.reason}" for why in unmeasured[:1]),
         ),
+        imports=tuple(check.description for check in history.imports),
         layers=len({name for task in contract.tasks for name in task.layers}),
         macs=sum(task.count * multiply_accumulates(task.region, task.shape) for task in contract.tasks),
         unsupported=contract.unsupported,

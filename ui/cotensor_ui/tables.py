@@ -13,7 +13,15 @@ from rich.text import Text
 from cotensor_world.contract import Choice
 from cotensor_world.space import spelled
 
-_COLOURS = {"pass": "green", "admitted": "green", "ok": "green", "fail": "red", "rejected": "red"}
+_COLOURS = {
+    "pass": "green",
+    "admitted": "green",
+    "approved": "green",
+    "revoked": "red",
+    "ok": "green",
+    "fail": "red",
+    "rejected": "red",
+}
 # Every control but the tab and the line feed, and the marks that reorder text.
 _STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -26,6 +34,11 @@ def harmless(text: str) -> str:
 def harmless_json(text: str) -> str:
     """The same value, with what a terminal would obey escaped."""
     return _STEERING.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def inert(text: str) -> str:
+    """Another's words on one line, with whatever could steer a terminal spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in " ".join(text.split()))
 
 
 class _Console(Console):

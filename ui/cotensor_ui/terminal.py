@@ -22,7 +22,7 @@ from cotensor_ui.summary import (
     ReviewSummary,
     ShapeSummary,
 )
-from cotensor_ui.tables import marked, settings, table
+from cotensor_ui.tables import inert, marked, settings, table
 from cotensor_world.contract import Objective
 from cotensor_world.device import Technology
 from cotensor_world.history import History
@@ -133,18 +133,13 @@ def _certification(design: DesignSummary) -> Iterator[str]:
         )
 
 
-def _inert(text: str) -> str:
-    """Another's words on one line, with whatever could steer a terminal spelled out."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in " ".join(text.split()))
-
-
 def _decision(made: DecisionSummary) -> str:
     when = f"{datetime.fromtimestamp(made.time):%Y-%m-%d %H:%M}"
-    return _inert(f"{when}, {made.decision} by {made.reviewer}{' (their own design)' * made.own}: {made.reason}")
+    return inert(f"{when}, {made.decision} by {made.reviewer}{' (their own design)' * made.own}: {made.reason}")
 
 
 def show_standing(console: Console, design: str, review: ReviewSummary) -> None:
-    causes = _inert("; ".join(review.why_lapsed))
+    causes = inert("; ".join(review.why_lapsed))
     console.print(Text.assemble(f"Review of {design}: ", marked(review.standing), f" ({causes})" * bool(causes)))
     if review.last:
         table(console, [""], [[_decision(review.last)]])
@@ -163,7 +158,7 @@ def _performance(dossier: Dossier) -> list[str]:
 
 
 def show_dossier(console: Console, dossier: Dossier) -> None:
-    design, origin = dossier.design, f", of {_inert(dossier.name)} (campaign {dossier.campaign}): "
+    design, origin = dossier.design, f", of {inert(dossier.name)} (campaign {dossier.campaign}): "
     console.print(Text.assemble("Design ", (design.id, "bold"), origin, marked(design.status)))
     sections = {
         "Cannot be approved": dossier.obstacles,
@@ -183,7 +178,7 @@ def show_dossier(console: Console, dossier: Dossier) -> None:
     for heading, lines in sections.items():
         if lines:
             console.print(f"\n{heading}")
-            table(console, [""], ([_inert(line)] for line in lines))
+            table(console, [""], ([inert(line)] for line in lines))
 
 
 def _foreign_refusals(console: Console, designs: Iterable[DesignSummary]) -> None:
@@ -223,6 +218,8 @@ def show_campaign(console: Console, summary: CampaignSummary, about: str = "", f
     search = f"{summary.search} search{' with no proposal by a model' * summary.reasoning.unadvised}"
     effort = f"{search}, {summary.evaluations} of {summary.budget} evaluations{extras}"
     console.print(f"{place}; {'rechecked, with no new search' if summary.rechecked else effort}")
+    for finding in summary.imports:
+        console.print(inert(f"Import (a test by its owner): {finding}"))
     for warning in summary.warnings:
         console.print(f"warning: {warning}", style="yellow")
     accelerators.show_unsupported(console, summary.unsupported)

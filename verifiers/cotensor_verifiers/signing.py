@@ -72,11 +72,15 @@ class Signer:
             if last := read_checkpoint(self._home):  # so that the old key can be distrusted, should it have leaked
                 write_whole(self._home.checkpoint, self.sign(last).model_dump_json().encode())
 
-    def sign(self, statement: Value) -> Signed:
+    def seal(self, content: bytes) -> tuple[str, bytes]:
+        """The key's id, and its signature."""
         if _id(key := self._key) != own_key(self._home):
             key = self._key = self._load()
-        payload = statement.model_dump_json()
-        return Signed(payload=payload, key=_id(key), signature=key.sign(message(type(statement), payload)).hex())
+        return _id(key), key.sign(content)
+
+    def sign(self, statement: Value) -> Signed:
+        key, signature = self.seal(message(type(statement), payload := statement.model_dump_json()))
+        return Signed(payload=payload, key=key, signature=signature.hex())
 
     def checkpoint(self, reader: Reader) -> None:
         """Signs the ledger's head, but never over the signs of a cut: audit must still find those."""

@@ -10,6 +10,7 @@ from cotensor_world.assurance import changed_artefacts
 from cotensor_world.contract import EXTERNAL, Contract, Objective
 from cotensor_world.device import Device
 from cotensor_world.errors import CotensorError
+from cotensor_world.imports import ImportCheck
 from cotensor_world.outlines import Entry, Outline, Shelf, Sighting, outline
 from cotensor_world.reasoning import OUTSIDER, Errand, Exchange, Hypothesis, Minutes, Reasoning, VerdictRequest
 from cotensor_world.records import (
@@ -249,6 +250,10 @@ class History:
             self.judgements.append(judgement)
             self.signers.append(signer)
             self.judged_at.append(sequence)
+
+    @property
+    def imports(self) -> list[ImportCheck]:
+        return [event.record for event in self.journal if isinstance(event.record, ImportCheck)]
 
     def is_foreign(self, candidate: str) -> bool:
         return bool(self.contract.kernels) and self.all_proposals[candidate].candidate.foreign

@@ -438,6 +438,15 @@ class Verdict(Value):
     signed: Signed
 
 
+class Release(Value):
+    """A verifier packed an approved design. It counts only if a trusted key signed the envelope."""
+
+    kind: Literal["release"] = "release"
+    design: str
+    envelope: str
+    """The digest of a blob, whose statement names the blobs of all the other files."""
+
+
 Record = Annotated[
     Opened
     | ImportCheck
@@ -453,6 +462,7 @@ Record = Annotated[
     | Observation
     | Reuse
     | Verdict
+    | Release
     | Review
     | Deployment,
     Field(discriminator="kind"),
@@ -489,6 +499,7 @@ AUTHORITY: dict[str, Role] = {
     "observation": Role.WORKER,
     "reuse": Role.WORKER,
     "verdict": Role.VERIFIER,
+    "release": Role.VERIFIER,
     "review": Role.REVIEWER,
     "deployment": Role.REVIEWER,
 }

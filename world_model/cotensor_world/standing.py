@@ -3,7 +3,9 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum, auto
+from typing import NamedTuple
 
+from cotensor_world.errors import CotensorError, excerpt
 from cotensor_world.history import History
 from cotensor_world.obligations import Assurance, Obligation
 from cotensor_world.obligations.kernels import DETERMINISM, PINNED_TOOLS
@@ -63,6 +65,38 @@ def standing(last: Review, now: Binding, stale: Sequence[str]) -> tuple[Standing
     if causes := changed_parts(last.binding, now) + ([] if last.stale else [*stale]):
         return Standing.LAPSED, causes
     return Standing.APPROVED if last.decision is Decision.APPROVE else Standing.REJECTED, []
+
+
+class Approval(NamedTuple):
+    judgement: Judgement
+    time: float
+    review: Review
+
+
+def approval_of(history: History, design: str, versions: Mapping[str, str]) -> Approval:
+    """The one that lets it ship now. Otherwise the refusal's code is its standing, or `stale`."""
+    judgement, made = verdicts_in_force(history, versions).get(design), decisions(history, design)
+    last, approve = made[-1][1] if made else None, f"cotensor approve {design} --reason TEXT"
+    if last and last.decision is not Decision.APPROVE:
+        word = Standing.REVOKED if last.decision is Decision.REVOKE else Standing.REJECTED
+        cause = f"design {design} was {word} by {last.reviewer} ({excerpt(last.reason, 200)})"
+        raise CotensorError(cause, "Use another design, or have this one approved anew", code=word.value)
+    if judgement is None:
+        cause = f"the verdict on design {design} is not signed by a trusted key"
+        raise CotensorError(cause, "See cotensor key list", code=Standing.LAPSED.value)
+    if judgement.status is not Status.ADMITTED:
+        cause = f"design {design} is not admitted: {judgement.shortfall}"
+        raise CotensorError(cause, "Use another design", code=(Standing.LAPSED if last else Standing.UNREVIEWED).value)
+    if stale := history.why_stale(judgement, versions):
+        cause = f"design {design} is stale: {'; '.join(stale)}"
+        raise CotensorError(cause, f"Run cotensor recheck {design}, then {approve}", code="stale")
+    if last is None:
+        cause = f"design {design} has not been approved"
+        raise CotensorError(cause, f"Have a reviewer run {approve}", code=Standing.UNREVIEWED.value)
+    if causes := changed_parts(last.binding, binding(history, judgement)):
+        cause = f"the approval of design {design} has lapsed: {'; '.join(causes)}"
+        raise CotensorError(cause, f"Have a reviewer run {approve}", code=Standing.LAPSED.value)
+    return Approval(judgement, *made[-1])
 
 
 def obstacles(history: History, judgement: Judgement, stale: Sequence[str]) -> list[str]:

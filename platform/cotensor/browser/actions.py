@@ -10,11 +10,12 @@ from cotensor.browser.drafts import Draft, offered
 from cotensor.http import bodies
 from cotensor.http.problems import public, status_of
 from cotensor.service import limits
-from cotensor.service.messages import NewRecheck, NewReview
+from cotensor.service.messages import NewDeployment, NewRecheck, NewReview
 from cotensor.service.session import Session
 from cotensor_ui.inspection import Inspection
 from cotensor_ui.web import pages, review
 from cotensor_ui.web.desk import Visit
+from cotensor_world.deployment import Action
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.review import Binding, Decision
 from cotensor_world.values import Value
@@ -95,3 +96,18 @@ def decide(visit: Visit, session: Session, form: Form) -> Response:
     except CotensorError as error:
         return html(review.show(visit, public(error), reason), status_of(error))
     return _see(f"/designs/{made.design.id}")
+
+
+def move(action: Action, visit: Visit, session: Session, form: Form) -> Response:
+    typed, design = {name: form[name].strip() for name in ("device", "why")}, visit.names["design"]
+    try:
+        bodies.require_storable(typed, ())
+        try:
+            request = NewDeployment(device=typed["device"] or None, reason=typed["why"])
+        except ValueError:
+            raise InputError("the device or the reason is too long", "Shorten it") from None
+        act = session.deploy if action is Action.DEPLOY else session.rollback
+        act(design, request, key=_key(f"{action}:{form['key'] or secrets.token_hex(8)}", request))
+    except CotensorError as error:
+        return html(review.show(visit, objection=public(error), typed=typed), status_of(error))
+    return _see(f"/designs/{session.dossier(design).design.id}")

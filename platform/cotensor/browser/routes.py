@@ -22,6 +22,7 @@ from cotensor.service.session import Session
 from cotensor_ui.web import assets, campaign, candidate, pages, rendering, review
 from cotensor_ui.web.desk import Visit
 from cotensor_ui.web.query import Query
+from cotensor_world.deployment import Action
 from cotensor_world.errors import CotensorError
 
 Handler = Callable[[Visit, Session, Form], Response]
@@ -108,5 +109,9 @@ def routes(gate: Gate) -> list[Route]:
         page("/designs/{design}", review.show),
         PageRoute(gate, "POST", "/designs/{design}/reviews", actions.decide, AccessRole.REVIEWER),
         PageRoute(gate, "POST", "/designs/{design}/recheck", actions.recheck, AccessRole.OWNER),
+        *(
+            PageRoute(gate, "POST", f"/designs/{{design}}/{path}", partial(actions.move, action), AccessRole.REVIEWER)
+            for path, action in (("deployments", Action.DEPLOY), ("rollbacks", Action.ROLLBACK))
+        ),
         page("/events/{event}", pages.event),
     ]

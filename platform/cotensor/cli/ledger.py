@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from cotensor.cli.options import Json
+from cotensor_world.errors import InputError
 
 app = typer.Typer()
 ledger = typer.Typer(help="Prepare, move, back up and restore the ledger.")
@@ -16,10 +17,23 @@ app.add_typer(key, name="key")
 
 @app.command()
 def audit(
+    bundle: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A bundle to check, offline.")] = None,
+    trust: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="A file with its signer's public key. Default: the keys trusted here."),
+    ] = None,
+    any_device: Annotated[bool, typer.Option("--any-device", help="Do not ask whether it can run here.")] = False,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="First remake the projections from the events.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Check the ledger for a changed, missing or cut-off event."""
+    """Check the ledger for a changed, missing or cut-off event; or a bundle for a changed byte."""
+    if rebuild if bundle else trust is not None or any_device:
+        cause = "--rebuild is for the ledger, and --trust and --any-device are for a bundle"
+        raise InputError(cause, "See cotensor audit --help")
+    if bundle:
+        from cotensor.bundles import commands
+
+        raise typer.Exit(commands.audit(bundle, trust, any_device, as_json))
     from cotensor import upkeep
 
     raise typer.Exit(upkeep.audit(rebuild, as_json))

@@ -7,10 +7,12 @@ from cotensor.client.operations import Client, every
 from cotensor.client.upload import from_file
 from cotensor.service.messages import (
     BottleneckClaim,
+    Bundle,
     Check,
     InteractionClaim,
     NewAgentRun,
     NewCampaign,
+    NewDeployment,
     NewHypothesis,
     NewKernel,
     NewProposal,
@@ -23,6 +25,7 @@ from cotensor.service.messages import (
     Space,
 )
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
+from cotensor_ui.deployments import DeploymentSummary
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, WorkerSummary
 from cotensor_world.records import Event
@@ -30,12 +33,14 @@ from cotensor_world.review import Decision
 
 __all__ = [
     "BottleneckClaim",
+    "Bundle",
     "CampaignListing",
     "CampaignSummary",
     "CandidateSummary",
     "Check",
     "Client",
     "Decision",
+    "DeploymentSummary",
     "DesignSummary",
     "Dossier",
     "ErrandSummary",
@@ -44,6 +49,7 @@ __all__ = [
     "InteractionClaim",
     "NewAgentRun",
     "NewCampaign",
+    "NewDeployment",
     "NewHypothesis",
     "NewKernel",
     "NewProposal",

@@ -16,9 +16,11 @@ from cotensor.client.transport import Transport
 from cotensor.service import limits
 from cotensor.service.api import settle
 from cotensor.service.messages import (
+    Bundle,
     Check,
     NewAgentRun,
     NewCampaign,
+    NewDeployment,
     NewHypothesis,
     NewKernel,
     NewProposal,
@@ -30,6 +32,7 @@ from cotensor.service.messages import (
     Space,
 )
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
+from cotensor_ui.deployments import DeploymentSummary
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, WorkerSummary
 from cotensor_world.errors import InputError, excerpt
@@ -156,6 +159,22 @@ class Client:
 
     def review(self, design: str, review: NewReview, *, key: str | None = None) -> Dossier:
         return self._write(Dossier, _path("designs", design, "reviews"), review, key)
+
+    def export(self, design: str) -> Bundle:
+        """Has a verifier sign an approved design's bundle, whose files are then artefacts."""
+        return self._post(Bundle, _path("designs", design, "bundles"), None, {})
+
+    def deploy(self, design: str, request: NewDeployment, *, key: str | None = None) -> DeploymentSummary:
+        return self._write(DeploymentSummary, _path("designs", design, "deployments"), request, key)
+
+    def rollback(self, design: str, request: NewDeployment, *, key: str | None = None) -> DeploymentSummary:
+        return self._write(DeploymentSummary, _path("designs", design, "rollbacks"), request, key)
+
+    def deployments(
+        self, design: str | None = None, *, cursor: str | None = None, limit: int = 50
+    ) -> Page[DeploymentSummary]:
+        """With a design's id or a campaign's, only where it has served."""
+        return self._get(Page[DeploymentSummary], "/deployments", design=design, cursor=cursor, limit=limit)
 
     def events(self, campaign: str | None = None, *, cursor: str | None = None, limit: int = 50) -> Page[Event]:
         """In order, after the sequence number in `cursor`. Kinds of record newer than this client are left out."""

@@ -8,8 +8,9 @@ from cotensor.execution.orders import Baseline, Order
 from cotensor.execution.run import HaltedError, Run
 from cotensor.execution.site import Crew, Site
 from cotensor.execution.station import Station
-from cotensor.execution.verifier_process import VerifierProcess
+from cotensor.execution.verifier_process import VerifierProcess, release
 from cotensor_store.database import Database
+from cotensor_store.trust import own_key
 from cotensor_tools.targets import TOOLCHAINS, local_target, turn_on
 from cotensor_ui.summary import WorkerSummary
 from cotensor_verifiers import verifier_versions
@@ -17,7 +18,7 @@ from cotensor_world.contract import Contract
 from cotensor_world.device import Device
 from cotensor_world.errors import UnavailableError
 from cotensor_world.history import changes
-from cotensor_world.records import Role, Started
+from cotensor_world.records import Judgement, Role, Started
 from cotensor_world.targets import TARGETS
 
 
@@ -117,6 +118,12 @@ class Embedded(Site):
 
     def problem(self) -> None:
         return None
+
+    def signers(self) -> list[str]:
+        return [key] if (key := own_key(self._database.home)) else []
+
+    def release(self, target: str, judgement: Judgement) -> None:
+        release(self._database, judgement.campaign, judgement.design, give_up=bool)
 
     def sealing(self) -> AbstractContextManager[object]:
         return closing(VerifierProcess(self._database))

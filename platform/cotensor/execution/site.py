@@ -9,7 +9,7 @@ from cotensor.execution.run import Run
 from cotensor_ui.summary import WorkerSummary
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
-from cotensor_world.records import Role, Started
+from cotensor_world.records import Judgement, Role, Started
 
 
 class Crew(Protocol):
@@ -61,6 +61,12 @@ class Site(Protocol):
 
     def problem(self) -> str | None:
         """Why no work can be handed out."""
+
+    def signers(self) -> Collection[str]:
+        """The keys that a verifier would sign with now."""
+
+    def release(self, target: str, judgement: Judgement) -> None:
+        """Returns when a verifier has recorded the bundle of that approved design."""
 
     def sealing(self) -> AbstractContextManager[object]:
         """A verifier signs the ledger's head while this lasts, and as it ends."""

@@ -1,8 +1,9 @@
-"""Starts a verifier process and asks it for verdicts. The key never enters this process."""
+"""Starts a verifier process and asks it for verdicts, or for a bundle. The key never enters this process."""
 
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from cotensor_store.database import URL_VARIABLE, Database
-from cotensor_world.errors import OutageError, UnavailableError
+from cotensor_world.errors import CotensorError, OutageError, UnavailableError
 
 _POLL_SECONDS, _CLOSE_SECONDS = 0.25, 30
 
@@ -19,13 +20,39 @@ class VerifierCrashError(UnavailableError):
     """It died without saying why."""
 
 
+def _environment(database: Database) -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")}
+    return kept | {URL_VARIABLE: database.url or ""}
+
+
+def release(database: Database, campaign: str, design: str, give_up: Callable[[], bool]) -> None:
+    command = [sys.executable, "-P", "-m", "cotensor_verifiers.release", str(database.home.root), campaign, design]
+    pipe, said, log = subprocess.PIPE, b"", b""
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=_environment(database), process_group=0
+    ) as process:
+        try:
+            while process.returncode is None and not give_up():
+                with suppress(subprocess.TimeoutExpired):
+                    said, log = process.communicate(timeout=_POLL_SECONDS)
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode and said:
+        cause, remedy, code, kind = json.loads(said)
+        errors = {error.__name__: error for error in (OutageError, UnavailableError)}
+        raise errors.get(kind, CotensorError)(cause, remedy, code=code)
+    if process.returncode:
+        last = log.decode(errors="replace").strip().rpartition("\n")[2] or f"status {process.returncode}"
+        raise VerifierCrashError(f"the verifier process ended: {last}", "Try again, or run cotensor doctor")
+
+
 class VerifierProcess:
     def __init__(self, database: Database, campaign: str | None = None) -> None:
         """Without a campaign, it only signs the ledger's head."""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         command = [sys.executable, "-P", "-m", "cotensor_verifiers", str(database.home.root), *filter(None, [campaign])]
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")}
-        environment[URL_VARIABLE] = database.url or ""
+        environment = _environment(database)
         # In a process group of its own, it outlives a Ctrl-C long enough to sign the last events.
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env=environment, process_group=0

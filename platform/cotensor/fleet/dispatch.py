@@ -9,7 +9,7 @@ from cotensor.execution.orders import Order
 from cotensor.execution.run import Run
 from cotensor.execution.site import Crew, Site
 from cotensor.fleet.broker import Broker
-from cotensor.fleet.needs import Job, Need, Verify, Work
+from cotensor.fleet.needs import Job, Need, Pack, Verify, Work
 from cotensor.fleet.roster import Roster
 from cotensor_store.database import Database
 from cotensor_store.jobs import Board, JobState
@@ -19,15 +19,17 @@ from cotensor_ui.summary import WorkerSummary
 from cotensor_verifiers import verifier_versions
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
-from cotensor_world.errors import UnavailableError
+from cotensor_world.errors import CotensorError, UnavailableError
 from cotensor_world.history import changes
-from cotensor_world.records import Role, Started, Tool
+from cotensor_world.records import Judgement, Role, Started, Tool
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.02, 0.25
 _GRACE_SECONDS = 3.0
 """A slot that lost its lock as the database restarted has it again by then."""
 _REPEAT_SECONDS, _INSIST_SECONDS = 2.0, 20.0
 """An untaken job's message is repeated after the first if its queue is empty, and after the second in any case."""
+_PACKING_SECONDS = 45.0
+"""A client waits longer than this for an answer."""
 
 
 @dataclass
@@ -164,7 +166,7 @@ def _keys(run: Run) -> tuple[str, ...]:
 
 
 def _wanted(run: Run, job: Job) -> bool:
-    return job.order.keys == _keys(run) if isinstance(job.order, Verify) else run.wanted(job.order)
+    return job.order.keys == _keys(run) if isinstance(job.order, Verify | Pack) else run.wanted(job.order)
 
 
 class Fleet(Site):
@@ -172,7 +174,7 @@ class Fleet(Site):
 
     def __init__(self, database: Database, broker: str) -> None:
         self._board, self._broker = Board(database), Broker(broker)
-        self._roster = Roster(self._board)
+        self._roster, self._home = Roster(self._board), database.home
 
     def default_target(self) -> str:
         return next((target for target in TOOLCHAINS if self._roster.usable(target, Work.MEASURE)), "cpu")
@@ -208,6 +210,41 @@ class Fleet(Site):
         except UnavailableError as error:
             return error.cause
         return None
+
+    def signers(self) -> set[str]:
+        return {offer.key for offer in self._roster.offers().values() if offer.key} & trusted(self._home).keys()
+
+    def _packing(self, target: str, judgement: Judgement) -> Job:
+        """For any trusted verifier whose tools leave the verdict current, whatever its device."""
+        order = Pack(design=judgement.design, keys=tuple(sorted(trusted(self._home))))
+        for need in self._roster.needs(target, Work.VERIFY):
+            job = Job(campaign=judgement.campaign, need=need, order=order)
+            if not changes(judgement.versions, need.versions) and any(
+                o.takes(job) for o in self._roster.offers().values()
+            ):
+                return job
+        nearest = next(iter(self._roster.needs(target, Work.VERIFY)), None)
+        versions = (nearest.versions if nearest else {}) | judgement.versions
+        wanted = Need(work=Work.VERIFY, target=target, device=nearest.device if nearest else None, versions=versions)
+        raise UnavailableError(f"the bundle is {self._roster.lack(wanted, order.keys)}", "Then export it again")
+
+    def release(self, target: str, judgement: Judgement) -> None:
+        """The job is filed under the design, apart from the campaign's own. It outlasts a request that gives up."""
+        job, began, sent = self._packing(target, judgement), time.monotonic(), -_REPEAT_SECONDS
+        bodies, design = {job.id: job.model_dump_json().encode()}, judgement.design
+        self._board.withdraw([state.id for state in self._board.states(design) if state.done])
+        self._board.post(design, bodies)
+        while (states := self._board.states(design)) and not states[0].done:
+            if (waited := time.monotonic() - began) > _PACKING_SECONDS:
+                cause = f"no verifier has finished the bundle of design {design} yet, but its job stands"
+                raise CotensorError(cause, "Export it again in a minute", code="not_ready")
+            if waited - sent >= _REPEAT_SECONDS and states[0].holder not in self._roster.offers():
+                self._broker.send(job.need.queue, job.id, urgent=True)
+                sent = waited
+            time.sleep(_SLOWEST_POLL)
+        self._board.post(design, {})
+        if states and states[0].error:
+            raise UnavailableError(states[0].error, "Then export it again")
 
     def sealing(self) -> AbstractContextManager[object]:
         """The verifiers do that, on their own machines."""

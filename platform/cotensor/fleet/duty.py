@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Protocol
 
 from cotensor.execution.station import Station
-from cotensor.execution.verifier_process import VerifierProcess
-from cotensor.fleet.needs import Job, Verify
+from cotensor.execution.verifier_process import VerifierProcess, release
+from cotensor.fleet.needs import Job, Pack, Verify
 from cotensor_store.database import Database
 from cotensor_store.reader import Reader
 from cotensor_store.trust import own_key
@@ -14,7 +14,7 @@ from cotensor_store.writer import Writer
 from cotensor_tools.targets import TOOLCHAINS, turn_on
 from cotensor_tools.worker import Bench, GiveUp
 from cotensor_world.device import Technology
-from cotensor_world.errors import UnavailableError
+from cotensor_world.errors import CotensorError, UnavailableError
 from cotensor_world.records import Failed, Observation, Role, Status
 
 
@@ -41,7 +41,7 @@ class Working:
         return None
 
     def do(self, job: Job, give_up: GiveUp) -> None:
-        assert not isinstance(job.order, Verify)
+        assert not isinstance(job.order, Verify | Pack)
         contract, cache = self._opening(job.campaign).contract, self._database.home.builds
         if contract.technology:  # a recheck may have exchanged its library
             contract = contract.model_copy(update={"technology": job.order.about[1].device})
@@ -53,7 +53,7 @@ class Working:
 
     def abandon(self, job: Job, reason: str) -> None:
         order = job.order
-        assert not isinstance(order, Verify)
+        assert not isinstance(order, Verify | Pack)
         subject, context = order.about
         outcome = Failed(reason=reason, transient=True)
         seen = Observation(tool=order.tool, subject=subject, context=context, outcome=outcome, seconds=0)
@@ -74,6 +74,9 @@ class Verifying:
         return own_key(self._database.home)
 
     def do(self, job: Job, give_up: GiveUp) -> None:
+        if isinstance(job.order, Pack):
+            self._pack(job.campaign, job.order, give_up)
+            return
         assert isinstance(job.order, Verify)
         history = Reader(self._database).history(job.campaign)
         judged = {j.candidate: j.status for j in history.fresh_judgements(job.need.versions)}
@@ -83,6 +86,14 @@ class Verifying:
         if left and (Status.ADMITTED not in statuses.values() or len(history.contract.objectives) > 1):
             with closing(VerifierProcess(self._database, job.campaign)) as verifier:
                 verifier.judge(left, give_up)
+
+    def _pack(self, campaign: str, order: Pack, give_up: GiveUp) -> None:
+        try:
+            release(self._database, campaign, order.design, give_up)
+        except UnavailableError:
+            raise
+        except CotensorError as refusal:  # another try would meet it again
+            raise UnavailableError(refusal.cause, refusal.remedy) from None
 
     def abandon(self, job: Job, reason: str) -> None:
         raise UnavailableError(f"verification was given up: {reason}", "See the verifier's log")

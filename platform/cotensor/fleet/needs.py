@@ -55,10 +55,15 @@ class Verify(Value):
     """Those that the server trusts."""
 
 
+class Pack(Value):
+    design: str
+    keys: tuple[str, ...]
+
+
 class Job(Identified):
     campaign: str
     need: Need
-    order: Order | Verify
+    order: Order | Verify | Pack
 
 
 class Offer(Value):
@@ -73,4 +78,4 @@ class Offer(Value):
         return any(own.queue == need.queue for own in self.needs)
 
     def takes(self, job: Job) -> bool:
-        return self.meets(job.need) and (not isinstance(job.order, Verify) or self.key in job.order.keys)
+        return self.meets(job.need) and (not isinstance(job.order, Verify | Pack) or self.key in job.order.keys)

@@ -9,9 +9,11 @@ from cotensor.http.operations import PREFIX, Operation
 from cotensor.service import limits
 from cotensor.service.access import AccessRole
 from cotensor.service.messages import (
+    Bundle,
     Check,
     NewAgentRun,
     NewCampaign,
+    NewDeployment,
     NewHypothesis,
     NewKernel,
     NewProposal,
@@ -23,6 +25,7 @@ from cotensor.service.messages import (
     Space,
 )
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
+from cotensor_ui.deployments import DeploymentSummary
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, WorkerSummary
 from cotensor_world.records import Event
@@ -30,6 +33,7 @@ from cotensor_world.records import Event
 _BYTES, _HTML, _PAGE = "application/octet-stream", "text/html", 50
 Id = Annotated[str, Path(max_length=64, description="An id, or the start of one.")]
 Only = Annotated[str | None, Query(max_length=64, description="Only this campaign's.")]
+Served = Annotated[str | None, Query(max_length=64, description="Only where this design, or campaign, has served.")]
 Cursor = Annotated[str | None, Query(max_length=64, description="The `next` of the page before.")]
 After = Annotated[str | None, Query(max_length=64, description="Begin after the event with this sequence number.")]
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE)]
@@ -166,6 +170,32 @@ def recheck_design(api: Caller, design: Id, request: NewRecheck, key: Key = None
     return api.recheck(design, request, key=key)
 
 
+def export_design(api: Caller, design: Id) -> Bundle:
+    """Have a verifier sign an approved design's bundle
+
+    It gives the digest of each file, to download as an artefact. Asking again gives the same bundle."""
+    return api.export(design)
+
+
+def deploy_design(api: Caller, design: Id, request: NewDeployment, key: Key = None) -> DeploymentSummary:
+    """Bind an approved design to a device"""
+    return api.deploy(design, request, key=key)
+
+
+def roll_design_back(api: Caller, design: Id, request: NewDeployment, key: Key = None) -> DeploymentSummary:
+    """Take a deployed design back
+
+    The last one before it that is still approved takes its place."""
+    return api.rollback(design, request, key=key)
+
+
+def list_deployments(
+    api: Caller, design: Served = None, cursor: Cursor = None, limit: Limit = _PAGE
+) -> Page[DeploymentSummary]:
+    """List what serves on each device"""
+    return api.deployments(design, cursor=cursor, limit=limit)
+
+
 def list_events(api: Caller, campaign: Only = None, cursor: After = None, limit: Limit = _PAGE) -> Page[Event]:
     """List the ledger's events, in order"""
     return api.events(campaign, cursor=cursor, limit=limit)
@@ -204,6 +234,10 @@ OPERATIONS = (
     Operation(
         "POST", f"{PREFIX}/designs/{{design}}/rechecks", AccessRole.OWNER, recheck_design, 202, limits.BODY_BYTES
     ),
+    Operation("POST", f"{PREFIX}/designs/{{design}}/bundles", AccessRole.VIEWER, export_design),
+    Operation("POST", f"{PREFIX}/designs/{{design}}/deployments", AccessRole.REVIEWER, deploy_design, 201),
+    Operation("POST", f"{PREFIX}/designs/{{design}}/rollbacks", AccessRole.REVIEWER, roll_design_back, 201),
+    Operation("GET", f"{PREFIX}/deployments", AccessRole.VIEWER, list_deployments),
     Operation("GET", f"{PREFIX}/events", AccessRole.VIEWER, list_events),
     Operation("GET", f"{PREFIX}/workers", AccessRole.VIEWER, list_workers),
 )

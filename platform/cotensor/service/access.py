@@ -15,7 +15,7 @@ class AccessRole(StrEnum):
     OWNER = auto()
     """Is an agent, creates campaigns, and cancels and resumes their own."""
     REVIEWER = auto()
-    """Approves, rejects and revokes."""
+    """Approves, rejects and revokes; deploys and rolls back."""
 
 
 @dataclass(frozen=True)

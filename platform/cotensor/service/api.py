@@ -4,9 +4,11 @@ import time
 from typing import Protocol
 
 from cotensor.service.messages import (
+    Bundle,
     Check,
     NewAgentRun,
     NewCampaign,
+    NewDeployment,
     NewHypothesis,
     NewKernel,
     NewProposal,
@@ -18,6 +20,7 @@ from cotensor.service.messages import (
     Space,
 )
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, EvidenceSummary
+from cotensor_ui.deployments import DeploymentSummary
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, WorkerSummary
 from cotensor_world.records import Event, Status
@@ -87,6 +90,18 @@ class Api(Protocol):
         """All that a review needs. A campaign's id stands for its design, if it has just one."""
 
     def review(self, design: str, review: NewReview, *, key: str | None = None) -> Dossier: ...
+
+    def export(self, design: str) -> Bundle:
+        """Has a verifier sign an approved design's bundle, whose files are then artefacts."""
+
+    def deploy(self, design: str, request: NewDeployment, *, key: str | None = None) -> DeploymentSummary: ...
+
+    def rollback(self, design: str, request: NewDeployment, *, key: str | None = None) -> DeploymentSummary: ...
+
+    def deployments(
+        self, design: str | None = None, *, cursor: str | None = None, limit: int = 50
+    ) -> Page[DeploymentSummary]:
+        """With a design's id or a campaign's, only where it has served."""
 
     def events(self, campaign: str | None = None, *, cursor: str | None = None, limit: int = 50) -> Page[Event]:
         """In order. Here a cursor is an event's sequence number, and the page begins after it."""

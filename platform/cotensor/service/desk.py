@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 
 from cotensor.campaigns import Campaigns
+from cotensor.deployments import Deployments
 from cotensor.execution.embedded import Embedded
 from cotensor.service import reviews
 from cotensor.service.histories import Histories
 from cotensor_store.tables import CampaignRow
+from cotensor_ui.deployments import DeploymentSummary
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.findings.view import View
 from cotensor_ui.summary import CampaignListing, WorkerSummary
@@ -57,6 +59,10 @@ class FrontDesk:
 
     def dossier(self, design: str) -> Dossier:
         return reviews.dossier(self._campaigns, self._histories, design)
+
+    def deployments(self, design: str) -> list[DeploymentSummary]:
+        found = Deployments(self._campaigns, self._histories.read)
+        return [found.summary(post) for post in found.involving(design)]
 
     def staff(self) -> list[WorkerSummary] | None:
         return None if isinstance(site := self._campaigns.site, Embedded) else site.workers()

@@ -143,6 +143,22 @@ class NewReview(Value):
     )
 
 
+class NewDeployment(Value):
+    device: Name | None = Field(
+        default=None,
+        description="A host name or a label. Default: where it was admitted; for a rollback, where it serves.",
+    )
+    reason: Text = ""
+
+
+class Bundle(Value):
+    design: str
+    key: str
+    """The id of the one that signed it."""
+    files: dict[str, str]
+    """By path, the digest of each artefact."""
+
+
 class Receipt(Value):
     event: int
     """Where it stands in the ledger."""

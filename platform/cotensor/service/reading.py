@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from cotensor.campaigns import Campaigns
+from cotensor.deployments import Deployments
 from cotensor.service.desk import FrontDesk
 from cotensor.service.histories import Histories
 from cotensor.service.messages import Page, Space
@@ -22,6 +23,7 @@ from cotensor_ui.candidates import (
     summarise_errand,
     summarise_evidence,
 )
+from cotensor_ui.deployments import DeploymentSummary
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.inspection import summarise_space
 from cotensor_ui.summary import (
@@ -43,7 +45,7 @@ _START_SECONDS = 10
 class Reading:
     def __init__(self, campaigns: Campaigns, histories: Histories) -> None:
         self._campaigns, self._reader, self._histories = campaigns, campaigns.reader, histories
-        self.desk = FrontDesk(campaigns, histories)
+        self.desk, self._deployments = FrontDesk(campaigns, histories), Deployments(campaigns, histories.read)
 
     @contextmanager
     def _read(self, campaign: str) -> Iterator[tuple[History, dict[str, str]]]:
@@ -126,6 +128,12 @@ class Reading:
 
     def dossier(self, design: str) -> Dossier:
         return self.desk.dossier(design)
+
+    def deployments(
+        self, design: str | None = None, *, cursor: str | None = None, limit: int = 50
+    ) -> Page[DeploymentSummary]:
+        found = self._deployments
+        return page_of(found.posts() if design is None else found.involving(design), cursor, limit, found.summary)
 
     def events(self, campaign: str | None = None, *, cursor: str | None = None, limit: int = 50) -> Page[Event]:
         after = position(cursor, limit) or 0

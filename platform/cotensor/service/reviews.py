@@ -82,14 +82,14 @@ def _others(campaigns: Campaigns, user: str) -> set[str]:
 
 def _dossier(campaigns: Campaigns, history: History, identifier: str) -> Dossier:
     versions = campaigns.versions(history)
-    design = _design(history, versions, identifier)
+    design = named_design(history, versions, identifier)
     judgement = verdicts_in_force(history, versions).get(design) or _once_trusted(campaigns.reader, history, design)
     if judgement is None:
         raise InputError(f"design {design} has no verdict", "Run cotensor audit", code="not_found")
     return compile_dossier(history, judgement, versions)
 
 
-def _design(history: History, versions: Mapping[str, str], identifier: str) -> str:
+def named_design(history: History, versions: Mapping[str, str], identifier: str) -> str:
     prefix, see = identifier.strip().lower(), f"See cotensor show {history.campaign}"
     known = {j.design for j in history.judgements} | {review.design for _, review in history.reviews}
     if history.campaign.startswith(prefix):

@@ -4,15 +4,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from cotensor.campaigns import Campaigns, already_running
-from cotensor.service import errands, hypotheses, kernels, limits, proposals, reviews
+from cotensor.service import deploying, errands, exports, hypotheses, kernels, limits, proposals, reviews
 from cotensor.service.access import AccessRole, Principal
 from cotensor.service.conductor import Conductor
 from cotensor.service.histories import Histories
 from cotensor.service.lanes import Lanes
 from cotensor.service.messages import (
+    Bundle,
     Check,
     NewAgentRun,
     NewCampaign,
+    NewDeployment,
     NewHypothesis,
     NewKernel,
     NewProposal,
@@ -26,10 +28,12 @@ from cotensor.service.retries import Retry
 from cotensor.service.submission import Submission
 from cotensor_store.writer import Writer
 from cotensor_ui.candidates import CandidateSummary, ErrandSummary, summarise_errand
+from cotensor_ui.deployments import DeploymentSummary
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.inspection import Inspection, inspection
 from cotensor_ui.summary import CampaignSummary
 from cotensor_world.campaign_file.kernel import for_verifying
+from cotensor_world.deployment import Action
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.history import History
 from cotensor_world.records import Event, Opened, Proposal, Record, Resumed, Role, Status, Widening
@@ -210,3 +214,14 @@ class Session(Reading):
     def review(self, design: str, review: NewReview, *, key: str | None = None) -> Dossier:
         self._principal.require(AccessRole.REVIEWER)
         return reviews.review(self._campaigns, self._histories, self._principal, design, review, key)
+
+    def export(self, design: str) -> Bundle:
+        return exports.export(self._campaigns, self._histories, design)
+
+    def deploy(self, design: str, request: NewDeployment, *, key: str | None = None) -> DeploymentSummary:
+        self._principal.require(AccessRole.REVIEWER)
+        return deploying.move(self._deployments, self._principal.user, Action.DEPLOY, design, request, key)
+
+    def rollback(self, design: str, request: NewDeployment, *, key: str | None = None) -> DeploymentSummary:
+        self._principal.require(AccessRole.REVIEWER)
+        return deploying.move(self._deployments, self._principal.user, Action.ROLLBACK, design, request, key)

@@ -25,6 +25,8 @@ class SourceError(CompileError):
 class Binary:
     content: bytes
     resources: KernelResources | None = None
+    assembly: bytes = b""
+    """A cubin's PTX."""
 
 
 def find_compiler(language: str, variable: str, usual: Sequence[str], packages: str) -> list[str]:

@@ -83,8 +83,9 @@ def compile_cuda(source: str, entry: str, device: Device) -> Binary:
     with tempfile.TemporaryDirectory(prefix="cotensor-") as folder:
         Path(folder, "kernel.cu").write_text(source)
         run_confined([sys.executable, "-P", "-m", nvrtc.__name__, str(device.capability), *headers], folder)
-        binary = nvrtc.with_resources(Path(folder, "kernel.cubin").read_bytes(), Path(folder, "log").read_text())
-        ptx = re.sub("//.*", "", Path(folder, "kernel.ptx").read_text(errors="replace"))
+        cubin, assembly = (Path(folder, f"kernel.{suffix}").read_bytes() for suffix in ("cubin", "ptx"))
+        binary = nvrtc.with_resources(cubin, Path(folder, "log").read_text(), assembly)
+    ptx = re.sub("//.*", "", assembly.decode(errors="replace"))
     elf = _offering(entry, binary.content, 'Declare it extern "C" __global__')
     # A cubin has a global even for a constant that was folded away, and only the PTX shows that nothing uses it.
     state = [

@@ -44,8 +44,7 @@ def header_folder() -> str:
 
 def compile_cuda(source: str, device: Device) -> Binary:
     assert isinstance(device, Gpu)
-    cubin, report, _ = _compile(source, device.capability)
-    return with_resources(cubin, report)
+    return with_resources(*_compile(source, device.capability))
 
 
 def _compile(source: str, capability: int, headers: Sequence[str] = ()) -> tuple[bytes, str, bytes]:
@@ -77,10 +76,10 @@ def _compile(source: str, capability: int, headers: Sequence[str] = ()) -> tuple
     return bytes(cubin), report, bytes(ptx)
 
 
-def with_resources(cubin: bytes, report: str) -> Binary:
+def with_resources(cubin: bytes, report: str, ptx: bytes) -> Binary:
     registers = max(map(int, re.findall(r"Used (\d+) registers", report)), default=0)
     spilled = sum(map(int, re.findall(r"(\d+) bytes spill stores", report)))
-    return Binary(cubin, KernelResources(registers=registers, spill_bytes=spilled))
+    return Binary(cubin, KernelResources(registers=registers, spill_bytes=spilled), ptx)
 
 
 if __name__ == "__main__":

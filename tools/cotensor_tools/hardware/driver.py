@@ -3,11 +3,11 @@
 import ctypes
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from cotensor_tools.hardware.simulators import Simulator, default_simulator
 from cotensor_tools.hardware.verilog import print_verilog
@@ -92,6 +92,51 @@ class Package(Value):
         return write_program(contraction_of(region, shape), mapping, self.hardware, memory, scalars)
 
 
+@dataclass(frozen=True)
+class Job:
+    """One call's program, as the testbench takes it."""
+
+    package: Package
+    memory: MemoryMap
+    program: list[Instruction]
+
+    @staticmethod
+    def of(package: Package, shape: Shape, scalars: dict[str, float]) -> "Job":
+        return Job(package, MemoryMap.of(package.source.region.signature, shape), package.instructions(shape, scalars))
+
+    @property
+    def counts(self) -> list[int]:
+        return [len(unit) for unit in streams(self.program)]
+
+    @property
+    def code(self) -> bytes:
+        return b"".join(encode(instruction) for unit in streams(self.program) for instruction in unit)
+
+    @cached_property
+    def expected(self) -> Forecast:
+        return forecast(self.program, self.package.hardware, self.package.technology)
+
+    @property
+    def limit(self) -> int:
+        """Cycles."""
+        return 20 * self.expected.cycles + 100_000
+
+    def write(self, image: BinaryIO, tensors: Mapping[str, bytes | memoryview]) -> None:
+        for name, place in self.memory.tensors.items():
+            image.seek(place.start)
+            image.write(tensors[name])
+        image.seek(self.memory.program)
+        image.write(self.code)
+        image.flush()
+
+    def arguments(self, pressure: int = 0, seed: int = 0, rehearse: bool = False) -> list[int]:
+        """Those that follow the image's name."""
+        memory, technology = self.memory, self.package.technology
+        places = [memory.program, *self.counts, memory.output.start, memory.output.stop]
+        bus = [technology.memory_latency, technology.memory_bandwidth]
+        return [*places, *bus, pressure, seed, self.limit, int(rehearse)]
+
+
 @dataclass
 class Driver(HostBackend):
     """The host copies each tensor into the simulated memory as it is, and the output back."""
@@ -122,31 +167,20 @@ class Driver(HostBackend):
         scalars = {t.name: inputs[t.name] for t in signature.inputs if not t.shape}
         scalars = {name: ctypes.c_float(v).value if isinstance(v, float) else v for name, v in scalars.items()}
         try:
-            program = package.instructions(shape, scalars)
+            memory = (job := Job.of(package, shape, scalars)).memory
         except CannotRunError as error:
             raise GuardError(f"the hardware cannot run this call: {error}", "Narrow the campaign's ranges") from None
-        memory, units = MemoryMap.of(signature, shape), streams(program)
-        expected, technology = forecast(program, package.hardware, package.technology), package.technology
-        limit = 20 * expected.cycles + 100_000
         with tempfile.TemporaryDirectory(prefix="cotensor-") as folder, open(Path(folder, "image"), "w+b") as image:
-            for name, place in memory.tensors.items():
-                image.seek(place.start)
-                image.write(_memory_at(inputs[name], len(place)))
-            image.seek(memory.program)
-            image.writelines(encode(instruction) for unit in units for instruction in unit)
-            image.flush()
-            numbers = (memory.program, *map(len, units), memory.output.start, memory.output.stop)
-            numbers += (technology.memory_latency, technology.memory_bandwidth, self.pressure, self.seed, limit)
-            numbers += (int(self.rehearse),)
-            command = [str(simulator), "image", *map(str, numbers)]
+            job.write(image, {name: _memory_at(inputs[name], len(place)) for name, place in memory.tensors.items()})
+            command = [str(simulator), "image", *map(str, job.arguments(self.pressure, self.seed, self.rehearse))]
             report = json.loads(
-                self.workbench.run("the simulator", command, Path(folder), limit / _SLOWEST_CYCLES_A_SECOND)
+                self.workbench.run("the simulator", command, Path(folder), job.limit / _SLOWEST_CYCLES_A_SECOND)
             )
             if "fault" in report:
                 raise RunError(report["fault"], transient=False)
             image.seek(memory.output.start)
             image.readinto(_memory_at(output, len(memory.output)))
-        self.last = Run(Counters(*report["counters"]), tuple(report["witnessed"]), expected)
+        self.last = Run(Counters(*report["counters"]), tuple(report["witnessed"]), job.expected)
 
 
 def _memory_at(address: int, size: int) -> memoryview:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from cotensor_ui.findings.view import View
 from cotensor_world import reasoning, records
+from cotensor_world.deployment import Deployment
+from cotensor_world.imports import ImportCheck
 from cotensor_world.outlines import Entry, Sighting
 from cotensor_world.quantities import Quantity, plural
 from cotensor_world.records import Event, Judgement, Tool
@@ -69,7 +71,7 @@ def threads(view: View) -> list[Thread]:
     for event in history.journal:
         if judgement := verdicts.get(event.sequence):
             place(judgement.candidate, event)
-        elif isinstance(event.record, Review):
+        elif isinstance(event.record, Review | Deployment | records.Release):
             place(designs.get(event.record.design), event)
         else:
             place(getattr(event.record, "candidate", None), event)
@@ -99,6 +101,12 @@ def describe(record: records.Record) -> Words:
             return Words("verdict", "it does not count here: no trusted key signed it for this campaign")
         case Review():
             return Words("review", f"{record.decision} by {record.reviewer}: {record.reason}")
+        case Deployment():
+            return Words(record.action, record.description)
+        case records.Release():
+            return Words("exported", f"a verifier signed the bundle of design {record.design}")
+        case ImportCheck():
+            return Words("imported", record.description)
         case reasoning.Exchange():
             how = record.detail or plural(record.tokens.total, "token")
             return Words("asked a model", f"{record.author} role, {record.model}: {record.ending}; {how}")

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from cotensor_store.reader import Reader
 from cotensor_store.tables import CampaignRow
+from cotensor_ui.deployments import DeploymentSummary
 from cotensor_ui.dossier import Dossier
 from cotensor_ui.findings.view import View
 from cotensor_ui.summary import CampaignListing, WorkerSummary
@@ -27,6 +28,9 @@ class Desk(Protocol):
     def listing(self, rows: Sequence[CampaignRow]) -> list[CampaignListing]: ...
 
     def dossier(self, design: str) -> Dossier: ...
+
+    def deployments(self, design: str) -> list[DeploymentSummary]:
+        """Wherever it has served."""
 
     def staff(self) -> Sequence[WorkerSummary] | None:
         """None where the server runs the tools itself."""

@@ -1,7 +1,7 @@
 """The queue of designs that wait for a reviewer, and the page on which one is decided."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from cotensor_ui.dossier import Dossier
@@ -65,9 +65,18 @@ def details(view: View, dossier: Dossier) -> dict[str, object]:
     }
 
 
-def show(visit: Visit, refusal: CotensorError | None = None, reason: str = "") -> str:
-    """A decision that was refused comes back with its reason."""
+def show(
+    visit: Visit,
+    refusal: CotensorError | None = None,
+    reason: str = "",
+    *,
+    objection: CotensorError | None = None,
+    typed: Mapping[str, str] | None = None,
+) -> str:
+    """A decision that was refused comes back with its reason, and a deployment with what was `typed`."""
     dossier = visit.desk.dossier(visit.names["design"])
+    deployments, typed = visit.desk.deployments(dossier.design.id), typed or {"device": "", "why": ""}
+    serving = {"deployments": deployments, "objection": objection, "typed": typed}
     with visit.desk.view(dossier.campaign, spaced=False) as view:
-        form = {"refusal": refusal, "reason": reason, "key": secrets.token_hex(8)}
+        form = {"refusal": refusal, "reason": reason, "key": secrets.token_hex(8), **serving}
         return page("design", visit, view=view, links=Links(view.id), d=details(view, dossier), **form)

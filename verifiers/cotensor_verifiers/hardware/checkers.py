@@ -53,6 +53,9 @@ class Trial:
     failure: tuple[str, Finding] | None = None
     """With the name of its obligation."""
     elements: int = 0
+    keep: bool = False
+    call: Arguments | None = None
+    """With `keep`, its arguments and then its output."""
 
     def _fail(self, obligation: Obligation, detail: str, result: Result = Result.FAIL) -> None:
         where = f"{self.label}, with {self.draw.__name__.replace('_', '-')} inputs"
@@ -81,7 +84,7 @@ class Trial:
             given, found = readers(region.signature.inputs, arguments), readers(region.signature.outputs, [output])
             if mismatch := compare(np, region, self.shape, given, found, self.tolerances, _PIECE).mismatch:
                 self._fail(NUMERICS, mismatch)
-            self.elements = output.size
+            self.elements, self.call = output.size, [*arguments, output] if self.keep else None
 
 
 def probe_guard(package: Package, shape: Shape, workbench: Workbench) -> Finding:
