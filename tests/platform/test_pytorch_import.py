@@ -170,6 +170,15 @@ def test_a_decoder_block_is_cut_into_few_kernels_and_copies_nothing(monkeypatch)
         assert "".join(type(stage).__name__[0] for stage in stages) == f"SPP{between}APSPP"
 
 
+def test_a_cache_is_updated_in_place_before_attention_reads_it():
+    def step(q, new, keys, values):
+        keys[:, :, 99:100], values[:, :, 99:100] = new * 2, new
+        return functional.scaled_dot_product_attention(q, keys[:, :, :100], values[:, :, :100])
+
+    update, attention = kernels_on_an_h100(step, *[(2, 8, 1, 64)] * 2, *[(2, 8, 512, 64)] * 2)
+    assert update.elements.constant == 2 * 8 * 64 and attention.depth.constant == 100
+
+
 def test_a_product_of_transposed_batches_has_all_their_rows():
     weight = torch.empty(64, 32, dtype=torch.bfloat16, device="meta")
     (stage,) = kernels_on_an_h100(lambda x: functional.linear(x.transpose(0, 1), weight), shape := (8, 512, 32))

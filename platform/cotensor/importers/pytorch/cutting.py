@@ -133,6 +133,8 @@ def _roots(graph: _Graph) -> set[Term]:
             fused.update(graph.attention(product))
     stored = {graph.exit(product) for product in products if product not in fused}
     for product in products:
+        # What is written anyway, as a cache is, is read back instead of being made again.
+        stored |= {arg.core for arg in product.args if arg.core.kind is not Kind.INPUT} & graph.outputs
         for operand in product.args:
             if operand not in fused and (root := _operand_root(operand, stored, product)):
                 stored.add(root)
