@@ -164,5 +164,5 @@ class Interpreter:
         for window, extent in zip(node.windows, extents, strict=True):
             ends = window.start.at(self.shape), window.start.at(self.shape) + (extent - 1) * window.step
             spans.append(slice(min(ends), max(ends) + 1, abs(window.step)))
-        backwards = [axis for axis, window in enumerate(node.windows) if window.step < 0]
+        backwards = tuple(axis for axis, window in enumerate(node.windows) if window.step < 0)
         return library.xp.flip(array[tuple(spans)], backwards) if backwards else array[tuple(spans)]

@@ -187,9 +187,10 @@ class _Torch(Library):
 
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], tuple[Array, int]]:
         torch = sys.modules["torch"]
-        new, kind = torch.empty, getattr(torch, dtype.array_name)
-        place = torch.device("cpu") if device == HOST else torch.device("cuda", device)
-        return lambda: (array := new(shape, dtype=kind, device=place), array.data_ptr())
+        # As torch.compile's own code allocates, on the current device. It takes half the time of torch.empty.
+        new = getattr(torch._C._dynamo.guards, "_empty_strided_cpu" if device == HOST else "_empty_strided_cuda")
+        strides, kind = tuple(math.prod(shape[n + 1 :]) for n in range(len(shape))), getattr(torch, dtype.array_name)
+        return lambda: (array := new(shape, strides, kind), array.data_ptr())
 
     def stream_finder(self, device: int) -> Callable[[], int]:
         return int if device == HOST else partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, device)
