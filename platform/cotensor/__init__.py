@@ -33,12 +33,14 @@ def optimize(
     dims: Mapping[str, int] | None = None,
     dynamic_shapes: Any = None,
     mode: str | None = None,
+    trust_code: bool = False,
+    workloads: str | os.PathLike[str] | None = None,
 ) -> Callable[..., Any]:
     """Returns the best admitted design for a campaign or workload file, or for PyTorch code, as a function.
 
     For a file, the function takes the region's inputs in their declared order, as NumPy, CuPy or PyTorch arrays, and
     returns the outputs in the same kind: a tuple, or a single output bare. The keywords are the flags of
-    `cotensor run`.
+    `cotensor run`. A KernelBench problem or a FlashInfer-Bench definition holds Python, and needs `trust_code=True`.
 
     A PyTorch function or module needs `example_inputs`: its arguments as a tuple, or by name as a dictionary. The
     result is called as the original is. `dynamic_shapes` is `torch.export`'s, with a `max` on each dimension, and
@@ -50,9 +52,14 @@ def optimize(
     """
     from cotensor.designs import function_for
     from cotensor.files import CampaignFile
+    from cotensor.importers.problems.recognition import Permit
     from cotensor_world.campaign_file.campaign import Overrides
 
     overrides = Overrides(target, search, evaluations, seed, dims or {})
+    if not isinstance(trust_code, bool):
+        raise InputError(f"trust_code is a {type(trust_code).__name__}", "Give True or False")
+    if workloads is not None and (callable(workload) or not isinstance(workloads, str | os.PathLike)):
+        raise InputError("workloads is the path of a FlashInfer-Bench definition's workloads", "Give that, or none")
     if callable(workload):
         if find_spec("torch") is None:
             raise UnavailableError("only PyTorch code can be optimized, and PyTorch is missing", "Install torch")
@@ -64,7 +71,7 @@ def optimize(
         raise InputError(f"the workload is a {type(workload).__name__}", "Give a file's path, a function or a module")
     if any(given is not None for given in (example_inputs, dynamic_shapes, mode)):
         raise InputError("example_inputs, dynamic_shapes and mode are for PyTorch code", "Say those in the file")
-    file = CampaignFile(workload, overrides)
+    file = CampaignFile(workload, overrides, permit=Permit(trust_code, workloads))
     if (layers := len(file.contract.workload)) > 1 and not file.contract.wiring:
         cause = f"the workload has {layers} layers, and optimize returns the function of one"
         raise InputError(cause, "Use cotensor run for a network", file=str(workload))

@@ -1,7 +1,6 @@
 """The commands that need only the `Api`, and so work on a server. Results go to stdout and progress to stderr."""
 
 import json
-import re
 import shlex
 import sys
 import time
@@ -18,7 +17,7 @@ from cotensor_ui.deployments import show_deployments
 from cotensor_ui.summary import DesignSummary
 from cotensor_ui.tables import console, harmless, harmless_json, table
 from cotensor_world.campaign_file.campaign import Overrides
-from cotensor_world.errors import CotensorError, InputError, UnavailableError
+from cotensor_world.errors import CotensorError, UnavailableError
 from cotensor_world.records import Status
 
 _POLL_SECONDS = 0.3
@@ -161,22 +160,6 @@ def show(server: str | None, identifier: str, source: bool, as_json: bool) -> No
     else:
         for label, text in texts.items():
             print(harmless(f"// ---- {design.status} design {design.id}, variant {label!r} ----\n{text}"))
-
-
-def report(server: str | None, identifier: str, output: Path | None, as_json: bool) -> None:
-    with connect(server) as api:
-        campaign = api.campaign(identifier).campaign
-        content = api.report(campaign).encode(errors="replace")
-    output = output or Path(f"cotensor-{re.sub('[^0-9a-f]', '', campaign)}.html")
-    try:
-        output.write_bytes(content)
-    except (OSError, ValueError) as error:
-        cause = f"the report cannot be written: {getattr(error, 'strerror', None) or error}"
-        raise InputError(cause, "Give --output a file in a folder that you may write to", file=str(output)) from None
-    if as_json:
-        print(json.dumps({"campaign": campaign, "output": str(output), "bytes": len(content)}, indent=2))
-    else:
-        print(harmless(f"Wrote {output}"))
 
 
 def list_campaigns(server: str | None, as_json: bool) -> None:

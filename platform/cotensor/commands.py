@@ -11,6 +11,7 @@ from cotensor.campaigns import BROKER_VARIABLE, Campaigns
 from cotensor.doctor import examine
 from cotensor.examples import ACCELERATOR_DEMO, DEMO
 from cotensor.files import CampaignFile
+from cotensor.importers.problems.recognition import Permit
 from cotensor.service.service import Service
 from cotensor_store.home import Home
 from cotensor_tools.targets import TOOLCHAINS, local_target
@@ -28,8 +29,8 @@ def _default_target() -> str:
         return campaigns.site.default_target()
 
 
-def run(file: Path, overrides: Overrides, as_json: bool) -> int:
-    written = CampaignFile(file, overrides, _default_target)
+def run(file: Path, overrides: Overrides, permit: Permit, as_json: bool) -> int:
+    written = CampaignFile(file, overrides, _default_target, permit)
     with Campaigns(report=reporter()) as campaigns:
         return conclude(campaigns.summary(campaigns.run(written)), as_json)
 
@@ -83,8 +84,8 @@ def _on_path() -> bool:
     return found is not None and Path(found).resolve() == Path(sys.argv[0]).resolve()
 
 
-def inspect(path: Path, overrides: Overrides, as_json: bool) -> None:
-    file = CampaignFile(path, overrides)
+def inspect(path: Path, overrides: Overrides, permit: Permit, as_json: bool) -> None:
+    file = CampaignFile(path, overrides, permit=permit)
     contract, target = file.contract, TARGETS[file.contract.target]
     with file.blamed():
         device = TOOLCHAINS[contract.target].device_at_a_glance() or target.assumed_device

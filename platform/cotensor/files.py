@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from cotensor.folder import Folder
 from cotensor.importers.liberty import identify_liberty
+from cotensor.importers.problems.recognition import UNTRUSTED, Permit
 from cotensor_agents.methods import default_search, methods
 from cotensor_tools.targets import local_target
 from cotensor_world.campaign_file.campaign import Overrides, Surroundings, read_campaign
@@ -52,10 +53,21 @@ class WrittenCampaign(ABC):
 
 class CampaignFile(WrittenCampaign):
     def __init__(
-        self, path: str | os.PathLike[str], overrides: Overrides, target: Callable[[], str] = local_target
+        self,
+        path: str | os.PathLike[str],
+        overrides: Overrides,
+        target: Callable[[], str] = local_target,
+        permit: Permit | None = UNTRUSTED,
     ) -> None:
-        self._folder = Folder(path, overrides.dims)
+        """`permit` is None for a file that is on its way to a server."""
+        self._folder = Folder(path, overrides.dims, permit)
         super().__init__(self._folder.root, self._folder.name, overrides, target)
+        if made := self._folder.made:
+            self.checks.append(made.check)
+            self.attachments += made.attachments
+        elif permit and permit.workloads:
+            cause = "--workloads is for a FlashInfer-Bench definition, and this is none"
+            raise InputError(cause, "Leave it out", file=str(path))
 
     def _workload(self, entry: Entry) -> Entry | Network:
         return self._folder.workload(entry)

@@ -1,6 +1,7 @@
 """Cookies, forms and uploads, without a browser."""
 
 import html
+import json
 import re
 
 import httpx2
@@ -12,6 +13,7 @@ from cotensor.browser.routes import PageRoute
 from cotensor.service import limits
 from cotensor.service.desk import FrontDesk
 from cotensor_ui.summary import WorkerSummary, summarise_design
+from support import problems
 from support.cli import cotensor, cotensor_json
 from support.staged import stage
 
@@ -194,6 +196,12 @@ def test_an_upload_opens_no_file_of_the_server_and_has_a_limit(connect, tmp_path
     assert upload(ada, {"net.csv": TABLE * 100}).status_code == 413
 
 
+def test_an_upload_that_holds_python_is_refused(connect):
+    ada = connect("ada", "owner")
+    for name, text in (("problem.py", problems.MODEL), ("norm.json", json.dumps(problems.definition()))):
+        assert "a server never runs" in said(upload(ada, {name: text.encode()}))
+
+
 def test_nonsense_in_a_url_is_ignored_or_refused_in_words(connect, staged):
     client, campaign = connect("vic", "viewer"), f"/campaigns/{staged.campaign}"
     keys = "page shape objective sort x y x0 x1 q status pick about candidate author against source before example"
@@ -220,6 +228,8 @@ def test_report_works_through_a_server_and_says_where_it_cannot_write(server, to
     wanted = ("report", staged.design, "--server", server.url, "--output")
     assert cotensor_json(*wanted, tmp_path / "r.html")["campaign"] == staged.campaign
     assert staged.design in (tmp_path / "r.html").read_text()
+    assert cotensor_json(*wanted, tmp_path / "r.csv")["format"] == "csv"
+    assert ",measured,admitted," in (tmp_path / "r.csv").read_text()
     assert "cannot be written" in cotensor(*wanted, tmp_path / "no" / "r.html", code=2).stderr
 
 

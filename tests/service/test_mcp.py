@@ -13,6 +13,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from support.cli import COMMAND
+from support.problems import MODEL
 from support.regions import campaign
 from support.server import serving
 
@@ -130,6 +131,7 @@ def test_over_http_each_call_has_the_rights_of_its_own_token(home):
             await owner("cancel_campaign", **this)
             assert (await viewer.settled(this["campaign"]))["status"] == "cancelled"
             assert (await owner("resume_campaign", **this))["idle"]
+            assert "a server never runs" in await owner.refused("create_campaign", file=MODEL)
             assert "[not_found]" in await owner.refused("propose_candidates", campaign="nothing", proposals=[{}])
 
     with serving(home) as served:

@@ -10,6 +10,7 @@ from cotensor.service.submission import Submission
 from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.errors import InputError
 from cotensor_world.network import Network, product_layer
+from support import problems
 
 WORKLOAD = """dims: {n: {min: 1, max: 64}}
 inputs:
@@ -228,3 +229,11 @@ def test_too_large_a_graph_is_refused_before_the_rest_of_it_is_read(monkeypatch)
     never_reached = Network.model_validate({"layers": [layer({"compute": "("})]}).layers
     error = refusal(workload=Network(layers=(*layers, *never_reached)))
     assert error.code == "limit" and "operations" in error.cause
+
+
+@pytest.mark.parametrize("key", ["campaign", "workload"])
+def test_a_file_that_holds_python_is_refused_and_not_run(key, tmp_path):
+    code = problems.leaving(mark := tmp_path / "ran")
+    for text in (code + problems.MODEL, json.dumps(problems.definition(reference=code + problems.REFERENCE))):
+        assert "a server never runs" in refusal(**{key: text}).cause
+    assert not mark.exists()

@@ -18,6 +18,8 @@ class Wiring(Value):
     steps: tuple[Step, ...]
     """In the order that they run."""
     outputs: tuple[str, ...]
+    origin: str | None = None
+    """The digest of the benchmark's definition that it was made from, which is stored with the campaign."""
 
     @property
     def is_one_call(self) -> bool:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cotensor.cli.options import Dims, Evaluations, File, Id, Json, Search, Seed, Server, Target
+from cotensor.cli.options import Dims, Evaluations, File, Id, Json, Search, Seed, Server, Target, TrustCode, Workloads
+from cotensor.importers.problems.recognition import Permit
 
 if TYPE_CHECKING:
     from cotensor_world.campaign_file.campaign import Overrides
@@ -27,6 +28,8 @@ def run(
     evaluations: Evaluations = None,
     seed: Seed = 0,
     dim: Dims = None,
+    trust_code: TrustCode = False,
+    workloads: Workloads = None,
     server: Server = None,
     as_json: Json = False,
 ) -> None:
@@ -38,7 +41,7 @@ def run(
         raise typer.Exit(api_commands.run(server, file, overrides, as_json))
     from cotensor import commands
 
-    raise typer.Exit(commands.run(file, overrides, as_json))
+    raise typer.Exit(commands.run(file, overrides, Permit(trust_code, workloads), as_json))
 
 
 @app.command()
@@ -51,6 +54,8 @@ def verify(
     evaluations: Evaluations = None,
     seed: Seed = 0,
     dim: Dims = None,
+    trust_code: TrustCode = False,
+    workloads: Workloads = None,
     server: Server = None,
     as_json: Json = False,
 ) -> None:
@@ -58,7 +63,7 @@ def verify(
     from cotensor import verifying
 
     overrides = _overrides(target, None, evaluations, seed, dim)
-    raise typer.Exit(verifying.verify(campaign, kernel, overrides, server, as_json))
+    raise typer.Exit(verifying.verify(campaign, kernel, overrides, Permit(trust_code, workloads), server, as_json))
 
 
 @app.command()
@@ -69,12 +74,14 @@ def inspect(
     evaluations: Evaluations = None,
     seed: Seed = 0,
     dim: Dims = None,
+    trust_code: TrustCode = False,
+    workloads: Workloads = None,
     as_json: Json = False,
 ) -> None:
-    """Show the resolved contract and its design space, running nothing."""
+    """Show the resolved contract and its design space, running no kernel."""
     from cotensor import commands
 
-    commands.inspect(file, _overrides(target, search, evaluations, seed, dim), as_json)
+    commands.inspect(file, _overrides(target, search, evaluations, seed, dim), Permit(trust_code, workloads), as_json)
 
 
 @app.command()
@@ -118,15 +125,27 @@ def show(
 def report(
     identifier: Id,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: cotensor-CAMPAIGN.html, here.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Default: cotensor-CAMPAIGN and the format's suffix, here."
+        ),
     ] = None,
+    form: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="NAME",
+            help="html, csv, t4, or flashinfer, which is a folder. Default: csv for .csv, t4 for .json, else html.",
+        ),
+    ] = None,
+    trust_code: TrustCode = False,
     server: Server = None,
     as_json: Json = False,
 ) -> None:
-    """Write a campaign as one HTML file that opens offline."""
-    from cotensor import api_commands
+    """Write a campaign as one HTML file that opens offline, or its results in another tool's format."""
+    from cotensor.reports import command
 
-    api_commands.report(server, identifier, output, as_json)
+    command.report(server, identifier, output, form, trust_code, as_json)
 
 
 @app.command()

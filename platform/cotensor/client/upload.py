@@ -24,13 +24,13 @@ def from_file(
     seed: int = 0,
     dims: Mapping[str, int] | None = None,
 ) -> NewCampaign:
-    """Any file that `cotensor run` takes. The keywords are its flags."""
+    """Any file that `cotensor run` takes, unless it holds Python. The keywords are its flags."""
     return Upload(path, Overrides(target, search, evaluations, seed, dims or {})).request
 
 
 class Upload:
     def __init__(self, path: str | os.PathLike[str], overrides: Overrides) -> None:
-        folder = Folder(path, overrides.dims)
+        folder = Folder(path, overrides.dims, permit=None)
         root, liberty = folder.root, None
         workload: Entry | Network | None = root if isinstance(root, Network) else None
         self._paths = {"workload" if workload else "campaign": folder.path}

@@ -7,24 +7,29 @@ from functools import partial
 from pathlib import Path
 
 from cotensor.importers import scalesim, timeloop
+from cotensor.importers.problems.recognition import Problem, recognise, refuse_code
 from cotensor_world.campaign_file.document import MAX_BYTES, Entry, load
 from cotensor_world.errors import InputError, UnavailableError, excerpt
 from cotensor_world.network import Network
 
 MAX_MODEL_BYTES = 1 << 30
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+Importer = Callable[[Problem, Path, bytes], Network]
+"""For a file that holds Python."""
 
 
-def read_file(path: Path, dims: Mapping[str, int]) -> Entry | Network:
+def read_file(path: Path, dims: Mapping[str, int], importer: Importer) -> Entry | Network:
     """A network, or else the document of a campaign or a workload. `dims` sizes a network's symbolic dimensions."""
     with _blamed(path):
-        return _read(path, _content(path, scalesim.MAX_TABLE_BYTES), dims, partial(_whole_model, path), _included)
+        if problem := recognise(path.name, content := _content(path, scalesim.MAX_TABLE_BYTES)):
+            return importer(problem, path, content)
+        return _read(path, content, dims, partial(_whole_model, path), _included)
 
 
 def read_upload(
     name: str, files: Mapping[str, bytes], dims: Mapping[str, int], including: Callable[[str], None]
 ) -> Entry | Network:
-    """Likewise, for one of some files that were sent together. It opens no path."""
+    """Likewise, for one of some files that were sent together. It opens no path, and runs no code."""
 
     def included(path: Path) -> bytes:
         if path.name not in files:
@@ -33,7 +38,8 @@ def read_upload(
         return files[path.name][: MAX_BYTES + 1]
 
     with _blamed(path := Path(name)):
-        return _read(path, files[name][: scalesim.MAX_TABLE_BYTES + 1], dims, lambda: files[name], included)
+        refuse_code(name, content := files[name][: scalesim.MAX_TABLE_BYTES + 1])
+        return _read(path, content, dims, lambda: files[name], included)
 
 
 @contextmanager

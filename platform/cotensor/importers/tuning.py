@@ -177,12 +177,19 @@ def _t4_entries(document: Json, text: str) -> tuple[list[str], list[_Entry]]:
             if len(configuration) > len(names):
                 extra = next(name for name in configuration if name not in names)
                 raise InputError(f"adds the parameter {excerpt(extra)}", "Give every result the same parameters")
-            failed = invalidity != "correct" or result.get("correctness") == 0
+            failed = invalidity != "correct" or (result.get("correctness") == 0 and not _is_unchecked(result))
             entries.append(_Entry(",".join(map(str, values)), values, None if failed else _t4_seconds(result, unit)))
         except InputError as error:
             line = _line(text, "configuration", index) if "configuration" in result else None
             raise InputError(f"result {index + 1} {error.cause}", error.remedy, line=line) from None
     return names, entries
+
+
+def _is_unchecked(result: Json) -> bool:
+    """Our own files give a correctness of 0 to what was timed and never judged, and say so."""
+    measurements = result.get("measurements")
+    stated = map(_object, measurements if isinstance(measurements, list) else ())
+    return any((found.get("name"), found.get("value")) == ("verdict", "unchecked") for found in stated)
 
 
 def _t4_seconds(result: Json, unit: object) -> float | None:

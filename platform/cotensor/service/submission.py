@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from cotensor.files import WrittenCampaign
+from cotensor.importers.problems.recognition import refuse_code
 from cotensor.service import limits
 from cotensor.service.messages import NewCampaign
 from cotensor_world.campaign_file.campaign import Overrides
-from cotensor_world.campaign_file.document import Entry, entry_of, load
+from cotensor_world.campaign_file.document import MAX_BYTES, Entry, entry_of, load
 from cotensor_world.campaign_file.network import read_network
 from cotensor_world.campaign_file.workload import read_name
 from cotensor_world.contract import Layer
@@ -30,7 +31,7 @@ class Submission(WrittenCampaign):
         overrides = Overrides(request.target, request.search, request.evaluations, request.seed, request.dims)
         name = "campaign" if request.name is None else read_name(entry_of(request.name, None, ("name",)))
         if request.campaign is not None:
-            root: Entry | Network = load(_encoded(request.campaign, "campaign"), "campaign")
+            root: Entry | Network = _document(request.campaign, "campaign")
         elif request.workload is not None:
             root = self._given_workload(request.workload)
         else:
@@ -60,7 +61,7 @@ class Submission(WrittenCampaign):
     def _given_workload(self, workload: str | Network) -> Entry | Network:
         self._workload_used = True
         if isinstance(workload, str):
-            return load(_encoded(workload, "workload"), "workload")
+            return _document(workload, "workload")
         if self._request.dims:
             raise InputError("a network has no dimensions to set", "Change its layers' sizes", key=("dims",))
         return read_network(workload, "workload", self._count)
@@ -78,6 +79,11 @@ class Submission(WrittenCampaign):
         self._tasks.update((layer.source.id, frozenset(shape.items())) for shape in layer.shapes)
         _hold(sum(self._nodes.values()), limits.NODES, "operations in its distinct regions", ("workload",))
         _hold(len(self._tasks), limits.TASKS, "distinct pairs of a region and a shape", ("workload",))
+
+
+def _document(text: str, file: str) -> Entry:
+    refuse_code(file, (content := _encoded(text, file))[: MAX_BYTES + 1])
+    return load(content, file)
 
 
 def _encoded(text: str, file: str) -> bytes:

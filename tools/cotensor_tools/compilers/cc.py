@@ -66,6 +66,10 @@ def command() -> list[str]:
     return [*_compiler(), *_FLAGS, *flags]
 
 
+def options() -> list[str]:
+    return command()[len(_compiler()) :]
+
+
 @cache
 def version() -> str:
     """With any flags that `CC` carries, since they change what it builds."""

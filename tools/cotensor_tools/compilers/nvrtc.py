@@ -42,14 +42,7 @@ def header_folder() -> str:
     raise CompileError("CUDA's headers are not installed. Install Cotensor with its cuda extra")
 
 
-def compile_cuda(source: str, device: Device) -> Binary:
-    assert isinstance(device, Gpu)
-    return with_resources(*_compile(source, device.capability))
-
-
-def _compile(source: str, capability: int, headers: Sequence[str] = ()) -> tuple[bytes, str, bytes]:
-    """The cubin, the compiler's report, and the PTX."""
-    nvrtc = _library()
+def options_for(capability: int, headers: Sequence[str] = ()) -> list[str]:
     options = [
         f"--gpu-architecture=sm_{capability}{'a' * (capability == 90)}",  # for wgmma
         "--std=c++17",
@@ -58,7 +51,18 @@ def _compile(source: str, capability: int, headers: Sequence[str] = ()) -> tuple
         "--device-as-default-execution-space",
     ]
     # A compilation served from the driver's cache would report no registers.
-    options += ["--no-cache", *([f"--include-path={folder}" for folder in headers] or ["--minimal"])]
+    return [*options, "--no-cache", *([f"--include-path={folder}" for folder in headers] or ["--minimal"])]
+
+
+def compile_cuda(source: str, device: Device) -> Binary:
+    assert isinstance(device, Gpu)
+    return with_resources(*_compile(source, device.capability))
+
+
+def _compile(source: str, capability: int, headers: Sequence[str] = ()) -> tuple[bytes, str, bytes]:
+    """The cubin, the compiler's report, and the PTX."""
+    nvrtc = _library()
+    options = options_for(capability, headers)
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])

@@ -13,10 +13,10 @@ from cotensor_tools.packing.chain import Chain
 from cotensor_tools.packing.launchers import LAUNCHERS, Launcher
 from cotensor_tools.packing.spelling import function, identifier, identifiers, indented
 from cotensor_world.device import Cpu, Device
-from cotensor_world.program import Executable
+from cotensor_world.program import Admitted
 from cotensor_world.wiring import Wiring
 
-Variants = Mapping[str, Executable]
+Variants = Mapping[str, Admitted]
 """A layer's, by the path of each one's binary in the folder."""
 
 
