@@ -78,7 +78,15 @@ def test_a_row_that_is_read_again_or_split_or_shifted_is_still_the_old_one(execu
 def test_a_product_adds_to_its_residual_in_both_families(name):
     pins = [
         {"fusion": "full", "family": "hopper", "split_k": 1},
-        {"fusion": "full", "family": "portable", "split_k": 2, "tile_rows": 32, "tile_cols": 64, "warps": 4},
+        {
+            "fusion": "full",
+            "family": "portable",
+            "split_k": 2,
+            "tile_rows": 32,
+            "tile_cols": 64,
+            "warps": 4,
+            "stages": 3,
+        },
     ]
     for variant, plan in plans(contract_of("residual product", "cuda", 528), EXECUTORS[name], pins=pins):
         assert mismatch(EXECUTORS[name].function(plan), plan.region, {"m": 37}) is None, variant.config
