@@ -2,7 +2,7 @@
 
 python benchmarks/loading.py [--target cuda|cpu] [--runs N] [CAMPAIGN_FILE]
 
-For `cuda`, CuPy is imported first and its time is given apart. The driver starts inside `load`, and counts.
+For `cuda`, CuPy is first imported and made to start the driver, as any use of it would. Both times are given apart.
 """
 
 import argparse
@@ -16,15 +16,16 @@ from pathlib import Path
 
 CHILD = """
 import json, sys, time
-marks = [time.perf_counter()]
+steps = {}
 if sys.argv[1] == "cuda":
-    import cupy
-marks.append(time.perf_counter())
-import cotensor
-marks.append(time.perf_counter())
-cotensor.load(*sys.argv[2:])
-marks.append(time.perf_counter())
-print(json.dumps([b - a for a, b in zip(marks, marks[1:])]))
+    steps = {"import cupy": "import cupy", "start the driver": "cupy.cuda.runtime.getDevice()"}
+steps["import cotensor and load"] = "import cotensor; cotensor.load(*sys.argv[2:])"
+seconds = {}
+for name, code in steps.items():
+    began, used = time.perf_counter(), time.process_time()
+    exec(code)
+    seconds[name] = time.perf_counter() - began, time.process_time() - used
+print(json.dumps(seconds))
 """
 
 
@@ -52,10 +53,12 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         places = exported(options.file, options.target, folder := Path(name))
         runs = [json.loads(python(folder / "empty", "-c", CHILD, options.target, *places)) for _ in range(options.runs)]
-    samples = dict(zip(("import cupy", "import cotensor", "load"), zip(*runs, strict=True), strict=True))
-    samples["import cotensor and load"] = [ours + loading for _, ours, loading in runs]
-    for what, seconds in list(samples.items())[options.target == "cpu" :]:
-        print(f"{what:<26}median {statistics.median(seconds):.3f} s, from {min(seconds):.3f} to {max(seconds):.3f}")
+    for what in runs[0]:
+        wall, used = zip(*(run[what] for run in runs), strict=True)
+        spread = f"from {min(wall):.3f} to {max(wall):.3f}"
+        print(
+            f"{what:<26}median {statistics.median(wall):.3f} s, {spread}; {statistics.median(used):.3f} s of processor"
+        )
 
 
 if __name__ == "__main__":

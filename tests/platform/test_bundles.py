@@ -200,7 +200,10 @@ def test_only_a_key_that_the_user_trusts_counts(original, bundle, home, tmp_path
     assert "no such folder" in cotensor("audit", tmp_path / "nowhere", code=2).stderr
 
 
-def test_a_later_format_and_a_lesser_processor_are_refused(original, monkeypatch):
+def test_a_later_format_a_missing_library_and_a_lesser_processor_are_refused(original, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(api.UnavailableError, match="cannot be loaded: libabsent"):
+        patch.setattr(host.ctypes, "CDLL", lambda _, load=host.ctypes.CDLL: load("libabsent.so.1"))
+        api.load(original.bundle, original.key)
     with monkeypatch.context() as patch, pytest.raises(api.UnavailableError, match="its format is 1, and"):
         patch.setattr(attestation, "FORMAT", 0)
         api.load(original.bundle, original.key)

@@ -1,5 +1,6 @@
 """Designs that are ready to ship, and a C program that calls any of them."""
 
+import ctypes
 import re
 import shutil
 import subprocess
@@ -74,6 +75,12 @@ def cuda_headers():
     return found[0] if found else nvrtc.header_folder()
 
 
+def real_driver():
+    """Where the loader finds it, which a linker may not."""
+    ctypes.CDLL("libcuda.so.1")
+    return re.search(r"/\S+/libcuda\.so\S*", Path("/proc/self/maps").read_text())[0]
+
+
 class Caller:
     """`caller.c`, built against one bundle's header as strictly as C99 allows."""
 
@@ -97,7 +104,7 @@ class Caller:
             "NEEDED": f"NAME(scratch{layer})({', '.join(map(str, dims))})",
             "CALL": f"NAME(run{layer})({call})",
         }
-        libraries = ["-isystem", cuda_headers(), *(self._driver or ["-l:libcuda.so.1"])] if self._gpu else ["-ldl"]
+        libraries = ["-isystem", cuda_headers(), *(self._driver or [real_driver()])] if self._gpu else ["-ldl"]
         strict = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", f"-I{self._bundle}"]
         source, program = Path(__file__).with_name("caller.c"), self._folder / "caller"
         defined = [f"-D{name}={value}" for name, value in macros.items()] + ["-DGPU"] * self._gpu

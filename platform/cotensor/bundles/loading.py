@@ -9,7 +9,9 @@ from cotensor_tools.runtime.backend import Backend
 from cotensor_tools.runtime.design import Design, Function, function_of, obstacles
 from cotensor_tools.runtime.gpu import GpuBackend
 from cotensor_tools.runtime.host import HostBackend
+from cotensor_world.device import Cpu
 from cotensor_world.errors import UnavailableError
+from cotensor_world.program import Executable
 
 
 def _simulator(files: Files) -> Backend:
@@ -38,12 +40,24 @@ _BACKENDS: dict[str, Callable[[Files], Backend]] = {
 }
 
 
+def _require_libraries(design: Design) -> None:
+    """A machine with no compiler often lacks OpenMP's library too. That should not wait for the first call to show."""
+    for variant in {v.digest: v for variants in design.layers.values() for v in variants}.values():
+        try:
+            HostBackend().load(Executable(variant.program, variant.binary))
+        except OSError as error:
+            remedy = "Install what it names (libgomp1 has OpenMP), and let TMPDIR be a folder whose files may run"
+            raise UnavailableError(f"a library of design {design.id} cannot be loaded: {error}", remedy) from None
+
+
 def runnable(checked: Checked) -> tuple[Design, Backend]:
     """Raises `UnavailableError` unless the current device can run it."""
     design, backend = read_manifest(checked.files), _BACKENDS[checked.about.target](checked.files)
     if lacks := obstacles(design, backend):
         cause = f"design {design.id} was admitted on {design.device.name}, and {'; '.join(lacks)}"
         raise UnavailableError(cause, "Run its campaign on a device like this one, and export that design")
+    if isinstance(design.device, Cpu):
+        _require_libraries(design)
     return design, backend
 
 
