@@ -100,6 +100,10 @@ def judged(flags, case):
 def traced(case, campaign, folder):
     status, result = cotensor(case, "report", campaign, "--format", "flashinfer", "--output", folder)
     print(f"{case.path.stem}: traces: {result['error']['cause'] if status else result['traces']}", flush=True)
+    for path in folder.glob(f"traces/*/{case.path.stem}.jsonl"):
+        traces = map(json.loads, path.read_text().splitlines())
+        for trace in [found for found in traces if found["evaluation"]["status"] != "PASSED"][:3]:
+            print(f"    {trace['workload']['axes']}: {trace['evaluation']}", flush=True)
     return not status and result["traces"] == {"PASSED": len(case.shapes)}
 
 

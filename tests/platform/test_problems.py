@@ -88,9 +88,8 @@ def test_a_huge_problem_is_compared_at_a_small_batch_or_said_not_to_be_compared(
     file = read(model(tmp_path), batch_size=1 << 30, features=256)
     (check,), (layer,) = file.checks, file.contract.workload
     assert inputs_of(file)["x"] == (1 << 30, 256) and not layer.source.region.signature.dims
-    assert {"batch": 1} in check.shapes and check.regions == (layer.source.id,) and not file.contract.notes
-    (note,) = read(model(tmp_path), batch_size=1, features=1 << 36).contract.notes
-    assert "not compared" in note
+    assert {"batch": 1} in check.shapes and check.regions == (layer.source.id,)
+    assert "not compared" in read(model(tmp_path), batch_size=1, features=1 << 36).checks[0].description
 
 
 def test_batch_norm_uses_the_batch_as_kernelbench_does_and_dropout_is_left_out(tmp_path):

@@ -104,8 +104,8 @@ def _traces(
             except MissingDataError as error:
                 report(f"warning: {label} has no trace, as {error.cause}")
                 continue
-            speed = f", {found.performance.speedup_factor:.2f}× the reference" if found.performance else ""
-            report(f"{label}: {found.status}{speed}")
+            how = f"{found.performance.speedup_factor:.2f}× the reference" if found.performance else found.log
+            report(f"{label}: {found.status}, {how}")
             yield Trace(definition=solution.definition, workload=written, solution=solution.name, evaluation=found)
 
 

@@ -22,9 +22,8 @@ class Made:
     @staticmethod
     def of(name: str, network: Network, check: ImportCheck, notes: Sequence[str], *attachments: bytes) -> "Made":
         """The network's regions are those of the check, but for narrower ranges."""
-        notes = [*network.notes, *notes, *[f"the import was {check.description}"] * (not check.draws)]
         check = check.model_copy(update={"regions": tuple(dict.fromkeys(layer.source.id for layer in network.layers))})
-        return Made(name, network.model_copy(update={"notes": tuple(notes)}), check, attachments)
+        return Made(name, network.model_copy(update={"notes": (*network.notes, *notes)}), check, attachments)
 
 
 def import_problem(problem: Problem, path: Path, content: bytes, dims: Mapping[str, int], permit: Permit) -> Made:
