@@ -11,6 +11,7 @@
 
 import argparse
 import copy
+import re
 import statistics
 import subprocess
 import sys
@@ -68,7 +69,9 @@ def problem(name, target):
 def tune(name, options):
     block, arguments = problem(name, options.target)
     fast = cotensor.optimize(block, arguments, evaluations=options.evaluations)
-    return subprocess.run([sys.executable, "-m", "cotensor", "show", fast.design]).returncode
+    shown = subprocess.run([sys.executable, "-m", "cotensor", "show", fast.design], capture_output=True, text=True)
+    print(name, re.sub(r" +\n", "\n", shown.stdout.partition("\nChecked")[0]), shown.stderr)  # its times and schedules
+    return shown.returncode
 
 
 def compiled(block, arguments, modes):

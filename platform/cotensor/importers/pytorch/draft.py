@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import torch
+
 from cotensor.designs import function_for
 from cotensor_agents.methods import default_search, methods
 from cotensor_world.campaign_file.campaign import Overrides, Surroundings, read_campaign
@@ -55,4 +57,5 @@ def draft_of(network: Network, check: ImportCheck, device: Any, settings: Settin
 def searched(network: Network, check: ImportCheck, device: Any, settings: Settings) -> Callable[..., Any]:
     if device.type not in ("cpu", "cuda"):
         raise InputError(f"the tensors are on {device.type}", "Move them to the processor, or to a CUDA device")
+    torch.cuda.empty_cache()  # the comparison's tensors are large, and the campaign's processes need the room
     return function_for(draft_of(network, check, device, settings))
