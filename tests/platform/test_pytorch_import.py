@@ -45,6 +45,11 @@ def rotated_pairs(x, angles):
     return torch.stack((even * cos - odd * sin, even * sin + odd * cos), -1).flatten(-2)
 
 
+def turned(x, turns):
+    pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * turns[2:7, None].conj()).flatten(-2)
+
+
 def cached(cache, new, positions):
     cache[:, positions] = new
     return cache.sum(1)
@@ -62,6 +67,7 @@ CASES = {
     "grouped_heads": (lambda q, k: attend(q, k, k, is_causal=True, enable_gqa=True), real(4, 6, 8), real(2, 6, 8)),
     "hidden_row": (lambda q, mask: attend(q, q, q, mask), real(1, 2, 4, 8), torch.ones(4, 4).tril(-1).bool()),
     "rope": (rotated_pairs, real(5, 2, 8), real(5, 1, 4)),
+    "complex_rope": (turned, real(5, 2, 8), torch.view_as_complex(real(9, 4, 2))),
     "smoothed_loss": (
         nn.CrossEntropyLoss(real(7).abs(), ignore_index=2, label_smoothing=0.1),
         real(9, 7),

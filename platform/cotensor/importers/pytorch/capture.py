@@ -20,6 +20,7 @@ from torch.fx import traceback as fx_traceback
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 from cotensor.importers.pytorch.state import Slot, Substitution, owners, slots_of, untouched
+from cotensor.importers.pytorch.symbols import is_complex
 from cotensor.importers.pytorch.translation import settle_defaults, users_line
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.sizes import Ranges, Shape, Size
@@ -64,12 +65,12 @@ class Capture:
 
     @cached_property
     def boxed(self) -> frozenset[int]:
-        """The inputs that have no axes but cannot go by value, and so have one of extent 1 in the wiring."""
+        """The inputs that gain an axis in the wiring: complex ones, and those with none that cannot go by value."""
         examples = [node.meta["val"] for node in self.inputs]
         return frozenset(
             number
             for number, value in enumerate(examples)
-            if not value.dim() and (value.device.type != "cpu" or number in self.writes)
+            if is_complex(value) or (not value.dim() and (value.device.type != "cpu" or number in self.writes))
         )
 
 

@@ -56,6 +56,8 @@ def _has_values(value: Any) -> bool:
 def _drawn(example: Any, extents: Sequence[int], scale: float, generator: Any) -> Any:
     """Random, but within the example's range if that could matter: for integers, and for what is never negative."""
     known, dtype = _has_values(example), example.dtype
+    if dtype.is_complex:
+        return torch.complex(*(_drawn(example.real, extents, scale, generator) for _ in range(2)))
     sample = example.detach().flatten()[: 1 << 20].double() if known else None
     options = {"generator": generator, "device": generator.device}
     if not dtype.is_floating_point:

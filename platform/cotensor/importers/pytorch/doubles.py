@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from cotensor.importers.pytorch.symbols import is_complex
 from cotensor_tools.baseline.interpreter import Interpreter
 from cotensor_tools.baseline.libraries import TorchEager
 from cotensor_tools.runtime.arrays import Array
@@ -16,7 +17,10 @@ from cotensor_world.network import Network
 from cotensor_world.region import Node, Op
 from cotensor_world.sizes import Shape
 
-_NARROW = (torch.float32, torch.float16, torch.bfloat16)
+_NARROW = dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64) | {
+    torch.complex64: torch.complex128
+}
+"""Each with the type that takes its place."""
 _ATTENTIONS = tuple(f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn"))
 """These have no kernels for float64."""
 _UPDATES = ("index_put", "index_copy", "scatter")
@@ -24,8 +28,8 @@ _UPDATES = ("index_put", "index_copy", "scatter")
 
 def widened(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return value.double() if value.dtype in _NARROW else value
-    return torch.float64 if isinstance(value, torch.dtype) and value in _NARROW else value
+        return value.to(_NARROW.get(value.dtype, value.dtype))
+    return _NARROW.get(value, value) if isinstance(value, torch.dtype) else value
 
 
 @contextmanager
@@ -110,7 +114,8 @@ def evaluate(network: Network, arguments: Sequence[Any], shape: Shape, device: A
     wiring, library = network.wiring, _Doubles(device)
     assert wiring is not None
     regions = {layer.name: layer.source.region for layer in network.layers}
-    values = dict(zip(wiring.inputs, arguments, strict=True))
+    reals = (torch.view_as_real(value.resolve_conj()) if is_complex(value) else value for value in arguments)
+    values = dict(zip(wiring.inputs, reals, strict=True))
     for number, step in enumerate(wiring.steps):
         region, given = regions[step.layer], [values[name] for name in step.arguments]
         given = [

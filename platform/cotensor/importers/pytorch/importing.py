@@ -10,11 +10,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from cotensor.importers.pytorch.capture import Axes, Capture, capture, device_of, is_tensor, main_device, mark_of
 from cotensor.importers.pytorch.comparison import Run, Subject, compare
+from cotensor.importers.pytorch.complexes import Pair
 from cotensor.importers.pytorch.dimensions import example_shape, read_axes, tracing_shape
 from cotensor.importers.pytorch.names import Names
 from cotensor.importers.pytorch.printing import Function, network_of
 from cotensor.importers.pytorch.state import Substitution, owners, untouched
-from cotensor.importers.pytorch.symbols import Symbols, dtype_of
+from cotensor.importers.pytorch.symbols import Symbols, dtype_of, is_complex
 from cotensor.importers.pytorch.terms import Kind, Term, constant, leaf, phrase, stored_as
 from cotensor.importers.pytorch.translation import Translator
 from cotensor.importers.pytorch.views import reshape
@@ -22,7 +23,7 @@ from cotensor_world.dtypes import DType
 from cotensor_world.errors import InputError, excerpt
 from cotensor_world.imports import ImportCheck
 from cotensor_world.network import Network
-from cotensor_world.sizes import ONE, Range, Ranges, Shape
+from cotensor_world.sizes import ONE, Range, Ranges, Shape, Size
 
 _LARGEST_INT = (1 << 31) - 1
 
@@ -76,19 +77,25 @@ def function_of(trace: Capture, names: Sequence[str], symbols: Symbols, request:
     """`names` are those that the inputs should have, and `symbols` knows their extents."""
     if not trace.outputs:
         raise InputError(f"{request.name} returns no tensor, and changes none", "Return its result")
+    if any(is_complex(node.meta["val"]) for node in trace.outputs):
+        raise InputError(f"a result of {request.name} is complex", "Return torch.view_as_real of it")
     device = main_device(node.meta["val"] for node in trace.inputs)
     for other in {device_of(node.meta["val"]) for node in trace.outputs} - {device}:
         raise InputError(f"a result is on {other}, and the inputs are on {device}", "Move it outside the function")
     unique, boxed, inputs = Names(request.dims), trace.boxed, []
+    terms: dict[Any, Term | Pair]
     terms = {node: _literal(tensor, request.dims) for node, tensor in trace.literals.items() if tensor.numel()}
     for number, (node, name) in enumerate(zip(trace.inputs, names, strict=True)):
         example = node.meta["val"]
         shape = symbols.shape(example)
         if any(size.constant == 0 for size in shape):
             raise InputError(f"the input {excerpt(name)} is empty", "Give an example with elements")
-        term = leaf(unique.new(name), _type_of(name, example), (ONE,) if number in boxed else shape, request.dims)
+        paired = is_complex(example)
+        held = (*shape, Size.of(2)) if paired else (ONE,) if number in boxed else shape
+        term = leaf(unique.new(name), DType.F32 if paired else _type_of(name, example), held, request.dims)
         inputs.append(replace(term, label=name.rpartition(".")[2]))
-        terms[node] = symbols.known[mark_of(number)] = reshape(inputs[-1], shape)
+        terms[node] = Pair.of(inputs[-1]) if paired else reshape(inputs[-1], shape)
+        symbols.known[mark_of(number)] = inputs[-1]
     if not any(term.shape for term in inputs):
         raise InputError(f"{request.name} reads no tensor that has an axis", "Give it one, or leave it to PyTorch")
     results = dict(zip(trace.outputs, Translator(symbols).run(terms, trace.outputs), strict=True))

@@ -1,6 +1,8 @@
 """What `cotensor.optimize` makes of a function or a module."""
 
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from numbers import Number
 from typing import Any
 
 import torch
@@ -15,6 +17,8 @@ from cotensor.importers.pytorch.state import owners
 from cotensor_world.errors import GuardError, InputError, excerpt, suggest
 
 _grad_enabled = torch.is_grad_enabled
+_ARGUMENTS = (torch.Tensor, Number, str, type(None), Enum, torch.dtype, torch.device)
+"""Any other object could change, or be changed by the code, unseen."""
 
 
 class Optimized:
@@ -84,9 +88,11 @@ class Optimized:
     def _boxed(self, values: Sequence[Any]) -> list[Any]:
         boxed = list(values)
         for number in self._imported.trace.boxed:
-            if not is_tensor(boxed[number]) or boxed[number].dim():
-                raise GuardError(f"argument {number + 1} is not a tensor without axes", "Pass one like its example")
-            boxed[number] = boxed[number][None]
+            value, example = boxed[number], self._imported.trace.inputs[number].meta["val"]
+            if not is_tensor(value) or (value.dim(), value.dtype) != (example.dim(), example.dtype):
+                cause = f"argument {number + 1} is not a tensor of {example.dtype} with {example.dim()} axes"
+                raise GuardError(cause, "Pass one like its example")
+            boxed[number] = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value[None]
         return boxed
 
     def _run(self, values: Sequence[Any]) -> list[Any]:
@@ -151,9 +157,10 @@ def optimized(function: Callable[..., Any], examples: Any, dynamic_shapes: Any, 
         ((), examples) if isinstance(examples, Mapping) else ([examples] if is_tensor(examples) else examples, {})
     )
     convention = Convention(function, args, kwargs)
-    for value in convention.examples:
-        if hasattr(value, "__array__") and hasattr(value, "strides") and value.ndim > 0:
-            raise InputError(f"an example input is a {type(value).__name__}", "Give PyTorch tensors")
+    for name, value in zip(convention.names, convention.examples, strict=True):
+        if not isinstance(value, _ARGUMENTS) and not callable(value):
+            remedy = "Give PyTorch tensors and plain values, or lists, tuples and dictionaries of them"
+            raise InputError(f"the example for {name} is a {type(value).__name__}", remedy)
     dynamic, tuning = Dynamic.read(dynamic_shapes, convention), settings.overrides.dims
     for name, size in tuning.items():
         if name not in dynamic.dims:

@@ -105,7 +105,7 @@ class Partition:
     def _takes(self, node: Any) -> bool:
         value = node.meta.get("val")
         first = next(filter(is_tensor, value if isinstance(value, list | tuple) else [value]), None)
-        if first is None or first.device != self._device or _is_write_back(node):
+        if first is None or first.is_complex() or first.device != self._device or _is_write_back(node):
             return False
         if found := objection(node, self._symbols):
             self.objections[node] = found

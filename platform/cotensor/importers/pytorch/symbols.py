@@ -36,8 +36,8 @@ def dtype_of(dtype: Any) -> DType:
     return _BY_NAME[str(dtype)]
 
 
-def torch_type(dtype: DType) -> Any:
-    return getattr(torch, dtype.array_name)
+def is_complex(value: object) -> bool:
+    return getattr(value, "dtype", None) is torch.complex64 and isinstance(value, torch.Tensor)
 
 
 @dataclass

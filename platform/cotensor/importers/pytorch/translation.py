@@ -15,9 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from cotensor.importers.pytorch.casts import cast, wrapped
+from cotensor.importers.pytorch.complexes import applied
 from cotensor.importers.pytorch.fused import DECOMPOSITIONS
 from cotensor.importers.pytorch.rules import POINTWISE, RULES, Site, unsupported
-from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols, dtype_of
+from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols, dtype_of, is_complex
 from cotensor.importers.pytorch.terms import Kind, Term, phrase, stored_as
 from cotensor.importers.pytorch.views import expand, reshape, unexpanded
 from cotensor_world.dtypes import DType
@@ -70,7 +71,7 @@ class Translator:
     def __init__(self, symbols: Symbols) -> None:
         self.symbols = symbols
 
-    def run(self, inputs: Mapping[Any, Term], outputs: Sequence[Any]) -> list[Term]:
+    def run(self, inputs: Mapping[Any, Any], outputs: Sequence[Any]) -> list[Term]:
         """Both are nodes of one graph. What the outputs do not need is not looked at."""
         values: dict[Any, Any] = dict(inputs)
         for node in ordered(outputs, lambda node: () if node in inputs else node.all_input_nodes):
@@ -113,11 +114,14 @@ class Translator:
         name, examples = name_of(op), [item for item in tree_leaves(example) if _is_tensor(item)]
         if not examples or _is_empty(examples[0]):
             raise unsupported("its result is empty")
-        dtype = dtype_of(examples[0].dtype)
         key = next((key for key in (f"{name}.{op._overloadname}", name) if key in RULES), None)
+        if any(map(is_complex, tree_leaves((args, example)))) and _is_tensor(example):
+            site = Site((self.symbols.shape(example),), DType.F32, self.symbols.dims)
+            return applied(name, key, site, self._operands(op, args, kwargs, terms))
+        dtype = dtype_of(examples[0].dtype)
         if key is None or op.namespace not in ("aten", "prims") or (op._schema.is_mutable and "norm" not in name):
             return self._decomposed(op, args, kwargs, terms, depth)
-        operands = tree_map(lambda value: self._operand(value, terms), _in_order(op, args, kwargs))
+        operands = self._operands(op, args, kwargs, terms)
         if name in _CASTS:
             source = args[0]
             if source.device != examples[0].device and source.dim() and operands[0].core.kind is Kind.INPUT:
@@ -135,6 +139,9 @@ class Translator:
         if not several:
             return self._typed(result, example, name, given)
         return [part and self._typed(part, item, name, given) for part, item in zip(result, example, strict=True)]
+
+    def _operands(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], terms: Mapping[int, Any]) -> Any:
+        return tree_map(lambda value: self._operand(value, terms), _in_order(op, args, kwargs))
 
     def _operand(self, value: Any, terms: Mapping[int, Any]) -> Any:
         if not _is_tensor(value):
