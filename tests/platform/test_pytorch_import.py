@@ -140,6 +140,14 @@ def test_wrong_arguments_get_a_remedy(examples, settings, message):
         cotensor.optimize(lambda x: x + 1, examples, **settings)
 
 
+def test_code_that_is_compiled_is_imported_and_stays_compiled():
+    graphs = []
+    compiled = torch.compile(lambda x: x.exp(), backend=lambda graph, _: graphs.append(graph) or graph)
+    assert "exp(x)" in import_callable(lambda x: compiled(x), [real(4)], name="f").network.layers[0].source.compute
+    compiled(real(4))
+    assert len(graphs) == 1
+
+
 def test_a_gpus_fused_attention_can_be_compared_in_float64():
     q, k = real(1, 4, 6, 8), real(1, 2, 6, 8)
     with InDoubles():
@@ -163,10 +171,10 @@ def kernels_on_an_h100(module, *shapes):
 
 def test_a_decoder_block_is_cut_into_few_kernels_and_copies_nothing(monkeypatch):
     monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *sys.path])
-    import llama
+    import decoder
 
     with torch.device("meta"):
-        block = llama.Block(llama.Sizes()).bfloat16()
+        block = decoder.Block(decoder.SIZES["cuda"]).bfloat16()
     cache = (16, 8, 1024, 128)
     prefill = kernels_on_an_h100(block, (1, 2048, 4096), (2048, 128), (2048, 128))
     decode = kernels_on_an_h100(

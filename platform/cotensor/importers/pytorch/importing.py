@@ -193,6 +193,11 @@ class Importer:
         return Imported(subject.network, compare(subject), positions, trace)
 
     def run(self) -> Imported:
+        """Code that is already compiled runs as written, or torch.compile would give up on it for good."""
+        with torch.compiler.set_stance("force_eager"):
+            return self._most_variable()
+
+    def _most_variable(self) -> Imported:
         """With as many of the numbers variable as can be: all, or else each that can be with those before it."""
         numbers = [
             at

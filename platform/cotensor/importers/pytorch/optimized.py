@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from numbers import Number
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.utils._pytree import tree_structure, tree_unflatten
@@ -110,6 +110,8 @@ class Optimized:
         if self._imported.trace.writes:
             cause = "a tensor needs a gradient, and the function changes its inputs, so it cannot be run again for one"
             raise GuardError(cause, "Call it under torch.no_grad(), or use torch.compile")
+        if torch._C._are_functorch_transforms_active():
+            raise GuardError("a kernel cannot follow a torch.func transform", "Use torch.autograd, or the original")
         return self._nested(Recomputed.apply(self._run, self._original, *values), values)
 
     @property
@@ -136,6 +138,10 @@ class Optimized:
 
     def check(self) -> None:
         self._wired.check()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """As with any function, so that a model which holds it can be copied."""
+        return self
 
 
 def _name(function: object) -> str:
