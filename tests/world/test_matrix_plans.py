@@ -72,6 +72,12 @@ def test_a_row_skips_just_the_keys_that_its_mask_hides(scores, keys):
     assert stage.keys({}, 100, 100) == keys
 
 
+def test_a_mask_that_is_cast_and_added_costs_no_work_on_the_scores():
+    compute = "y = softmax(q @ k.mT + bf16(where(arange(256) > arange(256)[:, None], -inf, 0)), -1) @ v"
+    (stage,) = fusions(region_of(QKV, compute), Units.MATRIX)[0].stages
+    assert stage.scores.value is stage.similarity and stage.keys({}, 100, 100) == range(101)
+
+
 @pytest.mark.parametrize(
     ("left", "compute", "factor"),
     [

@@ -61,10 +61,15 @@ def _is_small(scalar: Scalar) -> bool:
     return sizes[scalar] <= _MOST_PARTS
 
 
-def _is(scalar: Scalar, value: float) -> bool:
+def _uncast(scalar: Scalar) -> Scalar:
+    """Beneath the casts that keep a zero or an infinity."""
     while scalar.op is Op.CAST and scalar.dtype.has_infinity:
         (scalar,) = scalar.args
-    return scalar.op is Op.CONSTANT and scalar.value == value
+    return scalar
+
+
+def _is(scalar: Scalar, value: float) -> bool:
+    return (inner := _uncast(scalar)).op is Op.CONSTANT and inner.value == value
 
 
 def _masked(value: Scalar) -> tuple[list[Size | None], Scalar] | None:
@@ -76,7 +81,7 @@ def _masked(value: Scalar) -> tuple[list[Size | None], Scalar] | None:
                 return _gaps(condition, keeps) if _is_small(condition) else [None], kept
     if value.op is Op.ADD:
         for score, bias in (value.args, value.args[::-1]):
-            if bias.op is Op.WHERE and (found := _masked(bias)) and _is(found[1], 0):
+            if _uncast(bias).op is Op.WHERE and (found := _masked(_uncast(bias))) and _is(found[1], 0):
                 return found[0], score
     return None
 
