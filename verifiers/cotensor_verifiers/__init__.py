@@ -5,7 +5,7 @@
 - `envelopes` and `indexing` test the refusal of shapes and of indices.
 - `checkers` tests one variant, `claims` words the results, `admission` judges kernels.
 - `hardware` does the same for accelerators, and `targets` is the table of judges.
-- `casebook` reuses checks, `graph` makes claims of them, and `judge` is what both judges share.
+- `casebook` reuses checks, `stopwatch` times them, `graph` makes claims of them, and `judge` is what both judges share.
 - `signing` holds the key. `release`, a process too, packs and signs an approved design's bundle.
 """
 

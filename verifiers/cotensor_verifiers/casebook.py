@@ -1,12 +1,12 @@
 """Answers a judge's questions: from an earlier check of the very same artefacts if there is one, else by asking."""
 
 import json
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cotensor_verifiers.findings import Finding
+from cotensor_verifiers.stopwatch import Stopwatch
 from cotensor_world.obligations import Obligation
 from cotensor_world.quantities import plural
 from cotensor_world.records import Artefact, Check, Judgement, Kind, Origin, Result
@@ -42,10 +42,9 @@ class Question:
     def key(self, obligation: Obligation) -> str:
         return digest(" ".join([obligation.content_hash(), *(given.id for given in self.inputs)]))[:32]
 
-    def check(self, obligation: Obligation, finding: Finding, seconds: float = 0.0) -> Check:
+    def check(self, obligation: Obligation, finding: Finding, **times: float) -> Check:
         about = {"key": self.key(obligation), "scope": self.scope, "inputs": [given.id for given in self.inputs]}
-        taken = {"detail": finding.detail[:MAX_DETAIL], "seconds": round(seconds, 4)}
-        made = Check.model_validate(vars(finding) | about | taken)
+        made = Check.model_validate(vars(finding) | about | times | {"detail": finding.detail[:MAX_DETAIL]})
         if made.result is Result.PASS and (wording := self.wording.get(obligation.name)):
             return made.model_copy(update={"detail": worded(wording, [made])})
         return made
@@ -77,7 +76,7 @@ class Casebook:
     """It serves one round of judging. A failure is kept like a pass, so that asking again cannot wear it away."""
 
     def __init__(self, archive: Archive) -> None:
-        self._archive, self._known = archive, dict[str, Check]()
+        self._archive, self._known, self._stopwatch = archive, dict[str, Check](), Stopwatch()
         self._asked: dict[tuple[str, ...], dict[str, Check]] = {}
         for judgement, origin in archive.verdicts():
             self._learn(judgement.checks, origin)
@@ -106,8 +105,8 @@ class Casebook:
         return self._asked[keys]
 
     def _ask(self, question: Question) -> dict[str, Check]:
-        began, answer = time.perf_counter(), question.ask()
+        with self._stopwatch.lap() as lap:
+            answer = question.ask()
         findings = {question.obligations[0].name: answer} if isinstance(answer, Finding) else answer
         reached = [item for item in question.obligations + question.also if item.name in findings]
-        share = (time.perf_counter() - began) / max(len(reached), 1)
-        return {item.name: question.check(item, findings[item.name], share) for item in reached}
+        return {item.name: question.check(item, findings[item.name], **lap.share(len(reached))) for item in reached}

@@ -9,6 +9,7 @@ from cotensor_verifiers import verifier_versions
 from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.graph import Graph
+from cotensor_verifiers.stopwatch import cpu_seconds
 from cotensor_world.assurance import DEVICE, surroundings, tool
 from cotensor_world.contract import Contract
 from cotensor_world.device import Device
@@ -44,6 +45,8 @@ class Judge(ABC):
         self._spaces: dict[int, tuple[Designs, DesignSpace]] = {}
         self._seed, self._made = 0, dict[str, bytes]()
         """The artefacts that it has made itself, by digest."""
+        self._spent = 0.0
+        """The processor time that its verdicts have accounted for."""
 
     @abstractmethod
     def prepare(self) -> None:
@@ -118,6 +121,7 @@ class Judge(ABC):
     ) -> tuple[Judgement, list[bytes]]:
         """`builds` are by variant."""
         records = [check.built for check in graph.checks() if check.built]
+        before, self._spent = self._spent, cpu_seconds()
         judgement = Judgement(
             campaign=self._campaign,
             contract=self.contract.terms,
@@ -134,5 +138,6 @@ class Judge(ABC):
             hardware=next((record for record in records if isinstance(record, Synthesised)), None),
             rivals=dict(rivals or {}),
             artefacts=graph.artefacts(),
+            cpu_seconds=round(self._spent - before, 4),
         )
         return judgement, [self._made[name] for record in records for name in record.artefacts if name in self._made]

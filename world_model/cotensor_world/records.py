@@ -333,6 +333,8 @@ class Check(Value):
     timed: TaskResult | None = None
     seconds: float = 0.0
     """That the checker ran. Obligations that are checked in one run share its time."""
+    cpu_seconds: float | None = None
+    """Likewise, of the verifier and the tools that it ran, but not a kernel's runner. None if another ran beside it."""
     origin: Origin | None = None
     """Present if it was reused."""
 
@@ -375,6 +377,8 @@ class Judgement(Value):
     """By candidate, the first objective of the others that were timed with it. Most of them get no verdict."""
     artefacts: tuple[Artefact, ...] = ()
     """The nodes of its graph."""
+    cpu_seconds: float | None = None
+    """All that the verifier spent, counted as for a check, since its process began or gave its last verdict."""
 
     @property
     def design(self) -> str:
