@@ -25,7 +25,7 @@ from cotensor_verifiers.hardware.admission import HardwareJudge
 from cotensor_world.accelerator import mapper
 from cotensor_world.accelerator.architecture import DATAFLOWS, Architecture
 from cotensor_world.accelerator.instructions import encode, streams
-from cotensor_world.accelerator.programs import MemoryMap
+from cotensor_world.accelerator.memory_map import MemoryMap
 from cotensor_world.accelerator.recognition import contraction_of
 from cotensor_world.accelerator.replay import forecast
 from cotensor_world.device import Technology

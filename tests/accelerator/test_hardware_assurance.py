@@ -12,7 +12,7 @@ from cotensor_verifiers import verifier_versions
 from cotensor_verifiers.casebook import Archive, artefact
 from cotensor_verifiers.hardware.admission import HardwareJudge
 from cotensor_verifiers.hardware.gates import Gates
-from cotensor_world.accelerator.architecture import Architecture
+from cotensor_world.accelerator.architecture import DATAFLOWS, Architecture
 from cotensor_world.assurance import changed_artefacts, dependants, surroundings
 from cotensor_world.device import Technology
 from cotensor_world.records import Kind, Origin, Proposal, Result, Status
@@ -77,6 +77,7 @@ def test_hardware_is_proved_once_for_all_workloads_and_again_only_where_a_block_
 def test_a_change_of_code_reaches_the_checks_that_rest_on_it(monkeypatch):
     mapped, gates = {"build", *PROGRAMS, *RUNS}, {"synthesis", "equivalence", "power", "temperature", "cost"}
     expected = dict.fromkeys(("sizes", "region", "indices", "analysis", "dtypes", "mapper"), mapped) | {
+        "guard": RUNS,
         "device": mapped | gates,
         "wafers": {"build", "cost"},
         "thermal": {"build", "temperature"},
@@ -88,6 +89,15 @@ def test_a_change_of_code_reaches_the_checks_that_rest_on_it(monkeypatch):
     for name, obligations in expected.items():
         monkeypatch.setattr(Path, "read_bytes", lambda path, name=name: read(path) + b"#" * (path.stem == name))
         assert reached(first, toolchain._code_versions.__wrapped__()) == obligations, name
+    assert reached(first, {"simulator's compiler": "another"}) == RUNS
+
+
+@pytest.mark.parametrize(("dataflow", "own", "other"), [(DATAFLOWS[0], "ws", "os"), (DATAFLOWS[1], "os", "ws")])
+def test_the_verilog_leaves_out_the_other_dataflow(dataflow, own, other, tmp_path):
+    text = verilog.print_verilog(Architecture.of(SMALL | {"dataflow": dataflow}, Technology()))
+    assert f"module cotensor_{own}_cell" in text and f"module cotensor_{other}_" not in text
+    (tmp_path / "design.v").write_text(text)
+    yosys.run_yosys(Workbench(tmp_path), tmp_path, f"read_verilog design.v; hierarchy -check -top {verilog.TOP}")
 
 
 def test_certified_mode_synthesises_again_and_compares_the_netlists(monkeypatch):

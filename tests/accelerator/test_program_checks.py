@@ -14,7 +14,7 @@ from cotensor_verifiers.hardware.self_test import self_test
 from cotensor_world.accelerator.architecture import DATAFLOWS, TABLE_ENTRIES, Architecture
 from cotensor_world.accelerator.instructions import Buffer, Execute, Load, Store, Ties, encode
 from cotensor_world.accelerator.mapping import FOLDS, ORDERS, Mapping, a_layout, b_layout, c_layout
-from cotensor_world.accelerator.programs import MemoryMap
+from cotensor_world.accelerator.memory_map import MemoryMap
 from cotensor_world.accelerator.recognition import contraction_of
 from cotensor_world.device import Technology
 from cotensor_world.errors import CotensorError

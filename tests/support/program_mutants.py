@@ -25,7 +25,7 @@ from cotensor_verifiers.hardware.programs import check_instructions
 from cotensor_verifiers.hardware.stimuli import full_range, unsaturated
 from cotensor_world.accelerator.instructions import Buffer, Execute, Load, Store, Ties, encode, streams
 from cotensor_world.accelerator.mapper import usual_scalars
-from cotensor_world.accelerator.programs import MemoryMap
+from cotensor_world.accelerator.memory_map import MemoryMap
 from cotensor_world.accelerator.replay import forecast
 from cotensor_world.records import Variant
 from support.builds import BUILDS

@@ -18,7 +18,8 @@ from cotensor_tools.runtime.host import HostBackend
 from cotensor_world.accelerator.architecture import Architecture
 from cotensor_world.accelerator.instructions import Instruction, encode, streams
 from cotensor_world.accelerator.mapper import mapping_of
-from cotensor_world.accelerator.programs import MemoryMap, write_program
+from cotensor_world.accelerator.memory_map import MemoryMap
+from cotensor_world.accelerator.programs import write_program
 from cotensor_world.accelerator.recognition import contraction_of
 from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.accelerator.replay import Forecast, forecast

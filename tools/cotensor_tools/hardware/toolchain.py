@@ -240,18 +240,19 @@ def _code_versions() -> dict[str, str]:
 
     world, models, here = WORLD, WORLD / "accelerator", Path(__file__).parent
     apart = {
-        "layout": files(world, "program dtypes") + files(models, "views instructions"),
+        "layout": files(world, "program dtypes") + files(models, "views instructions memory_map"),
         "clock and power model": files(models, "clocking power"),
         "thermal model": files(models, "thermal"),
         "cost model": files(models, "wafers"),
         "RTL": [here / "rtl"],
+        "launcher": [here.parent / "runtime"],
         "synthesis script": files(here, "synthesis buffers") + files(world, "liberty"),
         "timing script": files(here, "timer"),
     }
     taken = [place for places in apart.values() for place in places]
     return {
         "mapper": code_version([world / "language", models, *FOUNDATIONS], but=taken),
-        "harness": code_version([here, here.parent / "runtime"], but=taken),
+        "harness": code_version([here], but=taken),
         "area model": code_version(files(world, "device") + files(models, "architecture physical")),
     } | {name: code_version(places) for name, places in apart.items()}
 
@@ -274,7 +275,12 @@ class HardwareToolchain:
 
     def versions(self) -> dict[str, str]:
         found = self.code_versions()
-        tools = {"synthesiser": yosys.version, "simulator": default_simulator().version, "timer": timer.version}
+        tools: dict[str, Callable[[], str]] = {
+            "synthesiser": yosys.version,
+            "simulator": default_simulator().version,
+            "simulator's compiler": compiler_version,
+            "timer": timer.version,
+        }
         for name, version in tools.items():
             with suppress(UnavailableError):  # a machine that only reads the ledger needs none
                 found[name] = version()

@@ -157,7 +157,7 @@ class HardwareJudge(Judge):
             Driver(self._workbench).build(case.hardware)
             return Finding(Result.PASS, "the Verilog printed, and its simulator built", makes=(case.source,))
 
-        inputs = (case.architecture, *self._blocks(list(verilog.modules())))
+        inputs = (case.architecture, *self._blocks(list(verilog.modules_of(case.hardware))))
         return Question((BUILD,), "the Verilog", inputs, partial(attempted, ask))
 
     def _mapped(self, variant: Variant) -> tuple[Artefact, ...]:
@@ -221,7 +221,7 @@ class HardwareJudge(Judge):
 
     def _simulated(self, case: _Case) -> tuple[Artefact, ...]:
         """A program is written at each call, so a run depends on the mapper too."""
-        tools = self._tools(*_MAPPER, "simulator", "harness", "verifier")
+        tools = self._tools(*_MAPPER, "simulator", "simulator's compiler", "launcher", "harness", "verifier")
         return case.source, self._around[DEVICE], *tools
 
     def _self_test(self, case: _Case) -> Iterator[Question]:

@@ -12,8 +12,9 @@ from cotensor_world.accelerator.contraction import Contraction
 from cotensor_world.accelerator.estimate import Estimates, Tiles, Tilings, estimates, tilings
 from cotensor_world.accelerator.instructions import MAX_COUNT, Instruction
 from cotensor_world.accelerator.mapping import FOLDS, ORDERS, Mapping, Number, reaches
+from cotensor_world.accelerator.memory_map import MemoryMap
 from cotensor_world.accelerator.physical import energy
-from cotensor_world.accelerator.programs import MemoryMap, write_program
+from cotensor_world.accelerator.programs import write_program
 from cotensor_world.accelerator.recognition import contraction_of
 from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.accelerator.replay import forecast

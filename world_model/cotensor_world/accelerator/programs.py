@@ -5,34 +5,13 @@ from collections.abc import Mapping as Table
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
-from typing import NamedTuple
 
 from cotensor_world.accelerator.architecture import TABLE_ENTRIES, Architecture
 from cotensor_world.accelerator.contraction import Contraction, Strides, Sweep
-from cotensor_world.accelerator.instructions import INSTRUCTION_BYTES, Buffer, Execute, Instruction, Load, Store
+from cotensor_world.accelerator.instructions import Buffer, Execute, Instruction, Load, Store
 from cotensor_world.accelerator.mapping import ORDERS, Mapping, Reach, a_layout, b_layout, c_layout, reaches
+from cotensor_world.accelerator.memory_map import MemoryMap
 from cotensor_world.accelerator.transfers import Span, Transfer, transfers
-from cotensor_world.region import Signature
-from cotensor_world.sizes import Shape
-
-_PAGE = 4096
-
-
-class MemoryMap(NamedTuple):
-    """Each tensor, as the caller laid it out, starts a page of its own, and the program follows them."""
-
-    tensors: dict[str, range]
-    output: range
-    program: int
-
-    @staticmethod
-    def of(signature: Signature, shape: Shape) -> "MemoryMap":
-        places, address = [], _PAGE
-        for tensor in signature.inputs + signature.outputs:
-            places.append(range(address, address + tensor.bytes.at(shape)))
-            address = (places[-1].stop + INSTRUCTION_BYTES) // _PAGE * _PAGE + _PAGE
-        inputs = {tensor.name: place for tensor, place in zip(signature.inputs, places, strict=False) if tensor.shape}
-        return MemoryMap(inputs, places[-1], address)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from cotensor_verifiers.hardware.programs.layer import read_layer
 from cotensor_verifiers.hardware.programs.requantisation import UnreadableError
 from cotensor_world.accelerator.instructions import Instruction, encode, streams
 from cotensor_world.accelerator.mapper import usual_scalars
-from cotensor_world.accelerator.programs import MemoryMap
+from cotensor_world.accelerator.memory_map import MemoryMap
 from cotensor_world.accelerator.refusals import CannotRunError
 from cotensor_world.quantities import plural
 from cotensor_world.records import Result
