@@ -170,6 +170,17 @@ def test_what_cannot_be_written_in_place_is_refused_untouched():
     assert (memory == before).all()
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_strided_arrays_may_interleave_but_not_overlap(library):
+    kernel, memory = function(ADD), pytest.importorskip(library).asarray(np.ones((130, 64), np.float32))
+    for x in (memory[2::2], memory[1:65]):
+        with pytest.raises(GuardError, match="total is written in place, and overlaps x"):
+            kernel(x, memory[:128:2])
+    assert (memory == 1).all()
+    kernel(memory[1:129:2], memory[:128:2])
+    assert (memory[:128:2] == 2).all() and (memory[1::2] == 1).all()
+
+
 def test_autograd_learns_of_a_write_in_place():
     torch = pytest.importorskip("torch", reason="PyTorch is optional")
     total, weight = torch.ones(64, 64), torch.ones(64, requires_grad=True)

@@ -6,6 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from cotensor_world.program import ALIGNMENT
 Array = Any
 HOST = -1
 """In place of a GPU's number."""
-_CACHE_LINE = 64
+_CACHE_LINE, _MOST_OVERLAP_WORK = 64, 1 << 16
 _BY_NAME = {dtype.array_name: dtype for dtype in DType}
 
 
@@ -44,6 +45,8 @@ class View(NamedTuple):
     device: int | str
     pointer: int
     dense: bool
+    strides: tuple[int, ...]
+    """In bytes."""
 
     @property
     def usable(self) -> bool:
@@ -52,6 +55,18 @@ class View(NamedTuple):
     @property
     def bytes(self) -> int:
         return math.prod(self.shape) * DType(self.dtype).bytes
+
+    def overlaps(self, other: "View") -> bool:
+        """Slices that only interleave do not. If that is too hard to show, they are taken to."""
+        try:
+            return bool(np.shares_memory(self._outline(), other._outline(), _MOST_OVERLAP_WORK))  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return True
+
+    def _outline(self) -> Array:
+        """It has the same addresses, which may be a GPU's, so it must not be read."""
+        layout = {"shape": self.shape, "strides": self.strides, "typestr": f"|V{DType(self.dtype).bytes}"}
+        return np.asarray(SimpleNamespace(__array_interface__={"version": 3, "data": (self.pointer, True), **layout}))
 
 
 class Objection(NamedTuple):
@@ -117,7 +132,8 @@ class _NumPy(Library):
     name = "NumPy"
 
     def view(self, array: Array) -> View:
-        return View(_element_type(array.dtype), array.shape, HOST, array.ctypes.data, array.flags.c_contiguous)
+        dtype = _element_type(array.dtype)
+        return View(dtype, array.shape, HOST, array.ctypes.data, array.flags.c_contiguous, array.strides)
 
     def glance(self) -> Glance:
         return lambda a: ((type(a), a.dtype, a.shape, a.strides, a.flags.writeable), a.ctypes.data)
@@ -146,7 +162,7 @@ class _CuPy(Library):
 
     def view(self, array: Array) -> View:
         dtype = DType.F8E4M3 if array.dtype == np.uint8 else _element_type(array.dtype)
-        return View(dtype, array.shape, array.data.device_id, array.data.ptr, array.flags.c_contiguous)
+        return View(dtype, array.shape, array.data.device_id, array.data.ptr, array.flags.c_contiguous, array.strides)
 
     def glance(self) -> Glance:
         return lambda a: ((type(a), a.dtype, a.shape, a.strides, (memory := a.data).device_id), memory.ptr)
@@ -172,7 +188,8 @@ class _Torch(Library):
     def view(self, array: Array) -> View:
         device = array.device.index if array.is_cuda else HOST if array.is_cpu else str(array.device)
         dense = array.is_contiguous() and not array.is_neg()
-        return View(_element_type(array.dtype), tuple(array.shape), device, array.data_ptr(), dense)
+        strides = tuple(stride * array.element_size() for stride in array.stride())
+        return View(_element_type(array.dtype), tuple(array.shape), device, array.data_ptr(), dense, strides)
 
     def glance(self) -> Glance:
         torch = sys.modules["torch"]

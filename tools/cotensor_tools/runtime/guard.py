@@ -34,7 +34,11 @@ class Call:
     """By position. Their addresses are those of the first such call."""
     strided: bool
     apart: tuple[tuple[int, int, int, int], ...]
-    """Two positions, each with its bytes, of which the first is written in place."""
+    """Two positions, of which the first is written in place. Each has its bytes, unless one is strided: then 0."""
+
+    def view_at(self, position: int, words: Sequence[Word]) -> View:
+        """That of the call with these words."""
+        return self.views[position]._replace(pointer=words[position])
 
 
 class Guard:
@@ -71,7 +75,11 @@ class Guard:
             if type(value) is not kind or not least <= value <= most:
                 words[position] = _scalar(tensor, value)
         for written, length, other, reach in call.apart:
-            if words[written] < words[other] + reach and words[other] < words[written] + length:
+            if (
+                words[written] < words[other] + reach and words[other] < words[written] + length
+                if length
+                else call.view_at(written, words).overlaps(call.view_at(other, words))
+            ):
                 cause = f"{self._names[written]} is written in place, and overlaps {self._names[other]}"
                 raise GuardError(cause, "Give it memory of its own")
         low = 0
@@ -99,9 +107,12 @@ class Guard:
         shape = self._shape_of({position: view.shape for position, view in views.items()})
         for position in self._written:
             _view(self._tensors[position], arguments[position], written=True)
-        # A strided tensor is copied, so only its first element counts.
-        reach = {position: view.bytes if view.dense else 1 for position, view in views.items()}
-        apart = tuple((at, reach[at], other, reach[other]) for at in self._written for other in views if other != at)
+        apart = tuple(
+            (at, views[at].bytes, other, view.bytes) if views[at].dense and view.dense else (at, 0, other, 0)
+            for at in self._written
+            for other, view in views.items()
+            if other != at
+        )
         return Call(library, device, shape, views, not all(view.dense for view in views.values()), apart)
 
 
@@ -224,7 +235,9 @@ def _scalar(tensor: Tensor, argument: object) -> float | int:
         low, high = (dtype.limits[side] if end is None else end for side, end in enumerate((low, high)))
     if not ((low is None or low <= value) and (high is None or value <= high)):
         ends = " and ".join(
-            f"{word} {end:g}" for word, end in (("at least", low), ("at most", high)) if end is not None
+            f"{word} {end:{'g' if dtype.is_float else '.0f'}}"
+            for word, end in (("at least", low), ("at most", high))
+            if end is not None
         )
         raise GuardError(f"{tensor.name} is {excerpt(argument)}, outside its declared range", f"Pass {ends}")
     return value

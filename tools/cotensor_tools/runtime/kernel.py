@@ -92,7 +92,7 @@ class Kernel:
         """Kernels take dense, aligned memory."""
         library, copies = call.library, list(arguments)
         for position, view in call.views.items():
-            if not view._replace(pointer=words[position]).usable:
+            if not call.view_at(position, words).usable:
                 copies[position] = library.dense(arguments[position], view)
         if not library.minds_graphs and self._backend.capturing(library.stream_finder(call.device)()):
             self._captured.arrays.append(copies)
