@@ -1,5 +1,6 @@
 """`optimize` and `torch.compile` on PyTorch code, from the search to the call."""
 
+import copy
 import logging
 import subprocess
 import sys
@@ -93,6 +94,102 @@ def test_a_call_that_the_design_was_not_made_for_is_refused(head):
     with pytest.raises(cotensor.GuardError, match="between training and evaluation"):
         fast(rows(4), 1.0)
     module.eval()
+
+
+class Rounding(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.round())
+    backward = staticmethod(lambda _, gradient: gradient)
+
+
+class Gain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.dropout = nn.Parameter(torch.randn(8) * 4), nn.Dropout(0.5)
+        self.extras, self.scale, self.steps, self.rounding = {"shift": torch.randn(8)}, 0.5, 0, torch.round
+
+    def forward(self, x):
+        return self.dropout(x) * self.rounding(self.weight) * self.scale + self.extras["shift"]
+
+
+@pytest.fixture(scope="module")
+def one_ledger(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture
+def gains(one_ledger, monkeypatch):
+    """Two layers that share a weight, their optimized form, and an input. Only the first use searches."""
+    monkeypatch.setenv("COTENSOR_HOME", str(one_ledger))
+    model, x = nn.Sequential(Gain(), Gain()).eval(), torch.randn(4, 8)
+    model[1].weight = model[0].weight
+    return model, cotensor.optimize(model, (x,), evaluations=1), x
+
+
+CHANGES = {
+    "mode": lambda model: model[1].dropout.train(),
+    "submodule": lambda model: model[1].add_module("dropout", nn.ReLU()),
+    "layer": lambda model: model.append(nn.ReLU()),
+    "hook": lambda model: model[0].register_forward_hook(lambda _, __, y: y * 2),
+    "attribute": lambda model: setattr(model[0], "scale", 3.0),
+    "untied": lambda model: setattr(model[1], "weight", nn.Parameter(torch.randn(8))),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_module_that_now_computes_something_else_is_refused_in_both_passes(gains, change):
+    model, fast, x = gains
+    loss = fast(x).sum()
+    CHANGES[change](model)
+    for late in (lambda: fast(x), loss.backward):
+        with pytest.raises(cotensor.GuardError, match="computes something else now"):
+            late()
+
+
+def test_a_change_that_keeps_the_regions_is_followed_and_one_that_is_never_read_costs_nothing(gains, monkeypatch):
+    model, fast, x = gains
+    model[1] = Gain().eval()
+    model[1].weight = model[0].weight
+    assert_close(fast(x), model(x))
+    model[0].extras["shift"] = torch.randn(8)
+    assert_close(fast(x), model(x))
+    monkeypatch.delattr("cotensor.importers.pytorch.importing.capture")
+    model[0].steps += 1
+    assert_close(fast(x), model(x))
+
+
+def test_a_module_that_was_given_its_own_optimized_form_does_not_trace_for_ever(gains):
+    model, model.forward, x = gains
+    model[0].scale = 3.0
+    with pytest.raises(cotensor.GuardError, match="optimize that method"):
+        model(x)
+
+
+def test_a_copy_of_a_model_reads_its_own_weights(gains):
+    model, fast, x = gains
+    other, other_fast = copy.deepcopy((model, fast))
+    with torch.no_grad():
+        other[0].weight.add_(2)
+        assert_close((other_fast(x), fast(x)), (other(x), model(x)))
+
+
+def test_a_gradient_that_would_be_lost_in_an_autograd_function_is_refused(gains):
+    model, _, x = gains
+    model[0].rounding = Rounding.apply
+    with pytest.raises(cotensor.GuardError, match="gives a parameter straight to"):
+        cotensor.optimize(model, (x,), evaluations=1)(x).sum().backward()
+    model[0].rounding = lambda weight: Rounding.apply(weight.view_as(weight))
+    runs = cotensor.optimize(model, (x,), evaluations=1), model
+    assert_close(*(torch.autograd.grad(run(x).sum(), model[0].weight) for run in runs))
+
+
+def test_autocast_holds_in_the_backward_pass_and_may_not_change():
+    linear, x = nn.Linear(8, 8), torch.randn(4, 8).bfloat16()
+    with torch.autocast("cpu"):
+        fast = cotensor.optimize(linear, (x,), evaluations=1)
+        losses = fast(x).sum(), linear(x).sum()
+    assert_close(*(torch.autograd.grad(loss, linear.weight) for loss in losses))
+    with pytest.raises(cotensor.GuardError, match="autocast"):
+        fast(x)
 
 
 def test_inputs_are_changed_in_place_and_a_loss_and_f8_come_back(target):

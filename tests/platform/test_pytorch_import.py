@@ -108,6 +108,53 @@ def test_a_size_that_the_code_took_for_fixed_is_refused():
         import_callable(lambda x: x / len(x), [real(4, 8)], name="f", dims={"n": Range(min=1, max=9)}, axes=[{0: "n"}])
 
 
+def test_a_branch_on_one_size_being_one_is_refused():
+    def decoding(x):
+        return x * 3 if x.shape[1] == 1 and x.shape[0] != 1 else x * 2
+
+    dims = dict.fromkeys("bs", Range(min=1, max=9))
+    with pytest.raises(cotensor.InputError, match="differ from f at b=3,s=1"):
+        import_callable(decoding, [real(4, 8)], name="f", dims=dims, axes=[{0: "b", 1: "s"}])
+
+
+class Remembering(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.last, self.past = step, None, []
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def smoothed(module, x):
+    before, module.last = module.last, x * 2
+    return x + 1 if before is None else x + before
+
+
+def summed(module, x):
+    module.past.append(x)
+    return torch.stack(module.past).sum(0)
+
+
+def shifted(module, x):
+    module.last = torch.arange(8) if module.last is None else module.last
+    return x + module.last
+
+
+@pytest.mark.parametrize("step", [smoothed, summed])
+def test_code_that_remembers_its_calls_is_refused_and_left_as_it_was(step):
+    with pytest.raises(cotensor.InputError, match="differ from a second call of f"):
+        import_callable(module := Remembering(step), [real(8)], name="f")
+    assert (module.last, module.past) == (None, [])
+    assert import_callable(Remembering(shifted), [real(8)], name="f").check.draws
+
+
+@pytest.mark.parametrize("change", [lambda x, state: state.update(h=x), lambda x, state: state["past"].append(x)])
+def test_a_change_to_a_list_or_dictionary_among_the_arguments_is_refused(change):
+    with pytest.raises(cotensor.InputError, match="replaces an item of state"):
+        cotensor.optimize(lambda x, state: change(x, state) or x + 1, (real(8), {"h": real(8), "past": []}))
+
+
 def test_an_unsupported_operator_is_named_with_its_line(capfd):
     def routed(x):
         weights = x.softmax(-1)

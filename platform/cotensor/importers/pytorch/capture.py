@@ -10,6 +10,7 @@ from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from types import CodeType
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import traceback as fx_traceback
 from torch.utils._pytree import tree_flatten, tree_map_only
 
-from cotensor.importers.pytorch.state import Slot, Substitution, owners, slots_of, untouched
+from cotensor.importers.pytorch.state import Slot, Substitution, slots_of, untouched
 from cotensor.importers.pytorch.symbols import is_complex
 from cotensor.importers.pytorch.translation import settle_defaults, users_line
 from cotensor_world.errors import CotensorError, InputError
@@ -58,6 +59,10 @@ class Capture:
     """How the callable nests what it returns."""
     leaves: tuple[Any, ...] = ()
     """What it returns, with `Ellipsis` for each tensor."""
+    remembers: bool = False
+    """Whether the code leaves something behind, which its next call could use."""
+    names: frozenset[str] = frozenset()
+    """Of the attributes and variables that are written in the functions through which it reached PyTorch."""
 
     @property
     def outputs(self) -> tuple[Any, ...]:
@@ -109,13 +114,16 @@ class _Noting(Substitution):
 
     marks: dict[Any, float]
     """By its symbol, the float that stands for a number argument."""
+    codes: set[CodeType]
+    """It adds those of the frames."""
 
     def _marked(self, number: Any) -> Any:
         return self.marks.get(number.node.expr, number)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        frames = traceback.walk_stack(inspect.currentframe())
-        frames = takewhile(lambda pair: pair[0].f_code is not _Flat.forward.__code__, frames)
+        whole = traceback.walk_stack(inspect.currentframe())
+        frames = list(takewhile(lambda pair: pair[0].f_code is not _Flat.forward.__code__, whole))
+        self.codes.update(at.f_code for at, _ in frames)
         if getattr(function, "__name__", "") in _TAKE_PLAIN_FLOATS:
             args, kwargs = tree_map_only(torch.SymFloat, self._marked, (args, kwargs))
         stack = [f'  File "{at.f_code.co_filename}", line {line}, in {at.f_code.co_name}\n' for at, line in frames]
@@ -170,6 +178,7 @@ class _Tracer:
         self._function, self._arguments, self._positions = function, arguments, positions
         self.slots = slots_of(function)
         self.met: dict[int, Any] = {}
+        self.changed, self.codes = list[object](), set[CodeType]()
         self.structure, self.leaves = None, tuple[Any, ...]()
 
     def run(self, tensors: Sequence[Any]) -> list[Any]:
@@ -180,6 +189,7 @@ class _Tracer:
         with _Noting(originals, tensors[count:], lambda tensor: self.met.update({id(tensor): tensor})) as mode:
             numbers = enumerate(arguments[position] for position in self._positions)
             mode.marks = {value.node.expr: mark_of(at) for at, value in numbers if isinstance(value, torch.SymFloat)}
+            mode.codes = self.codes
             result = self._function(*arguments)
         leaves, self.structure = tree_flatten(mode.swap(result))
         if odd := [leaf for leaf in leaves if not is_tensor(leaf) and not isinstance(leaf, int | float | str | None)]:
@@ -197,7 +207,7 @@ class _Tracer:
         dynamic = [{axis: _dimension(size, dims, roots) for axis, size in own.items()} or None for own in varying]
         self.met = {}
         try:
-            with untouched(owners(self._function)):
+            with untouched(self._function) as self.changed:
                 program = export(_Flat(self.run), (fakes,), dynamic_shapes=(dynamic,) if roots else None, strict=False)
         except Exception:
             if not self.met:
@@ -257,9 +267,9 @@ def _read(program: Any, tracer: _Tracer, count: int) -> Capture:
     results = [nodes[spec.arg.name] for spec in signature.output_specs if spec.kind is OutputKind.USER_OUTPUT]
     writes = {inputs.index(node): value for node, value in written.items()}
     slots = tuple(slot for _, slot in held)
-    return Capture(
-        program.graph_module, inputs, literals, tuple(results), writes, slots, tracer.structure, tracer.leaves
-    )
+    names = frozenset(name for code in tracer.codes for name in (*code.co_names, *code.co_freevars))
+    noted = tracer.structure, tracer.leaves, bool(tracer.changed), names
+    return Capture(program.graph_module, inputs, literals, tuple(results), writes, slots, *noted)
 
 
 def _require_no_assumption(graph: Any) -> None:

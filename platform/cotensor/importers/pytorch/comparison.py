@@ -92,12 +92,13 @@ def _free_bytes(device: Any) -> int:
 
 
 def _shapes(subject: Subject) -> list[Shape]:
-    """The examples' sizes, small and unequal ones, and the least."""
+    """The examples' sizes, small and unequal ones, and the least. Each is also 1 alone, which no trace sees."""
     small = {
         name: min(known.max, max(known.min, 1) + (2 + 2 * number) * known.multiple_of)
         for number, (name, known) in enumerate(subject.dims.items())
     }
-    shapes = [subject.shape, small, {name: known.min for name, known in subject.dims.items()}]
+    ones = [small | {name: 1} for name, known in subject.dims.items() if known.min == 1]
+    shapes = [subject.shape, small, *ones, {name: known.min for name, known in subject.dims.items()}]
     return [shape for number, shape in enumerate(shapes) if shape not in shapes[:number]]
 
 
@@ -143,12 +144,12 @@ def _is_near(found: Any, own: Any, bound: float) -> bool:
     return bool((found - own).abs().mean() <= bound * (own.abs().mean() + _NOISE))
 
 
-def _copies(values: Sequence[Any], convert: Callable[[Any], Any] = lambda value: value) -> list[Any]:
+def copies_of(values: Sequence[Any], convert: Callable[[Any], Any] = lambda value: value) -> list[Any]:
     return [convert(value.clone()) if is_tensor(value) else value for value in values]
 
 
 def _exact_error(run: Run, values: Sequence[Any], found: Sequence[Any]) -> float:
-    copies = _copies(values, widened)
+    copies = copies_of(values, widened)
     with InDoubles():
         wanted = run(copies)
     return max(map(_error, found, wanted)) if len(wanted) == len(found) else math.inf
@@ -164,7 +165,7 @@ def _agreement(subject: Subject, values: Sequence[Any], found: Sequence[Any]) ->
     except Exception:
         error = math.inf
     try:
-        own = subject.original(_copies(values))
+        own = subject.original(copies_of(values))
     except Exception:
         return None
     narrowest = min(

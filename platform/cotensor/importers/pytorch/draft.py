@@ -44,7 +44,7 @@ def draft_of(network: Network, check: ImportCheck, device: Any, settings: Settin
     """The target is the tensors' device, and each task adds the usual time to the budget."""
     if settings.overrides.target not in (None, device.type):
         cause = f"the target is {excerpt(settings.overrides.target)}, and the tensors are on {device.type}"
-        raise InputError(cause, "Move the tensors to the target's device, or leave the target out")
+        raise InputError(cause, "Leave the target out: it is the tensors' device, cpu or cuda")
     around = Surroundings(
         printable(check.original), lambda: device.type, list(methods()), default_search, _no_file, _no_file
     )

@@ -9,12 +9,12 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from cotensor.importers.pytorch.capture import Axes, Capture, capture, device_of, is_tensor, main_device, mark_of
-from cotensor.importers.pytorch.comparison import Run, Subject, compare
+from cotensor.importers.pytorch.comparison import Run, Subject, compare, copies_of
 from cotensor.importers.pytorch.complexes import Pair
 from cotensor.importers.pytorch.dimensions import example_shape, read_axes, tracing_shape
 from cotensor.importers.pytorch.names import Names
 from cotensor.importers.pytorch.printing import Function, network_of
-from cotensor.importers.pytorch.state import Substitution, owners, untouched
+from cotensor.importers.pytorch.state import Substitution, untouched
 from cotensor.importers.pytorch.symbols import Symbols, dtype_of, is_complex
 from cotensor.importers.pytorch.terms import Kind, Term, constant, leaf, phrase, stored_as
 from cotensor.importers.pytorch.translation import Translator
@@ -141,24 +141,6 @@ def _graph_run(trace: Capture) -> Run:
     return run
 
 
-def original_run(
-    function: Callable[..., Any], arguments: Sequence[Any], positions: Sequence[int], trace: Capture
-) -> Run:
-    """The code itself, with other values for its constants too."""
-    fixed = [None if at in positions else value for at, value in enumerate(arguments)]
-
-    def run(values: Sequence[Any]) -> list[Any]:
-        given = dict(zip(positions, values, strict=False))
-        originals = [slot.tensor for slot in trace.slots]
-        with untouched(owners(function)), Substitution(originals, values[len(positions) :]) as mode:
-            result = function(*(given.get(at, value) for at, value in enumerate(fixed)))
-        outputs = [item for item in tree_leaves(mode.swap(result)) if is_tensor(item)]
-        outputs += [values[number] for number, node in trace.writes.items() if node not in trace.results]
-        return _as_wired(trace, outputs)
-
-    return run
-
-
 @dataclass(frozen=True)
 class Importer:
     function: Callable[..., Any]
@@ -166,6 +148,25 @@ class Importer:
     names: Sequence[str]
     axes: Axes
     request: Request
+
+    def original(self, positions: Sequence[int], trace: Capture, earlier_calls: int = 0) -> Run:
+        """The code itself, with other values for its constants too. It leaves nothing behind for the next run."""
+
+        def call(values: Sequence[Any]) -> list[Any]:
+            given = dict(zip(positions, values, strict=False))
+            with Substitution([slot.tensor for slot in trace.slots], values[len(positions) :]) as mode:
+                result = self.function(*(given.get(at, value) for at, value in enumerate(self.arguments)))
+            outputs = [item for item in tree_leaves(mode.swap(result)) if is_tensor(item)]
+            outputs += [values[number] for number, node in trace.writes.items() if node not in trace.results]
+            return _as_wired(trace, outputs)
+
+        def run(values: Sequence[Any]) -> list[Any]:
+            with untouched(self.function):
+                for _ in range(earlier_calls):
+                    call(copies_of(values))
+                return call(values)
+
+        return run
 
     def subject(self, numbers: Collection[int]) -> tuple[Subject, Capture, tuple[int, ...]]:
         request = self.request
@@ -181,7 +182,7 @@ class Importer:
         names = [*(self.names[at] for at in positions), *(slot.name for slot in trace.slots)]
         network = network_of(function_of(trace, names, symbols, request), request.shapes, request.whole)
         examples = [*(self.arguments[at] for at in positions), *(slot.tensor for slot in trace.slots)]
-        original = original_run(self.function, self.arguments, positions, trace)
+        original = self.original(positions, trace)
         kept = {number for number, slot in enumerate(trace.slots, len(positions)) if slot.remade}
         subject = Subject(
             request.name, network, examples, axes, request.dims, request.shape, original, _graph_run(trace), kept
@@ -190,6 +191,9 @@ class Importer:
 
     def _attempt(self, numbers: Collection[int]) -> Imported:
         subject, trace, positions = self.subject(numbers)
+        if trace.remembers:
+            again = self.original(positions, trace, earlier_calls=1)
+            compare(replace(subject, name=f"a second call of {subject.name}", original=again))
         return Imported(subject.network, compare(subject), positions, trace)
 
     def run(self) -> Imported:

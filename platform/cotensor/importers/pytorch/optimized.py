@@ -1,6 +1,10 @@
 """What `cotensor.optimize` makes of a function or a module."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy, deepcopy
+from dataclasses import replace
 from enum import Enum
 from numbers import Number
 from typing import Any, Self
@@ -11,35 +15,41 @@ from torch.utils._pytree import tree_structure, tree_unflatten
 from cotensor.importers.pytorch.capture import device_of, is_tensor
 from cotensor.importers.pytorch.draft import Settings, searched
 from cotensor.importers.pytorch.gradients import Recomputed
-from cotensor.importers.pytorch.importing import Imported, Importer, importer_of, original_run
+from cotensor.importers.pytorch.importing import Imported, Importer, importer_of
+from cotensor.importers.pytorch.premises import Premises
 from cotensor.importers.pytorch.signatures import Convention, Dynamic, same
-from cotensor.importers.pytorch.state import owners
 from cotensor_world.errors import GuardError, InputError, excerpt, suggest
 
 _grad_enabled = torch.is_grad_enabled
 _ARGUMENTS = (torch.Tensor, Number, str, type(None), Enum, torch.dtype, torch.device)
 """Any other object could change, or be changed by the code, unseen."""
+_TRACING = threading.RLock()
+_NOT_ITSELF = "Call it once outside that. To replace a module's forward, optimize that method, and not the module"
 
 
 class Optimized:
     """Called like the original. It reads the parameters that the module has at the time of each call."""
 
     def __init__(self, convention: Convention, importer: Importer, imported: Imported, wired: Any) -> None:
-        self._convention, self._importer, self._imported, self._wired = convention, importer, imported, wired
-        trace, examples = imported.trace, convention.examples
+        self._convention, self._importer, self._wired = convention, importer, wired
+        examples = convention.examples
+        self._device = _device([*examples, *imported.constants]).type
         self._arity = len(examples) if convention.plain else -1
         self._fixed = [(at, value) for at, value in enumerate(examples) if at not in imported.positions]
+        self._adopt(imported)
+
+    def _adopt(self, imported: Imported) -> None:
+        self._imported, trace = imported, imported.trace
         self._slots = [(slot.holder, slot.key) for slot in trace.slots]
-        self._roots = [(root, root.training) for root in owners(importer.function)]
-        self._original = original_run(importer.function, examples, imported.positions, trace)
         nodes = trace.outputs
         self._several = len(nodes) > 1
         written = {node: number for number, node in trace.writes.items()}
         self._aliases = [(at, written[node]) for at, node in enumerate(trace.results) if node in written]
         as_wired = tree_structure((0,) * len(nodes) if self._several else 0)
-        self._bare = trace.structure == as_wired and len(nodes) == len(trace.results) == len(trace.leaves)
-        self._bare = self._bare and not imported.trace.boxed
+        whole = len(nodes) == len(trace.results) == len(trace.leaves)
+        self._bare = trace.structure == as_wired and whole and not trace.boxed
         """Whether the wired function already returns what the original does."""
+        self._premises: Premises | None = Premises(self._importer.function, trace.names, self._device)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         values = self._values(args, kwargs)
@@ -56,9 +66,7 @@ class Optimized:
             args = self._convention.flat(args, kwargs)
         if self._fixed:
             args = self._without_fixed(args)
-        for root, training in self._roots:
-            if root.training is not training:
-                self._follow_mode()
+        self._follow()
         values = [*args]
         for holder, key in self._slots:
             values.append(holder[key])
@@ -72,18 +80,31 @@ class Optimized:
                 raise GuardError(cause, "Optimize it again for this value")
         return [args[at] for at in self._imported.positions]
 
-    def _follow_mode(self) -> None:
-        """After `train()` or `eval()`, the design still serves if the module traces to the same regions."""
+    def _follow(self) -> None:
+        """After a change such as `train()`, the design still serves if the code traces to the same regions."""
+        if not (self._premises and self._premises.hold()):
+            self._trace_again()
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _trace_again(self) -> None:
         imported, examples = self._imported, self._convention.examples
-        try:
-            numbers = [at for at in imported.positions if not is_tensor(examples[at])]
-            alike = self._importer.subject(numbers)[0].network == imported.network
-        except InputError:
-            alike = False
-        if not alike:
-            cause = "the module has changed between training and evaluation, and computes something else now"
-            raise GuardError(cause, "Put it back in the mode that it was optimized in")
-        self._roots = [(root, root.training) for root, _ in self._roots]
+        numbers = [at for at in imported.positions if not is_tensor(examples[at])]
+        with _TRACING, suppress(InputError):
+            if torch.compiler.is_exporting():
+                raise GuardError("the code has changed, and cannot be traced again within a trace", _NOT_ITSELF)
+            subject, trace, _ = self._importer.subject(numbers)
+            if subject.network == imported.network:
+                return self._adopt(replace(imported, trace=trace))
+        cause = (
+            "the code computes something else now, after a change between training and evaluation, "
+            "or of a submodule, a hook, an attribute, a variable or autocast"
+        )
+        raise GuardError(cause, "Undo that change, or optimize it again")
+
+    def _original(self, values: Sequence[Any]) -> Sequence[Any]:
+        """For the backward pass, before which the code may have changed again."""
+        self._follow()
+        return self._importer.original(self._imported.positions, self._imported.trace)(values)
 
     def _boxed(self, values: Sequence[Any]) -> list[Any]:
         boxed = list(values)
@@ -112,7 +133,7 @@ class Optimized:
             raise GuardError(cause, "Call it under torch.no_grad(), or use torch.compile")
         if torch._C._are_functorch_transforms_active():
             raise GuardError("a kernel cannot follow a torch.func transform", "Use torch.autograd, or the original")
-        return self._nested(Recomputed.apply(self._run, self._original, *values), values)
+        return self._nested(Recomputed.apply(self._run, self._original, self._device, *values), values)
 
     @property
     def design(self) -> str:
@@ -139,9 +160,12 @@ class Optimized:
     def check(self) -> None:
         self._wired.check()
 
-    def __deepcopy__(self, memo: object) -> Self:
-        """As with any function, so that a model which holds it can be copied."""
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """It shares the design, and reads the copy of its module. That may be unfinished yet, so it is traced later."""
+        memo[id(self)] = twin = copy(self)
+        function = deepcopy(self._importer.function.__wrapped__, memo)  # type: ignore[attr-defined]
+        twin._importer, twin._premises = replace(self._importer, function=self._convention.flattened(function)), None
+        return twin
 
 
 def _name(function: object) -> str:
@@ -174,7 +198,7 @@ def optimized(function: Callable[..., Any], examples: Any, dynamic_shapes: Any, 
         if not dynamic.dims[name].holds(size):
             raise InputError(f"{name}={size} is outside its range, {dynamic.dims[name]}", "Widen the range")
     importer = importer_of(
-        convention.flattened(),
+        convention.flattened(function),
         convention.examples,
         name=_name(function),
         dims=dynamic.dims,

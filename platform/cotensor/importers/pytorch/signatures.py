@@ -29,7 +29,7 @@ class Convention:
     """Any call that gives the same parameters as the examples do, by position or by name, has the same flat list."""
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._function, self.signature = function, _signature(function)
+        self.signature = _signature(function)
         try:
             self.given = self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
@@ -64,14 +64,23 @@ class Convention:
             raise GuardError(cause, "Optimize it again, with examples like this call")
         return list(values)
 
-    def flattened(self) -> Callable[..., Any]:
-        """The callable, as one that takes the flat list."""
+    def flattened(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The callable, or a copy of it, as one that takes the flat list."""
 
         def call(*flat: Any) -> Any:
-            bound = inspect.BoundArguments(self.signature, tree_unflatten(flat, self._structure))
-            return self._function(*bound.args, **bound.kwargs)
+            given, again = (tree_unflatten(flat, self._structure) for _ in range(2))
+            bound = inspect.BoundArguments(self.signature, given)
+            result = function(*bound.args, **bound.kwargs)
+            for name in (name for name in given if _identities(given[name]) != _identities(again[name])):
+                cause = f"the code adds, removes or replaces an item of {name}, and a design changes only tensors"
+                raise InputError(cause, "Return the new item, or change the old one in place, as with .copy_()")
+            return result
 
-        return update_wrapper(call, self._function, assigned=(), updated=())
+        return update_wrapper(call, function, assigned=(), updated=())
+
+
+def _identities(nested: object) -> list[tuple[Any, int]]:
+    return [(path, id(leaf)) for path, leaf in tree_flatten_with_path(nested)[0]]
 
 
 def same(value: object, example: object) -> bool:

@@ -66,33 +66,55 @@ def _holders(modules: Sequence[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         yield from ((path, holder) for holder in (module._parameters, module._buffers, vars(module)))
 
 
+def in_sight(function: object) -> list[Slot]:
+    """Its modules' attributes and its variables, whatever they hold."""
+    slots = [Slot(f"{path}.{key}", holder, key) for path, holder in _holders(owners(function)) for key in holder]
+    return [*slots, *_variables(function)]
+
+
 def slots_of(function: object) -> list[Slot]:
     """One for each tensor that is in plain sight."""
-    slots = [Slot(f"{path}.{key}", holder, key) for path, holder in _holders(owners(function)) for key in holder]
     found: dict[int, Slot] = {}
-    for slot in (*slots, *_variables(function)):
+    for slot in in_sight(function):
         if isinstance(slot.tensor, torch.Tensor):
             found.setdefault(id(slot.tensor), slot)
     return list(found.values())
 
 
+def _contents(container: list[Any] | dict[Any, Any]) -> list[int]:
+    return [*map(id, container.values() if isinstance(container, dict) else container)]
+
+
+def _restore(container: Any, old: Any) -> None:
+    """It is never empty meanwhile, as another thread may be reading it."""
+    if isinstance(container, list):
+        container[:] = old
+    else:
+        for key in container.keys() - old.keys():
+            del container[key]
+        container.update(old)
+
+
 @contextmanager
-def untouched(modules: Sequence[Any]) -> Iterator[None]:
-    """Undoes what is assigned to the modules' attributes, and refuses if a tensor was replaced."""
-    before = [(holder, dict(holder)) for _, holder in _holders(modules)]
+def untouched(function: object) -> Iterator[list[object]]:
+    """Undoes what is put in its modules' attributes, and in its lists and dictionaries. It refuses if a tensor was
+    replaced. What it yields has, in the end, each container that had changed."""
+    holders = [(holder, dict(holder)) for _, holder in _holders(owners(function))]
+    inner = (slot.tensor for slot in in_sight(function))
+    before = [*holders, *((held, held.copy()) for held in inner if type(held) in (list, dict))]
     try:
-        yield
+        yield (changed := list[object]())
         replaced = [
             key
-            for holder, old in before
+            for holder, old in holders
             for key, value in old.items()
             if isinstance(value, torch.Tensor) and _origin(holder.get(key)) is not value
         ]
     finally:
-        for holder, old in before:
-            for key in holder.keys() - old.keys():
-                del holder[key]
-            holder.update(old)
+        for container, old in before:
+            if _contents(container) != _contents(old):
+                changed.append(container)
+                _restore(container, old)
     if replaced:
         raise InputError(f"the module assigns a new tensor to '{replaced[0]}'", "Change it in place, as with .copy_()")
 
