@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -60,7 +61,9 @@ class Coordinator:
     ) -> None:
         self.inquiries = [Inquiry(method, *group) for group in groups]
         self._roles, self._desk, self._fruitless, self._rounds = method.roles, desk, 0, 0
-        self._roles_only = method.roles_only
+        self._roles_only, self._prompt = method.roles_only, method.prompt
+        self.moves, self.waited = 0, 0.0
+        """How many legal moves the roles have made, and the seconds that they took."""
         self._council: Council | None = None
         if self._roles and endpoint and not endpoint.problem:
             from cotensor_agents.llm.council import Council  # the client takes over half a second to import
@@ -132,6 +135,7 @@ class Coordinator:
                 weights,
                 [r for r in refusals if (r.author, r.tasks) == (role.name, problem.space.tasks)],
                 may_profile=allowance.profiles > 0,
+                prompt=self._prompt,
             )
             for role in self._roles
             if role.variables(problem.space)
@@ -148,8 +152,9 @@ class Coordinator:
         # When tokens run short, the roles take turns.
         first, self._rounds = self._rounds % len(briefings), self._rounds + 1
         asked = [*briefings[first:], *briefings[:first]][: max(allowance.tokens // _TOKENS_A_ROLE, 1)]
-        before = len(self._desk.minutes().exchanges)
+        before, began = len(self._desk.minutes().exchanges), time.perf_counter()
         offers = self._council.consult([briefing for _, briefing in asked], allowance.seconds, allowance.tokens)
+        self.moves, self.waited = self.moves + sum(map(len, offers)), self.waited + time.perf_counter() - began
         self._fruitless = 0 if any(offers) else self._fruitless + 1
         if self._desk.cancelled():
             return []

@@ -18,10 +18,10 @@ from langgraph.graph import END, START, StateGraph
 from langsmith import tracing_context
 
 from cotensor_agents import spending
-from cotensor_agents.coordinator import Advice, Coordinator
+from cotensor_agents.coordinator import AUTHOR, Advice, Coordinator
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.methods import Method, agents, method
-from cotensor_agents.retrieval import retrieve
+from cotensor_agents.retrieval import Memory, Source
 from cotensor_agents.rewrites import Rewrites
 from cotensor_agents.searchers import Problem, Suggestion
 from cotensor_agents.sources import Sources
@@ -30,7 +30,7 @@ from cotensor_agents.trials import Trial, trials
 from cotensor_agents.workshop import Workshop
 from cotensor_world.contract import Choice, Objective
 from cotensor_world.history import History
-from cotensor_world.reasoning import AgentRequest, Answer, Errand
+from cotensor_world.reasoning import AgentRequest, Answer, Errand, Remark
 from cotensor_world.records import Proposal, Status
 from cotensor_world.space import Config, DesignSpace
 from cotensor_world.targets import TARGETS, Designs
@@ -49,17 +49,20 @@ class State(TypedDict):
 
 class _Campaign:
     def __init__(self, workshop: Workshop, designs: Designs, space: DesignSpace, endpoint: Endpoint | None) -> None:
-        self.workshop, self.endpoint, self._generated = workshop, endpoint, (designs, space)
+        self.workshop, self.policy, self._generated = workshop, workshop.policy(), (designs, space)
+        self.endpoint = endpoint and replace(endpoint, model=self.policy.model or endpoint.model)
         history = workshop.history()
         assert history.started
         self.contract, self._sources = history.contract, Sources(history, designs, space)
-        self.method = method(self.contract.search)
+        self.method = replace(method(self.contract.search), prompt=self.policy.prompt)
+        remark = Remark(author=AUTHOR, text=f"the search follows proposal policy {self.policy.version}")
+        workshop.note([remark] * (self.policy.version > 0 and remark not in history.minutes.remarks))
         # With nothing to time, or no schedule to change, a model's tokens would be wasted.
         if history.started.unavailable or self._sources.main:
             self.method = replace(self.method, roles=())
         self.problems = self._problems(self._sources.main)
-        self.coordinator = Coordinator(self.method, self.problems, workshop, endpoint)
-        self.rewrites = Rewrites(workshop, endpoint if self.coordinator.advised else None)
+        self.coordinator = Coordinator(self.method, self.problems, workshop, self.endpoint)
+        self.rewrites = Rewrites(workshop, self.endpoint if self.coordinator.advised else None)
 
     @property
     def sources(self) -> Sources:
@@ -69,13 +72,14 @@ class _Campaign:
 
     def _problems(self, kernel: str | None) -> list[tuple[Problem, Subject]]:
         history, contract = self.workshop.history(), self.contract
-        assert history.started
-        precedents = () if kernel else self.workshop.precedents()
+        here = history.provenance
+        sources = [] if kernel else [Source.of(found) for found in self.workshop.precedents(self.policy.horizon(here))]
+        memory = Memory(here, sources, self.policy.correction(here))
         asked = contract.objectives, contract.bounds, contract.seed, contract.budget.evaluations
         return [
             (
-                Problem(group, *asked, retrieve(history, group, precedents)),
-                subject(contract.name, [contract.tasks[task] for task in group.tasks], history.started.device),
+                Problem(memory.corrected(group), *asked, memory.priors(group)),
+                subject(contract.name, [contract.tasks[task] for task in group.tasks], here.device),
             )
             for group in self.sources.groups[kernel]
         ]
@@ -156,7 +160,7 @@ class _Campaign:
             return Answer(errand=event, candidates=tuple(candidates), detail="" if candidates else otherwise)
 
         if isinstance(errand, AgentRequest):
-            agent = agents()[errand.agent]
+            agent = replace(agents()[errand.agent], prompt=self.policy.prompt)
             if errand.kernel:
                 merged = self._tuned(errand.kernel, agent, errand.count)
             else:

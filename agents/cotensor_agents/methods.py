@@ -9,6 +9,7 @@ from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.llm.roles import GENERALIST, SPECIALISTS, AgentRole
 from cotensor_world.contract import EXTERNAL
 from cotensor_world.errors import UnavailableError
+from cotensor_world.policies import FIRST_PROMPT
 
 GROUP = "cotensor.searchers"
 
@@ -22,6 +23,7 @@ class Method:
     plug_in: bool = False
     roles_only: bool = False
     """The searcher picks among their moves, and adds none of its own."""
+    prompt: str = FIRST_PROMPT
 
 
 def _ours(name: str, place: str) -> EntryPoint:

@@ -5,17 +5,21 @@ device's capabilities then say how close it is.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 from cotensor_agents.catalogue import predict
+from cotensor_agents.corrections import corrected
 from cotensor_agents.searchers import Prior
 from cotensor_agents.trials import Trial, trials
 from cotensor_world.analysis import structure
 from cotensor_world.contract import Choice, Task
 from cotensor_world.device import Device
-from cotensor_world.history import History, Precedent
+from cotensor_world.history import Precedent
+from cotensor_world.policies import Correction
+from cotensor_world.recorded import Provenance
 from cotensor_world.region import Op
 from cotensor_world.sizes import describe_shape
 from cotensor_world.space import Config, DesignSpace
@@ -33,8 +37,6 @@ def _apart(first: object, second: object) -> float:
 
 
 def _task_distance(ours: Task, theirs: Task) -> float:
-    if structure(ours.region) != structure(theirs.region):
-        return math.inf
     inputs = ([node for node in task.region.nodes if node.op is Op.INPUT] for task in (ours, theirs))
     pairs = list(zip(*inputs, strict=False))
     extents = {pair for a, b in pairs for pair in zip(a.extents(ours.shape), b.extents(theirs.shape), strict=False)}
@@ -88,63 +90,104 @@ def prior(
     )
 
 
+@dataclass(frozen=True)
+class Source:
+    """Earlier results, before the cost of reading them has been paid."""
+
+    provenance: Provenance
+    read: Callable[[DesignSpace], tuple[str, Sequence[Trial]]]
+    """Its name, and its results in one group of its own space."""
+
+    @staticmethod
+    def of(precedent: Precedent) -> "Source":
+        def read(part: DesignSpace) -> tuple[str, Sequence[Trial]]:
+            history, then = precedent.history(), precedent.provenance
+            now = history.provenance  # it may have been resumed elsewhere since, or with other tools
+            tried = trials(history, part, history.faulty) * ((now.device, now.versions) == (then.device, then.versions))
+            return f"campaign {history.campaign}", [trial for trial in tried if trial.evidence]
+
+        return Source(precedent.provenance, read)
+
+
 class _Match(NamedTuple):
     distance: float
+    applies: bool
     tasks: tuple[int, ...]
-    precedent: Precedent
+    source: Source
 
     @property
     def budget(self) -> int:
-        return self.precedent.contract.budget.evaluations
+        return self.source.provenance.contract.budget.evaluations
 
 
-def retrieve(history: History, group: DesignSpace, precedents: Sequence[Precedent]) -> tuple[Prior, ...]:
-    """One for each of the closest few contexts. A context that was barely searched counts as further away."""
-    assert history.started
-    ours = [history.contract.tasks[task] for task in group.tasks]
-    by_context: dict[object, list[_Match]] = {}
-    for precedent in precedents:
-        contract, device = precedent.contract, _device_distance(history.started.device, precedent.device)
-        for first in range(len(contract.tasks) - len(ours) + 1 if contract.target == history.contract.target else 0):
-            theirs = contract.tasks[first : first + len(ours)]
-            if (distance := device + sum(map(_task_distance, ours, theirs)) / len(ours)) <= _FARTHEST:
-                context = precedent.device, *((task.source.id, describe_shape(task.shape)) for task in theirs)
-                match = _Match(distance, tuple(range(first, first + len(ours))), precedent)
-                by_context.setdefault(context, []).append(match)
-
-    def rank(matches: Sequence[_Match]) -> float:
-        return matches[0].distance + 2 * max(math.log2(_ENOUGH / sum(match.budget for match in matches)), 0)
-
-    pools = (_pooled(history, group, matches) for matches in sorted(by_context.values(), key=rank)[: 2 * _PRIORS])
-    return tuple(islice(filter(None, pools), _PRIORS))
+def context_of(where: Provenance, tasks: Sequence[int]) -> Hashable:
+    regions = (where.contract.tasks[task] for task in tasks)
+    return where.device, *((task.source.id, describe_shape(task.shape)) for task in regions)
 
 
-def _pooled(history: History, group: DesignSpace, matches: Sequence[_Match]) -> Prior | None:
-    """The results of the newest campaign in one context, and of the largest others, each once."""
-    chosen = [matches[0], *sorted(matches[1:], key=lambda match: -match.budget)[: _POOLED - 1]]
-    if not (found := [item for match in chosen for item in _read(history, group, *match)]):
-        return None
-    tried = {trial.point: trial for item in reversed(found) for trial in item.trials}
-    predicted = {t.point: time for item in found for t, time in zip(item.trials, item.predicted, strict=False)}
-    label = found[0].source + f", and {len(found) - 1} more" * (len(found) > 1)
-    if not any(trial.metrics for trial in tried.values()):
-        return None
-    return Prior(label, found[0].closeness, [*tried.values()], [predicted[point] for point in tried if predicted])
+@dataclass(frozen=True)
+class Memory:
+    """What a search in one place may learn from before it starts."""
 
+    here: Provenance
+    sources: Sequence[Source]
+    """The newest first."""
+    correction: Correction | None = None
+    filtered: bool = True
+    """Without the filter, closeness alone decides."""
+    held_out: bool = False
+    """Results in the very context of the search are left out."""
 
-def _read(
-    history: History, group: DesignSpace, distance: float, tasks: tuple[int, ...], precedent: Precedent
-) -> Iterator[Prior]:
-    source, contract = precedent.history(), precedent.contract
-    assert source.started and history.started
-    if (source.started.device, source.started.versions) != (precedent.device, history.started.versions):
-        return  # it was resumed elsewhere since, or with other tools
-    for part in TARGETS[contract.target].designs(contract, precedent.device).space.groups():
-        if part.tasks == tasks:
-            task = contract.tasks[tasks[0]]
-            sizes = {name: known.min for name, known in task.source.dims.items()} | dict(task.shape)
-            what = ", ".join(filter(None, [contract.name, describe_shape(sizes) * (len(tasks) == 1)]))
-            label = f"campaign {source.campaign} ({what}) on {precedent.device.name}"
-            tried = [trial for trial in trials(source, part, source.faulty) if trial.evidence]
-            if found := prior(label, 1 / (1 + distance / _HALVING), part, tried, group):
-                yield found
+    def corrected(self, space: DesignSpace) -> DesignSpace:
+        return corrected(space, self.correction)
+
+    def _matches(self, group: DesignSpace) -> Iterator[_Match]:
+        here = self.here
+        ours = [here.contract.tasks[task] for task in group.tasks]
+        for source in self.sources:
+            there = source.provenance
+            device, tasks = _device_distance(here.device, there.device), there.contract.tasks
+            for first in range(len(tasks) - len(ours) + 1 if there.contract.target == here.contract.target else 0):
+                pairs = list(zip(ours, tasks[first:], strict=False))
+                alike = all(structure(one.region) == structure(other.region) for one, other in pairs)
+                if (applies := alike and there.versions == here.versions) or not self.filtered:
+                    distance = device + sum(_task_distance(*pair) for pair in pairs) / len(ours)
+                    yield _Match(distance, applies, tuple(range(first, first + len(ours))), source)
+
+    def priors(self, group: DesignSpace) -> tuple[Prior, ...]:
+        """One for each of the closest few contexts. A context that was barely searched counts as further away."""
+        by_context: dict[Hashable, list[_Match]] = {}
+        for match in self._matches(group):
+            context = context_of(match.source.provenance, match.tasks)
+            if match.distance <= _FARTHEST and not (self.held_out and context == context_of(self.here, group.tasks)):
+                by_context.setdefault((context, match.applies), []).append(match)
+
+        def rank(matches: Sequence[_Match]) -> float:
+            return matches[0].distance + 2 * max(math.log2(_ENOUGH / sum(match.budget for match in matches)), 0)
+
+        pools = (self._pooled(group, matches) for matches in sorted(by_context.values(), key=rank)[: 2 * _PRIORS])
+        return tuple(islice(filter(None, pools), _PRIORS))
+
+    def _pooled(self, group: DesignSpace, matches: Sequence[_Match]) -> Prior | None:
+        """The results of the newest campaign in one context, and of the largest others, each once."""
+        chosen = [matches[0], *sorted(matches[1:], key=lambda match: -match.budget)[: _POOLED - 1]]
+        if not (found := [item for match in chosen for item in self._read(group, match)]):
+            return None
+        tried = {trial.point: trial for item in reversed(found) for trial in item.trials}
+        predicted = {t.point: time for item in found for t, time in zip(item.trials, item.predicted, strict=False)}
+        label = found[0].source + f", and {len(found) - 1} more" * (len(found) > 1)
+        if not any(trial.metrics for trial in tried.values()):
+            return None
+        times = [predicted[point] for point in tried if predicted]
+        return Prior(label, found[0].closeness, [*tried.values()], times, matches[0].applies)
+
+    def _read(self, group: DesignSpace, match: _Match) -> Iterator[Prior]:
+        contract, device = match.source.provenance.contract, match.source.provenance.device
+        for part in TARGETS[contract.target].designs(contract, device).space.groups():
+            if part.tasks == match.tasks:
+                task, (name, tried) = contract.tasks[part.tasks[0]], match.source.read(part)
+                sizes = {name: known.min for name, known in task.source.dims.items()} | dict(task.shape)
+                what = ", ".join(filter(None, [contract.name, describe_shape(sizes) * (len(part.tasks) == 1)]))
+                label, closeness = f"{name} ({what}) on {device.name}", 1 / (1 + match.distance / _HALVING)
+                if found := prior(label, closeness, self.corrected(part), tried, group):
+                    yield found

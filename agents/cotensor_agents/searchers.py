@@ -23,6 +23,8 @@ class Prior:
     """In this problem's variables. At least one did not fail."""
     predicted: Sequence[float] = ()
     """The latency that its own cost model gave each trial, if it had one."""
+    applies: bool = True
+    """Only an experiment retrieves one that does not."""
 
     @cached_property
     def best(self) -> Trial:

@@ -41,11 +41,11 @@ def trials(history: History, group: DesignSpace, faulty: Collection[str | None] 
             continue
         config = {v.name: proposal.config[v.name] for v in group.variables if v.name in proposal.config}
         if (point := tuple(config.items())) not in found:
-            found[point] = _trial(history, proposal, config, group.tasks, faulty)
+            found[point] = trial_of(history, proposal, config, group.tasks, faulty)
     return list(found.values())
 
 
-def _trial(
+def trial_of(
     history: History, proposal: Proposal, config: Config, tasks: tuple[int, ...], faulty: Collection[str | None]
 ) -> Trial:
     variants = [(task, proposal.candidate.variants[task]) for task in tasks]

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from cotensor_world.foreign import Foreign
 from cotensor_world.history import History, Precedent
+from cotensor_world.policies import ProposalPolicy
 from cotensor_world.reasoning import Answer, Minutes, Reasoning
 from cotensor_world.records import Proposal, Variant, Widening
 
@@ -27,8 +28,11 @@ class Workshop(Desk, Protocol):
     def history(self) -> History:
         """The campaign, brought up to date from the ledger."""
 
-    def precedents(self) -> Sequence[Precedent]:
-        """Other campaigns that may be related, the newest first."""
+    def policy(self) -> ProposalPolicy:
+        """The one that served when the campaign was opened."""
+
+    def precedents(self, until: int | None) -> Sequence[Precedent]:
+        """Other campaigns that may be related and had started by that event, the newest first."""
 
     def propose(self, proposals: Sequence[Proposal], answer: Callable[[list[str]], Answer] | None = None) -> None:
         """Only those that are new, and that the budget still covers, are recorded; `answer` gets their ids."""

@@ -10,7 +10,7 @@ from functools import cache, partial
 from types import TracebackType
 from typing import Protocol, Self
 
-from cotensor.execution.driver import drive, stop
+from cotensor.execution.driver import Outsider, drive, stop
 from cotensor.execution.embedded import Embedded
 from cotensor.execution.ending import CANCELLED
 from cotensor.execution.run import Reins, Report, Run, turn
@@ -104,7 +104,7 @@ class Campaigns:
                 raise already_running(campaign) from None
             yield hold
 
-    def run(self, draft: Draft) -> str:
+    def run(self, draft: Draft, outsider: Outsider | None = None) -> str:
         """Runs a new campaign to its end in this process, and returns its id."""
         campaign, contract = secrets.token_hex(6), draft.contract
         with draft.blamed():
@@ -117,7 +117,7 @@ class Campaigns:
                 self._owner.append(campaign, opening, blobs=draft.attachments)
                 widenings = [Widening(kernel=kernel, author=OUTSIDER + self.user) for kernel in contract.kernels]
                 Writer(self.database, Role.AGENT).append(campaign, widenings)
-                drive(Run(self.database, campaign, lease, Reins(), self._report), crew, spaces, endpoint)
+                drive(Run(self.database, campaign, lease, Reins(), self._report), crew, spaces, endpoint, outsider)
         return campaign
 
     def resume(self, campaign: str) -> None:

@@ -15,6 +15,7 @@ from cotensor_store.projections import project
 from cotensor_store.reader import Reader, inflate, pages
 from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, OutlineRow
 from cotensor_store.trust import Checkpoint, own_key, read_checkpoint, verified
+from cotensor_world.comparisons import Comparison
 from cotensor_world.records import Built, Event, Judgement, Observation, Release, Synthesised, Verdict
 from cotensor_world.values import digest
 
@@ -141,6 +142,8 @@ def _artefacts(home: Home, event: Event) -> list[str] | None:
             builds = [built]
         case Release(envelope=envelope):
             return [envelope]
+        case Comparison() as comparison:
+            return comparison.files
         case Verdict(signed=signed):
             if (judgement := verified(home, signed, Judgement)) is None:
                 return None

@@ -1,7 +1,7 @@
 """Projections are indexes over the events. They hold nothing that the events do not."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from types import GenericAlias
 from typing import Any, NamedTuple, get_type_hints
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_type_hints
 from pydantic import ConfigDict, TypeAdapter
 
 from cotensor_store.tables import CampaignRow, storable
+from cotensor_world.comparisons import Comparison
 from cotensor_world.deployment import Deployment
 from cotensor_world.errors import CotensorError
 from cotensor_world.outlines import Entry, Outline, Sighting, outline
@@ -64,10 +65,10 @@ def read_outline(sequence: int, body: bytes) -> Outline:
     raise CotensorError(f"the outline of event {sequence} cannot be read", "Run cotensor audit --rebuild")
 
 
-def search_subjects(started: Started) -> list[str]:
+def search_subjects(structures: Iterable[str], versions: Mapping[str, str]) -> list[str]:
     """Shared by searches of a region of the same structure, with the same tools."""
-    tools = digest(json.dumps(started.versions, sort_keys=True))[:32]
-    return [f"search:{structure}:{tools}" for structure in dict.fromkeys(started.structures)]
+    tools = digest(json.dumps(versions, sort_keys=True))[:32]
+    return [f"search:{structure}:{tools}" for structure in dict.fromkeys(structures)]
 
 
 def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iterator[CampaignRow | Lookup | Outlined]:
@@ -101,8 +102,10 @@ def project(event: Event, campaign: Callable[[str], CampaignRow | None]) -> Iter
             yield row
         case Deployment(purpose=purpose):
             yield Lookup(subject=f"deployment:{purpose}", sequence=event.sequence)
-        case Started(unavailable=None) as started:
-            yield from (Lookup(subject=name, sequence=event.sequence) for name in search_subjects(started))
+        case Comparison():
+            yield Lookup(subject=f"comparison:{event.campaign}", sequence=event.sequence)
+        case Started(unavailable=None, structures=structures, versions=versions):
+            yield from (Lookup(subject=name, sequence=event.sequence) for name in search_subjects(structures, versions))
         case Observation(outcome=outcome) as record if not (isinstance(outcome, Failed) and outcome.transient):
             yield Lookup(subject=f"observation:{record.key}", sequence=event.sequence)
         case Verdict(signed=signed):

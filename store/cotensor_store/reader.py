@@ -17,10 +17,13 @@ from cotensor_store.home import write_whole
 from cotensor_store.projections import read_outline, search_subjects
 from cotensor_store.tables import GENESIS, BlobRow, CampaignRow, EventRow, LookupRow, OutlineRow, storable
 from cotensor_store.trust import ACCEPTED, Checkpoint, trusted, verified
+from cotensor_world.analysis import structure
 from cotensor_world.contract import Contract
 from cotensor_world.errors import CotensorError, InputError, excerpt
 from cotensor_world.history import History, Precedent
 from cotensor_world.outlines import Outline, Sighting, outline
+from cotensor_world.policies import POLICIES, Lineage
+from cotensor_world.recorded import Provenance
 from cotensor_world.records import Event, Judgement, Opened, Origin, Record, Reuse, Signed, Started, Status, Verdict
 from cotensor_world.values import digest
 
@@ -178,19 +181,34 @@ class Reader:
         with self._database.session() as session:
             return {subjects[row.subject]: row.sequence for row in session.exec(query)}
 
-    def deployments(self, purpose: str | None = None) -> list[Event]:
-        """With their rollbacks, in order."""
-        subject, start = col(LookupRow.subject), f"deployment:{purpose or ''}"
+    def _looked_up(self, start: str) -> list[Event]:
+        """In order, those whose subject begins so."""
+        subject = col(LookupRow.subject)
         with self._database.session() as session:
             sequences = session.exec(select(LookupRow.sequence).where(subject >= start, subject < f"{start}~")).all()
         return [event for _, event in sorted(self._events(sequences).items())]
 
-    def precedents(self, history: History) -> list[Precedent]:
-        """The latest other campaigns that searched a region of the same structure with the same tools."""
-        assert history.started
-        starts = select(LookupRow.sequence).where(
-            col(LookupRow.subject).in_(search_subjects(history.started)), history.campaign != _CAMPAIGN_OF_LOOKUP
-        )
+    def deployments(self, purpose: str | None = None) -> list[Event]:
+        """With their rollbacks, in order."""
+        return self._looked_up(f"deployment:{purpose or ''}")
+
+    def comparisons(self, prefix: str = "") -> list[Event]:
+        """The first event of each whose id starts so, in order."""
+        return self._looked_up(f"comparison:{prefix}") if re.fullmatch("[0-9a-f]{0,64}", prefix) else []
+
+    def records(self, stream: str) -> list[Record]:
+        """All of a comparison's, or of the policies'."""
+        return [decode(row).record for row in self.rows(stream)]
+
+    def lineage(self, until: int | None = None) -> Lineage:
+        """As of that event."""
+        return Lineage.of(decode(row).record for row in self.rows(POLICIES) if until is None or row.sequence <= until)
+
+    def precedents(self, here: Provenance, *, but: str = "", until: int | None = None) -> list[Precedent]:
+        """The latest campaigns that searched a region of the same structure with the same tools, up to that event."""
+        subjects = search_subjects((structure(s.region) for s in here.contract.sources.values()), here.versions)
+        starts = select(LookupRow.sequence).where(col(LookupRow.subject).in_(subjects), but != _CAMPAIGN_OF_LOOKUP)
+        starts = starts if until is None else starts.where(LookupRow.sequence <= until)
         found: dict[str, Precedent] = {}
         with self._database.session() as session:
             latest = session.exec(starts.distinct().order_by(col(LookupRow.sequence).desc()).limit(_PRECEDENTS)).all()
@@ -199,8 +217,8 @@ class Reader:
                 if row.campaign not in found and listed and (first := session.get(EventRow, listed.sequence)):
                     opened, started = decode(first).record, decode(row).record
                     if isinstance(opened, Opened) and isinstance(started, Started):
-                        read = cache(partial(self.history, row.campaign))
-                        found[row.campaign] = Precedent(opened.contract, started.device, read)
+                        there = Provenance(contract=opened.contract, device=started.device, versions=started.versions)
+                        found[row.campaign] = Precedent(there, cache(partial(self.history, row.campaign)))
         return list(found.values())
 
     def resolve(self, prefix: str) -> str:

@@ -16,6 +16,7 @@ from cotensor_store.home import Home
 from cotensor_store.reader import Reader
 from cotensor_store.writer import Writer, rebuild_projections
 from cotensor_verifiers.signing import Signer
+from cotensor_world.analysis import structure
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.records import CancelRequested, Judgement, Opened, Role, Signed, Started, Status, Stopped, Verdict
 from cotensor_world.values import digest
@@ -185,9 +186,11 @@ def test_a_design_finds_its_campaign_and_a_search_its_precedents(database):
     design = Judgement.model_validate_json(judged.record.signed.payload).design
     assert reader.has_verdicts() and reader.resolve(design[:8]) == "abc123"
     assert reader.find_observations([observation().key, "other"]) == {observation().key: 7}
-    for name in ("abc123", "abd456"):
-        owner.append(name, [Started(device=DEVICE, versions={}, structures=("a", "b"))])
-    assert [precedent.contract for precedent in reader.precedents(reader.history("abd456"))] == [CONTRACT]
+    started = Started(device=DEVICE, versions={}, structures=(structure(CONTRACT.tasks[0].region), "another"))
+    (first,), _ = (owner.append(name, [started]) for name in ("abc123", "abd456"))
+    here = reader.history("abd456").provenance
+    assert [found.history().campaign for found in reader.precedents(here, but="abd456")] == ["abc123"]
+    assert [len(reader.precedents(here, until=until)) for until in (first - 1, first, None)] == [0, 1, 2]
     assert [row.sequence for row in reader.page("abc123", 1, 2)] == [3, 4]
     assert [row.sequence for row in reader.page("abc123", 8, 9)] == [9]
 

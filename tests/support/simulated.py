@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cotensor_agents.loop import run_campaign
 from cotensor_world.history import History, Precedent
+from cotensor_world.policies import BUILT_IN
 from cotensor_world.quantities import Evidence, Quantity
 from cotensor_world.records import Built, Event, Failed, Measured, Observation, Profiled, Started, Tool
 from cotensor_world.targets import TARGETS, narrowed
@@ -73,8 +74,11 @@ class Simulated:
     def minutes(self):
         return self.state.minutes
 
-    def precedents(self):
-        return [Precedent(run.contract, run.state.started.device, run.history) for run in self.earlier]
+    def policy(self):
+        return BUILT_IN
+
+    def precedents(self, until):
+        return [Precedent(run.state.provenance, run.history) for run in self.earlier]
 
     def note(self, records):
         for record in records:

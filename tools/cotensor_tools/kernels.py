@@ -206,8 +206,13 @@ class KernelBench:
         reason = impossible(measured.metrics[Objective.LATENCY], source.region, context.shape, context.device)
         return Failed(reason=reason, transient=not request.variant.foreign) if reason else measured
 
+    def _observe(self, request: Request, binary: bytes) -> Observation:
+        waited = self.runner.waited
+        seen = observe(Tool.MEASURE, request.variant.id, request.context, partial(self._time, request, binary))
+        return seen.model_copy(update={"seconds": seen.seconds - (self.runner.waited - waited)})
+
     def measure(self, jobs: Sequence[tuple[Request, bytes]], give_up: GiveUp) -> list[Observation]:
-        return [observe(Tool.MEASURE, r.variant.id, r.context, partial(self._time, r, binary)) for r, binary in jobs]
+        return [self._observe(*job) for job in jobs]
 
     @cached_property
     def _profiler(self) -> Profiler:

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from cotensor_world.assurance import changed_artefacts
 from cotensor_world.contract import EXTERNAL, Contract, Objective
-from cotensor_world.device import Device
 from cotensor_world.errors import CotensorError
 from cotensor_world.imports import ImportCheck
 from cotensor_world.outlines import Entry, Outline, Shelf, Sighting, outline
 from cotensor_world.reasoning import OUTSIDER, Errand, Exchange, Hypothesis, Minutes, Reasoning, VerdictRequest
+from cotensor_world.recorded import Provenance
 from cotensor_world.records import (
     CancelRequested,
     Candidate,
@@ -201,6 +201,11 @@ class History:
             )
             for task in self.contract.tasks
         )
+
+    @property
+    def provenance(self) -> Provenance:
+        assert self.started
+        return Provenance(contract=self.contract, device=self.started.device, versions=self.started.versions)
 
     def commitment(self, code_versions: Mapping[str, str]) -> Started | None:
         """The device and tools that it must keep, as a move would drop its proposals. New code leaves no choice."""
@@ -424,8 +429,7 @@ class History:
 class Precedent:
     """Another campaign, before the cost of reading its events has been paid."""
 
-    contract: Contract
-    device: Device
+    provenance: Provenance
     history: Callable[[], History]
 
 

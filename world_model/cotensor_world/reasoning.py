@@ -75,6 +75,8 @@ class Fault(StrEnum):
     MALFORMED = auto()
     ILLEGAL = auto()
     REPEATED = auto()
+    STALE = auto()
+    """It starts from a candidate that was not, or is no longer, among those shown."""
 
 
 class Refusal(Value):

@@ -1,27 +1,49 @@
-"""A design space in which every legal point has already been timed, by another tool."""
+"""A design space in which every legal point has already been evaluated, by a campaign or by another tool."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cotensor_world.contract import Contract, Objective
+from cotensor_world.device import Device
 from cotensor_world.space import DesignSpace, Point
+from cotensor_world.values import Value
+
+
+class Provenance(Value):
+    """What some results are of, and where they were observed."""
+
+    contract: Contract
+    device: Device
+    versions: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Recording:
     key: str
-    """What the file calls this configuration."""
+    """What its source calls this configuration."""
     seconds: float | None
     """None if it failed."""
+    built: bool = True
+    tool_seconds: float = 0.0
+    """That the tools took over it, as far as its source says."""
+    others: tuple[tuple[Objective, float], ...] = ()
+    """Its metrics besides the latency."""
+
+    @property
+    def metrics(self) -> dict[Objective, float] | None:
+        return {Objective.LATENCY: self.seconds, **dict(self.others)} if self.seconds else None
 
 
 @dataclass(frozen=True)
 class RecordedSpace:
     name: str
-    """The file's."""
+    """That of its source."""
     kernel: str
     device: str
-    """Both are empty where the file does not say."""
+    """Both are empty where the source does not say."""
     space: DesignSpace
-    """It holds no time. Its `listing` is the recorded configurations, and its one constraint refuses all others."""
+    """It holds no time. Its `listing` is the recorded configurations, and a constraint refuses all others."""
     recordings: Mapping[Point, Recording]
     """In the order of the listing."""
+    provenance: Provenance | None = None
+    """Present if a campaign measured it."""

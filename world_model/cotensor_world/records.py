@@ -8,12 +8,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from cotensor_world.comparisons import ArmRun, Comparison
 from cotensor_world.contract import Choice, Contract, Objective
 from cotensor_world.deployment import Deployment
 from cotensor_world.device import Device, Technology
 from cotensor_world.foreign import Foreign
 from cotensor_world.imports import ImportCheck
 from cotensor_world.obligations import Assurance, Obligation
+from cotensor_world.policies import ProposalPolicy, Ruling
 from cotensor_world.quantities import Quantity
 from cotensor_world.reasoning import Errand, Move, Reasoning
 from cotensor_world.review import Review
@@ -468,7 +470,11 @@ Record = Annotated[
     | Verdict
     | Release
     | Review
-    | Deployment,
+    | Deployment
+    | Comparison
+    | ArmRun
+    | ProposalPolicy
+    | Ruling,
     Field(discriminator="kind"),
 ]
 
@@ -489,6 +495,10 @@ AUTHORITY: dict[str, Role] = {
     "waiting": Role.OWNER,
     "cancel_requested": Role.OWNER,
     "stopped": Role.OWNER,
+    "comparison": Role.OWNER,
+    "arm_run": Role.OWNER,
+    "proposal_policy": Role.OWNER,
+    "ruling": Role.OWNER,
     "proposal": Role.AGENT,
     "widening": Role.AGENT,
     "exchange": Role.AGENT,
@@ -515,6 +525,7 @@ class Event(Value):
     sequence: int
     time: float
     campaign: str
+    """Or the id of a comparison, or `POLICIES`."""
     key: str
     """Appending with a key that the ledger already has adds nothing."""
     record: Record

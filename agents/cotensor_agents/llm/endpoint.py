@@ -5,7 +5,7 @@ import math
 import os
 import re
 from base64 import b64encode
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import SplitResult, quote, unquote, unquote_plus, urlsplit
 
@@ -34,6 +34,11 @@ class Endpoint:
         if (model := _setting("COTENSOR_LLM_MODEL")) is None:
             return None
         return Endpoint(model, _setting("OPENAI_BASE_URL"), _setting("OPENAI_API_KEY"), _timeout())
+
+    def adapted(self) -> "Endpoint":
+        """At the server of a comparison's adapted model, if it has its own. That never gets this one's key."""
+        url = _setting("COTENSOR_ADAPTED_BASE_URL")
+        return replace(self, base_url=url, key=_setting("COTENSOR_ADAPTED_API_KEY")) if url else self
 
     @cached_property
     def url(self) -> SplitResult | None:

@@ -79,7 +79,8 @@ def _whole(value: object) -> str:
 def _offer(briefing: Briefing, model: str, written: object) -> Offer:
     fields, space = _fields(written, _MOVE_FIELDS, "a move"), briefing.problem.space
     if not isinstance(parent := fields.get("parent"), str) or parent not in briefing.parents:
-        raise RefusedError(Fault.MALFORMED, f"parent is {excerpt(parent)}, not one of {', '.join(briefing.parents)}")
+        fault = Fault.STALE if isinstance(parent, str) else Fault.MALFORMED
+        raise RefusedError(fault, f"parent is {excerpt(parent)}, not one of {', '.join(briefing.parents)}")
     base, candidate = briefing.parents[parent]
     changes = _changes(briefing, fields.get("changes"), base)
     config = applied(space, base, changes)

@@ -19,7 +19,7 @@ from cotensor.http.tokens import SIGN_IN
 from cotensor.service import limits
 from cotensor.service.access import AccessRole
 from cotensor.service.session import Session
-from cotensor_ui.web import assets, campaign, candidate, pages, rendering, review
+from cotensor_ui.web import assets, campaign, candidate, experiments, pages, rendering, review
 from cotensor_ui.web.desk import Visit
 from cotensor_ui.web.query import Query
 from cotensor_world.deployment import Action
@@ -113,5 +113,7 @@ def routes(gate: Gate) -> list[Route]:
             PageRoute(gate, "POST", f"/designs/{{design}}/{path}", partial(actions.move, action), AccessRole.REVIEWER)
             for path, action in (("deployments", Action.DEPLOY), ("rollbacks", Action.ROLLBACK))
         ),
+        page("/experiments", experiments.index),
+        page("/comparisons/{comparison}", experiments.comparison),
         page("/events/{event}", pages.event),
     ]

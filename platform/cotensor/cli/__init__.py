@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from cotensor.cli import campaigns, fleet, ledger, mcp, review, serving, shipping
+from cotensor.cli import campaigns, experiments, fleet, ledger, mcp, review, serving, shipping
 from cotensor_world.errors import CotensorError, InputError
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _part in (campaigns, review, shipping, serving, fleet, mcp, ledger):
+for _part in (campaigns, experiments, review, shipping, serving, fleet, mcp, ledger):
     app.add_typer(_part.app)
 
 

@@ -20,6 +20,8 @@ from cotensor_world.space import DesignSpace
 from cotensor_world.targets import Designs
 
 Spaces = Callable[[Device], tuple[Designs, DesignSpace]]
+Outsider = Callable[[LedgerWorkshop, Designs, DesignSpace], None]
+"""A proposer in this process. It has the campaign to itself before the loop begins."""
 
 
 def stop(database: Database, campaign: str, stopped: Stopped) -> None:
@@ -28,9 +30,9 @@ def stop(database: Database, campaign: str, stopped: Stopped) -> None:
     Writer(database, Role.OWNER).append(campaign, [stopped])
 
 
-def drive(run: Run, crew: Crew, spaces: Spaces, endpoint: Endpoint | None) -> None:
+def drive(run: Run, crew: Crew, spaces: Spaces, endpoint: Endpoint | None, outsider: Outsider | None = None) -> None:
     try:
-        _search(run, crew, spaces, endpoint)
+        _search(run, crew, spaces, endpoint, outsider)
     except (OutageError, HaltedError):
         raise
     except UnavailableError as error:
@@ -44,7 +46,7 @@ def drive(run: Run, crew: Crew, spaces: Spaces, endpoint: Endpoint | None) -> No
         raise
 
 
-def _search(run: Run, crew: Crew, spaces: Spaces, endpoint: Endpoint | None) -> None:
+def _search(run: Run, crew: Crew, spaces: Spaces, endpoint: Endpoint | None, outsider: Outsider | None) -> None:
     contract = run.history.contract
     if run.cancelled() or (started := crew.start(run)) is None:
         stop(run.database, run.campaign, CANCELLED)
@@ -60,11 +62,13 @@ def _search(run: Run, crew: Crew, spaces: Spaces, endpoint: Endpoint | None) -> 
     from cotensor_agents.loop import run_campaign
 
     designs, space = spaces(started.device)
-    versions = started.versions | verifier_versions(contract.target)
+    workshop = LedgerWorkshop(run, crew, started.versions | verifier_versions(contract.target))
+    if outsider:
+        outsider(workshop, designs, space)
     while True:
-        run_campaign(LedgerWorkshop(run, crew, versions), designs, space, endpoint)
+        run_campaign(workshop, designs, space, endpoint)
         with turn(run.database, run.campaign):
             history = run.follow()
             if history.idle or not history.open_to_outsiders:  # else a move came just as it expired
-                stop(run.database, run.campaign, ending(history, versions, space))
+                stop(run.database, run.campaign, ending(history, workshop.versions, space))
                 return

@@ -14,6 +14,7 @@ from cotensor_ui.reasoning import notice
 from cotensor_ui.terminal import progress
 from cotensor_world.foreign import Foreign
 from cotensor_world.history import History, Precedent
+from cotensor_world.policies import ProposalPolicy
 from cotensor_world.quantities import plural
 from cotensor_world.reasoning import Answer, Minutes, Reasoning
 from cotensor_world.records import Built, Measured, Proposal, Role, Tool, Variant, Widening
@@ -31,8 +32,11 @@ class LedgerWorkshop:
     def cancelled(self) -> bool:
         return self._run.cancelled()
 
-    def precedents(self) -> Sequence[Precedent]:
-        return self._run.reader.precedents(self._run.history)
+    def policy(self) -> ProposalPolicy:
+        return self._run.reader.lineage(self._run.history.journal[0].sequence).serving
+
+    def precedents(self, until: int | None) -> Sequence[Precedent]:
+        return self._run.reader.precedents(self._run.history.provenance, but=self._run.campaign, until=until)
 
     def minutes(self) -> Minutes:
         return self.history().minutes

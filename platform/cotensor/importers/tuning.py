@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from cotensor_world.contract import Choice
 from cotensor_world.errors import InputError, excerpt, suggest
 from cotensor_world.network import printable
-from cotensor_world.recorded import RecordedSpace, Recording
+from cotensor_world.recorded import Provenance, RecordedSpace, Recording
 from cotensor_world.space import Config, Constraint, DesignLayer, DesignSpace, Variable
 
 MAX_RECORDED_BYTES = 256 << 20
@@ -30,6 +30,7 @@ _SECONDS = {
     **dict.fromkeys(("microseconds", "microsecond", "us", "µs", "\N{GREEK SMALL LETTER MU}s"), 1e-6),
     **dict.fromkeys(("nanoseconds", "nanosecond", "ns"), 1e-9),
 }
+_LONGEST = 1e18
 _INVALIDITIES = ("correct", "constraints", "compile", "runtime", "timeout", "correctness")
 _FAILURES = ("ErrorConfig", "InvalidConfig", "CompilationFailedConfig", "RuntimeFailedConfig")
 _CACHE = re.compile(r'"cache"\s*:\s*\{')
@@ -42,14 +43,24 @@ Json = dict[str, Any]
 
 
 class _Entry(NamedTuple):
-    key: str
     values: list[object]
-    seconds: float | None
+    recording: Recording
 
 
-def read_recorded(path: Path) -> RecordedSpace:
+def read_content(path: Path) -> bytes:
+    """No more of it than shows that it is too large."""
     try:
-        return _read(path)
+        with path.open("rb") as file:
+            return file.read(MAX_RECORDED_BYTES + 1)
+    except (OSError, ValueError) as error:
+        cause = f"the file cannot be read: {getattr(error, 'strerror', None) or error}"
+        raise InputError(cause, _RIGHT_FILE, file=str(path)) from None
+
+
+def read_recorded(path: Path, content: bytes | None = None) -> RecordedSpace:
+    """With `content`, the path only names it."""
+    try:
+        return _read(path.name, _text(read_content(path) if content is None else content))
     except RecursionError:
         raise InputError("the JSON is nested too deeply", _RIGHT_FILE, file=str(path)) from None
     except InputError as error:
@@ -57,8 +68,7 @@ def read_recorded(path: Path) -> RecordedSpace:
         raise
 
 
-def _read(path: Path) -> RecordedSpace:
-    text = _text(path)
+def _read(name: str, text: str) -> RecordedSpace:
     match document := _parsed(text):
         case {"cache": dict()}:
             names, entries = _cache_entries(document, text)
@@ -73,7 +83,7 @@ def _read(path: Path) -> RecordedSpace:
     columns, domains = zip(*map(_choices, zip(*(entry.values for entry in entries), strict=True)), strict=True)
     # Of a configuration's repeats the last counts, as it does when Kernel Tuner reads a cache.
     rows = dict(zip(zip(*columns, strict=True), entries, strict=True))
-    if not any(entry.seconds for entry in rows.values()):
+    if not any(entry.recording.seconds for entry in rows.values()):
         raise InputError(
             "no configuration has a time: each one failed, or measured something else",
             "Give a file in which 'time' is a positive number, whatever the tuner's objective was",
@@ -81,19 +91,19 @@ def _read(path: Path) -> RecordedSpace:
     space = _space(names, domains, list(rows))
     # Points share their pairs, which saves most of their memory and of the garbage collector's time.
     pairs = [{value: (name, value) for value in domain} for name, domain in zip(names, domains, strict=True)]
-    recordings = {
-        tuple(map(dict.__getitem__, pairs, row)): Recording(entry.key, entry.seconds) for row, entry in rows.items()
-    }
+    recordings = {tuple(map(dict.__getitem__, pairs, row)): entry.recording for row, entry in rows.items()}
     kernel, device = (_label(document.get(key)) for key in ("kernel_name", "device_name"))
-    return RecordedSpace(path.name, kernel, device, space, recordings)
+    return RecordedSpace(name, kernel, device, space, recordings, _provenance(document))
 
 
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_RECORDED_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise InputError(f"the file cannot be read: {getattr(error, 'strerror', None) or error}", _RIGHT_FILE) from None
+def _provenance(document: Json) -> Provenance | None:
+    """Our own T4 files have one. Another tool may mean something else by the word."""
+    with suppress(ValueError):
+        return Provenance.model_validate(_object(document.get("metadata")).get("provenance"))
+    return None
+
+
+def _text(content: bytes) -> str:
     if content.startswith(b"\x1f\x8b") and len(content) <= MAX_RECORDED_BYTES:
         try:
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_RECORDED_BYTES + 1)
@@ -156,7 +166,10 @@ def _cache_entries(document: Json, text: str) -> tuple[list[str], list[_Entry]]:
             raise InputError(f"the entry {excerpt(key)} {error.cause}", error.remedy, line=_line(text, key)) from None
         # Older versions put the failure under the objective, which need not be the time.
         failed = entry.get("__error__") is not None or entry.get(objective) in _FAILURES
-        entries.append(_Entry(key, values, None if failed else _seconds(entry.get("time"), 1e-3)))
+        built = "CompilationFailedConfig" not in (entry.get("__error__"), entry.get(objective), entry.get("time"))
+        spent = _spent([entry.get("compile_time"), entry.get("benchmark_time")], 1e-3)
+        seconds = None if failed else _seconds(entry.get("time"), 1e-3)
+        entries.append(_Entry(values, Recording(key, seconds, built, spent)))
     return names, entries
 
 
@@ -178,7 +191,10 @@ def _t4_entries(document: Json, text: str) -> tuple[list[str], list[_Entry]]:
                 extra = next(name for name in configuration if name not in names)
                 raise InputError(f"adds the parameter {excerpt(extra)}", "Give every result the same parameters")
             failed = invalidity != "correct" or (result.get("correctness") == 0 and not _is_unchecked(result))
-            entries.append(_Entry(",".join(map(str, values)), values, None if failed else _t4_seconds(result, unit)))
+            seconds, spent = None if failed else _t4_seconds(result, unit), _t4_spent(result, unit)
+            entries.append(
+                _Entry(values, Recording(",".join(map(str, values)), seconds, invalidity != "compile", spent))
+            )
         except InputError as error:
             line = _line(text, "configuration", index) if "configuration" in result else None
             raise InputError(f"result {index + 1} {error.cause}", error.remedy, line=line) from None
@@ -203,6 +219,18 @@ def _t4_seconds(result: Json, unit: object) -> float | None:
     if (scale := _SECONDS.get(str(unit).strip().lower())) is None:
         raise InputError(f"has its time in the unknown unit {excerpt(unit)}", "Use s, ms, us or ns")
     return _seconds(time, scale)
+
+
+def _t4_spent(result: Json, unit: object) -> float:
+    times = _object(result.get("times"))
+    runs = times["runtimes"] if isinstance(times.get("runtimes"), list) else []
+    parts = [times.get("compilation_time", times.get("compilation")), times.get("framework"), *runs]
+    return _spent(parts, _SECONDS.get(str(unit).strip().lower(), 0))
+
+
+def _spent(parts: Sequence[object], scale: float) -> float:
+    """The seconds that the tools took. What is not a time counts as none."""
+    return scale * sum(part for part in parts if isinstance(part, int | float) and 0 < part < _LONGEST)
 
 
 def _seconds(time: Any, scale: float) -> float | None:

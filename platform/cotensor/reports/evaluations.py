@@ -11,6 +11,7 @@ from cotensor_world.contract import Choice, Contract, Task
 from cotensor_world.foreign import SOURCE
 from cotensor_world.history import changes
 from cotensor_world.quantities import Quantity
+from cotensor_world.recorded import Provenance
 from cotensor_world.records import (
     Context,
     Event,
@@ -61,6 +62,7 @@ class Evaluation:
     samples: Sequence[float]
     """Of the latency. One that failed has neither metrics nor samples."""
     compile_seconds: float | None
+    timing_seconds: float
     reused: bool
     superseded: bool
     """The campaign has since moved to another device, or to other tools."""
@@ -71,6 +73,8 @@ class Results:
     campaign: str
     contract: Contract
     evaluations: Sequence[Evaluation]
+    provenance: Provenance | None
+    """None unless all are from one device and one set of tools."""
 
 
 def gather(api: Api, campaign: str) -> Results:
@@ -84,7 +88,12 @@ def gather(api: Api, campaign: str) -> Results:
             reading.add(api.events(cursor=str(event.record.event - 1), limit=1).items[0], reused=True)
         else:
             reading.add(event, reused=False)
-    return Results(campaign, contract, list(reading.evaluations()))
+    evaluations, provenance = list(reading.evaluations()), None
+    if evaluations and not any(found.superseded for found in evaluations):
+        provenance = Provenance(
+            contract=contract, device=reading.starts[-1].device, versions=reading.starts[-1].versions
+        )
+    return Results(campaign, contract, evaluations, provenance)
 
 
 def _config(proposal: Proposal, variant: Variant | None) -> dict[str, Choice]:
@@ -99,7 +108,7 @@ def _same_tools(context: Context, other: Started | Judgement | Context) -> bool:
 class _Reading:
     def __init__(self, contract: Contract, judgements: Sequence[Judgement]) -> None:
         self._tasks, self._judgements = contract.tasks, judgements
-        self._starts: list[Started] = []
+        self.starts: list[Started] = []
         self._proposals: dict[str, Proposal] = {}
         self._subjects: dict[str | None, tuple[Proposal, Task | None, Variant | None]] = {}
         self._seen: dict[str, tuple[Observation, float, bool]] = {}
@@ -108,7 +117,7 @@ class _Reading:
     def add(self, event: Event, *, reused: bool) -> None:
         match event.record:
             case Started() as started:
-                self._starts.append(started)
+                self.starts.append(started)
             case Proposal(candidate=candidate) as proposal:
                 self._proposals.setdefault(candidate.id, proposal)
                 self._subjects.setdefault(candidate.hardware, (proposal, None, None))
@@ -125,7 +134,7 @@ class _Reading:
 
     def _settles(self, seen: Observation) -> bool:
         if seen.tool is Tool.COMPILE and not self._beside(Tool.MEASURE, seen.subject, seen):
-            deviceless = any(start.unavailable and _same_tools(seen.context, start) for start in self._starts)
+            deviceless = any(start.unavailable and _same_tools(seen.context, start) for start in self.starts)
             return deviceless or isinstance(seen.outcome, Failed)
         return seen.tool is Tool.MEASURE or (seen.tool is Tool.SYNTHESISE and isinstance(seen.outcome, Failed))
 
@@ -170,6 +179,7 @@ class _Reading:
             metrics=metrics,
             samples=samples,
             compile_seconds=compiled.seconds if compiled else None,
+            timing_seconds=seen.seconds if seen.tool is Tool.MEASURE else 0.0,
             reused=reused,
-            superseded=not _same_tools(seen.context, self._starts[-1]),
+            superseded=not _same_tools(seen.context, self.starts[-1]),
         )

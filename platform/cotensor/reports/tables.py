@@ -89,21 +89,25 @@ def as_t4(results: Results) -> str:
 
     def result(found: Evaluation) -> dict[str, object]:
         compiled = {} if found.compile_seconds is None else {"compilation_time": found.compile_seconds * 1e3}
+        runs, around = [seconds * 1e3 for seconds in found.samples], max(found.timing_seconds - sum(found.samples), 0)
         return {
             "timestamp": found.timestamp,
             "configuration": ({task: found.task} if apart else {}) | {v: found.config.get(v) for v in variables},
-            "times": {**compiled, "runtimes": [seconds * 1e3 for seconds in found.samples]},
+            "times": {**compiled, "framework": around * 1e3, "runtimes": runs},
             "invalidity": _invalidity(found),
             "correctness": int(found.standing is Standing.ADMITTED),
             "measurements": _measurements(found),
             "objectives": ["time" if name is Objective.LATENCY else name for name in contract.objectives],
         }
 
+    metadata: dict[str, object] = {"timeunit": "milliseconds", "campaign": results.campaign, "target": contract.target}
+    if results.provenance:
+        metadata["provenance"] = results.provenance.model_dump(mode="json")
     document = {
         "schema_version": "1.0.0",
         "kernel_name": contract.name,
         "device_name": evaluations[-1].device if evaluations else "",
-        "metadata": {"timeunit": "milliseconds", "campaign": results.campaign, "target": contract.target},
+        "metadata": metadata,
         "results": list(map(result, evaluations)),
     }
     return json.dumps(document, indent=1, allow_nan=False) + "\n"

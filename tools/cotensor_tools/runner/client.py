@@ -70,6 +70,8 @@ class Runner:
         self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
         self._device: Device | None = None
         self._used = False
+        self.waited = 0.0
+        """The seconds that its timings have waited for their turn."""
         self._foreign_seconds: float | None = None
 
     def _turn_to(self, program: Program) -> None:
@@ -145,8 +147,10 @@ class Runner:
         while True:
             self.describe()
             used, self._used = self._used, True
+            asked = time.perf_counter()
             try:
                 with self.exclusive():
+                    self.waited += time.perf_counter() - asked
                     return Measured.model_validate(self._call("measure", executable, shape, effort, energy))
             except RunError as error:
                 # An earlier candidate may have damaged the process, so only a crash in a fresh one counts.

@@ -16,6 +16,7 @@ from cotensor_ui.web import review
 from cotensor_ui.web.desk import Visit, Visitor
 from cotensor_ui.web.rendering import Links, page, render
 from cotensor_world.errors import CotensorError, InputError, excerpt
+from cotensor_world.policies import POLICIES
 from cotensor_world.records import Judgement, Status, Verdict
 
 CAMPAIGNS, _REVIEWS, _RAW = 20, 5, 200_000
@@ -89,6 +90,8 @@ def event(visit: Visit) -> str:
     if not (row := given.isdecimal() and len(given) < 19 and reader.row(int(given))):
         raise InputError(f"there is no event {excerpt(given)}", "Follow a link from a campaign", code="not_found")
     found, judgement, stale = decode(row), None, []
+    if found.campaign == POLICIES or reader.comparisons(found.campaign):
+        raise InputError(f"event {given} is no campaign's", "See the list of experiments", code="not_found")
     body = found.model_dump(mode="json")
     with visit.desk.view(found.campaign, spaced=False) as view:
         if isinstance(found.record, Verdict):

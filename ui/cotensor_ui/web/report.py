@@ -1,27 +1,15 @@
-"""A campaign as one HTML file, which needs no server and no network."""
-
-import base64
-import hashlib
-import re
-import time
-
-from markupsafe import Markup
+"""A campaign as one HTML file."""
 
 from cotensor_ui.dossier import compile_dossier
 from cotensor_ui.findings.outcome import state
 from cotensor_ui.web import candidate, review
-from cotensor_ui.web.assets import PLOTLY, asset
 from cotensor_ui.web.campaign import TABS
 from cotensor_ui.web.desk import Desk
 from cotensor_ui.web.query import Query
-from cotensor_ui.web.rendering import Links, render
+from cotensor_ui.web.rendering import Links
+from cotensor_ui.web.standalone import standalone
 
 _OTHERS, _SOURCES = 4, 4
-
-
-def _inline(name: str) -> str:
-    """Neither sequence can stand in a script element. Both occur only in strings and patterns, where this is equal."""
-    return re.sub(r"<(?=/script|!--)", r"\\x3c", asset(name).content.decode().replace("\r\n", "\n"), flags=re.I)
 
 
 def report(desk: Desk, identifier: str) -> str:
@@ -42,9 +30,7 @@ def report(desk: Desk, identifier: str) -> str:
                     "listings": {name: candidate.listing(view, desk.reader.blob, name, at) for name, at in digests},
                 }
             )
-        scripts = [_inline(name) for name in ("theme.js", PLOTLY, "plots.js", "page.js")]
-        hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
-        return render(
+        return standalone(
             "report",
             view=view,
             links=links,
@@ -52,10 +38,5 @@ def report(desk: Desk, identifier: str) -> str:
             query=Query(),
             sections={name: section(view, Query(), links) for name, section in TABS.items()},
             parts=parts,
-            now=time.time(),
             head=desk.reader.head(),
-            style=Markup(asset("style.css").content.decode()),
-            icon=base64.b64encode(asset("icon.svg").content).decode(),
-            scripts=list(map(Markup, scripts)),
-            allowed=" ".join(f"'sha256-{found}'" for found in hashes),
         )

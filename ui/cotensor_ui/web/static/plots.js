@@ -101,7 +101,7 @@ const plots = (() => {
     const before = drawn.get(canvas);
     const width = canvas.offsetWidth;
     if (!width || (before?.text === text && before.palette === palette && before.width === width)) return;
-    const spec = JSON.parse(text, (key, value) => (key === "color" && value.startsWith("--") ? colour(value) : value));
+    const spec = JSON.parse(text, (key, value) => ((key === "color" || key === "fillcolor") && value.startsWith("--") ? colour(value) : value));
     drawn.set(canvas, { text, spec, palette, width });
     const narrow = width < 420;
     const config = { displaylogo: false, displayModeBar: narrow ? false : "hover", showTips: false, modeBarButtons: [[...(spec.select.axes ? ["select2d"] : []), "zoom2d", "pan2d", "resetScale2d", "toImage"]] };
