@@ -109,6 +109,8 @@ def _named(campaigns: Campaigns, materials: Materials, given: Sequence[str], req
         if again:
             raise InputError("--again takes the id of a comparison", "cotensor compare, with no argument, lists them")
         return begin(campaigns, _planned(campaigns, materials, given, request), materials)
+    if not again and any(row.id.startswith(given[0].lower()) for row in campaigns.reader.campaigns(named=given[0])):
+        raise InputError(f"{excerpt(given[0])} fits a comparison and a campaign", "Give more of the id")
     if not request.blank:
         raise InputError("a comparison keeps its arms, priors and budgets", "Leave those flags out, or start a new one")
     comparison = campaigns.reader.records(name)[0]

@@ -24,7 +24,7 @@ from cotensor_world.reasoning import Message
 from cotensor_world.recorded import RecordedSpace
 from cotensor_world.records import Role, Status
 
-MOST_CAMPAIGNS, LEAST_POINTS, _HELD_OUT_OF = 200, 16, 3
+MOST_CAMPAIGNS, LEAST_POINTS, _HELD_OUT_OF, _LEAST_HELD_OUT = 200, 16, 3, 2
 _GATE, _SEEDS = Allotment(evaluations=LEAST_POINTS // 2, tokens=Budget.model_fields["tokens"].default, batch=2), 3
 _MEAN_LOSS, _WORST_LOSS = 0.005, 0.05
 """Of the score, over all the held-out spaces and on any one."""
@@ -78,11 +78,9 @@ class Learner:
     def learn(self, prompt: str | None, model: str | None) -> Ruling:
         with self._campaigns.database.locks.hold(POLICIES):
             lineage, head, (training, held_out) = self._reader.lineage(), self._reader.head().size, self._split()
-            if not held_out:
-                cause = (
-                    f"the ledger has fewer than {_HELD_OUT_OF} current campaigns of {LEAST_POINTS} or more evaluations"
-                )
-                raise CotensorError(f"{cause}, so none can be held out", "Run more campaigns first")
+            if len(held_out) < _LEAST_HELD_OUT:
+                needed = f"{_HELD_OUT_OF * _LEAST_HELD_OUT} current campaigns of {LEAST_POINTS} or more evaluations"
+                raise CotensorError(f"too few can be held out: the ledger has fewer than {needed}", "Run more first")
             unseen = {_context(space) for some in held_out for space in some.spaces}
             lessons = {some.row.id: [s for s in some.spaces if _context(s) not in unseen] for some in training}
             if not any(lessons.values()):

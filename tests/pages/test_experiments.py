@@ -1,0 +1,83 @@
+"""What a comparison's figures mean, and its pages."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+from cotensor_store.writer import Writer
+from cotensor_ui.experiments.bootstrap import Bootstrap
+from cotensor_ui.experiments.curves import hypervolume
+from cotensor_ui.experiments.summary import summarise_comparison
+from cotensor_ui.web.experiments import report
+from cotensor_world.comparisons import Allotment, Arm, ArmRun, Comparison, FrozenSpace, Material, Step
+from cotensor_world.policies import POLICIES, Fate, ProposalPolicy, Ruling
+from cotensor_world.records import Role
+from support.browser import show, traces, window
+
+MARKUP = "<img src=x onerror=alert(1)></script>"
+SPACE = FrozenSpace(
+    label=MARKUP, material=0, part=0, objectives=("latency", "area"), limits={"area": 4}, points=None, front=()
+)
+COMPARISON = Comparison(
+    owner="",
+    materials=(Material(name=MARKUP),),
+    spaces=(SPACE,),
+    priors=(),
+    position=0,
+    arms=(Arm(name="first", search="guided"), Arm(name=MARKUP, search="random")),
+    seeds=2,
+    allotment=Allotment(evaluations=3, tokens=1, batch=1),
+)
+
+
+def run(arm, seed, *results):
+    same = {"key": "", "config": {}, "built": True, "advisers": (), "tool_seconds": 1.5, "deciding_seconds": 0.5}
+    steps = tuple(Step(metrics={"latency": latency, "area": area}, **same) for latency, area in results)
+    nothing = dict.fromkeys(("priors", "refusals", "exchanges", "remarks"), ())
+    return ArmRun(
+        space=0, arm=arm, seed=seed, steps=steps, moves=0, model_seconds=0, admitted=True, bench="b", **nothing
+    )
+
+
+RUNS = [run(0, 0, (2, 1), (0.1, 9), (1, 2)), run(1, 0, (4, 4)), run(0, 1, (1, 2), (2, 1)), run(1, 1, (2, 2))]
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3, 4])
+def test_a_hypervolume_is_the_share_of_a_grid_that_is_dominated(axes):
+    points = np.random.default_rng(axes).integers(1, 9, (12, axes))
+    covered = sum((points >= corner).all(axis=1).any() for corner in product(range(1, 9), repeat=axes))
+    assert hypervolume(map(tuple, (points / 8).tolist())) == pytest.approx(covered / 8**axes)
+
+
+@pytest.mark.parametrize(("spaces", "seeds"), [(1, 10), (5, 5)])
+def test_an_interval_holds_the_true_mean_about_as_often_as_it_says(spaces, seeds):
+    random, owners = np.random.default_rng(0), np.repeat(range(spaces), seeds)
+    values = random.normal(size=(len(owners), 400)) + (spaces > 1) * random.normal(size=(spaces, 400))[owners]
+    assert 0.92 < np.mean([found.low < 0 < found.high for found in Bootstrap(owners).means(values)]) < 0.995
+
+
+def test_a_result_beyond_a_limit_counts_for_nothing_and_only_matched_runs_count():
+    first, second = summarise_comparison("c", [COMPARISON, *RUNS[:3]]).arms
+    assert [found.value for found in first.by_evaluations.best] == [0.5, 0.5, 1]
+    assert [found.value for found in first.by_evaluations.hypervolume] == pytest.approx([2 / 3, 2 / 3, 1])
+    assert first.rates.passing.value == pytest.approx(2 / 3) and first.score.low is None
+    assert second.score.value == 0.25 and (first.by_seconds.at[0], first.by_seconds.best[0].value) == (2, 0.5)
+
+
+def test_the_pages_follow_a_comparison_and_its_file_opens_offline(browser, server, database, token, tmp_path):
+    owner = Writer(database, Role.OWNER)
+    (event,) = owner.append("c0ffee", [COMPARISON])
+    ruling = Ruling(version=1, fate=Fate.REFUSED, author="", reason=MARKUP, gate="c0ffee")
+    owner.append(POLICIES, [ProposalPolicy(version=1, parent=0, model=MARKUP), ruling])
+    with window(browser, server.url, token, expected=("404",)) as page:
+        assert show(page, "/experiments").count(MARKUP) == 4
+        page.get_by_role("link", name="Refused").click()
+        page.get_by_text("No seed has been run").wait_for()
+        owner.append("c0ffee", RUNS)
+        page.get_by_role("heading", name="Hypervolume").wait_for()
+        assert traces(page, "curve-1")["first"]["y"] == [0.75, 0.75, 1] and page.locator("figure").count() == 4
+        assert [page.goto(path).status for path in ("/comparisons/dead", f"/events/{event}")] == [404, 404]
+    (path := tmp_path / "comparison.html").write_text(report(summarise_comparison("c", [COMPARISON, *RUNS])))
+    with window(browser, viewport={"width": 360, "height": 740}) as page:
+        assert f"{MARKUP} did worse than first" in show(page, path.as_uri())
