@@ -140,6 +140,14 @@ def test_a_processor_that_lacks_an_extension_is_an_obstacle():
         assert ["avx99" in lack for lack in obstacles(design, HostBackend())] == [True] * expected
 
 
+def test_explain_takes_any_whole_number_and_names_a_size_that_is_none():
+    kernel = function(SCALE)
+    assert kernel.explain(n=np.int64(100)) == kernel.explain(n=100)
+    for sizes, words in (({}, "n is not given"), ({"n": "64"}, "n is '64'"), ({"n": 1.5}, "n is 1.5")):
+        with pytest.raises(InputError, match=words):
+            kernel.explain(**sizes)
+
+
 def test_threads_do_not_mix_their_calls(target):
     kernel, xp = function(SCALE, target), pytest.importorskip("cupy" if target == "cuda" else "numpy")
 

@@ -46,7 +46,7 @@ def function_of(design: Design, backend: Backend, calibrations: Path | None, lay
         return Chain(backend, kernels, design.wiring)
     if layer is None and len(kernels) == 1:
         return next(iter(kernels.values()))
-    if layer not in kernels:
+    if not isinstance(layer, str) or layer not in kernels:
         cause = f"the design has no layer {layer!r}" if layer else "the design has several layers, and none was named"
         raise InputError(cause, suggest(str(layer or ""), kernels))
     return kernels[layer]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 from cotensor_tools.runtime import tracing
@@ -197,8 +198,12 @@ class Kernel:
             return self.plan(call.library, call.device, call.shape)
         for name in sizes.keys() - self.signature.dims.keys():
             raise InputError(f"there is no ranged dimension {excerpt(name)}", suggest(name, self.signature.dims))
-        check_shape(self._programs, sizes)
-        return self.plan(NUMPY, HOST, sizes)
+        for name in self.signature.dims:
+            if not isinstance(sizes.get(name), Integral):
+                found = excerpt(sizes[name]) if name in sizes else "not given"
+                raise InputError(f"{name} is {found}", f"Give a whole number, as in explain({name}=N)")
+        check_shape(self._programs, shape := {name: int(size) for name, size in sizes.items()})
+        return self.plan(NUMPY, HOST, shape)
 
     def pin(self, choice: Plan | str | None) -> None:
         """A plan, for its shape class; a variant, wherever it can serve; or None, which undoes all pins."""
