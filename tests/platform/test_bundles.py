@@ -134,7 +134,7 @@ def test_the_statement_verifies_by_the_dsse_and_in_toto_specifications(original)
     assert {claims[claim["moved_to"] or name]["result"] for name, claim in claims.items()} == {"pass"}
     assert (evidence["review"][0]["reason"], evidence["imports"][0]["finding"]) == ("fine", CHECK.description)
     assert evidence["contract"]["name"] == "2 steps */"
-    assert b"in this order:\n  table: f32[9, 8]\n  rows: i32[n]\n  gain: f32\n" in files["README.txt"]
+    assert b"order:\n  table: f32[9, 8]\n  rows: i32[n]\n  gain: f32, at least 0, at most 4\n" in files["README.txt"]
 
 
 def test_packing_again_gives_the_same_bytes_and_a_server_hands_them_out(original, home, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cotensor_tools.packing.manifest import MANIFEST, Files, as_json, write_manifest
 from cotensor_tools.packing.shipment import Shipment
+from cotensor_tools.runtime.guard import describe_ends
 from cotensor_world.contract import Contract
 from cotensor_world.history import History
 from cotensor_world.records import Judgement, Result, Verdict
@@ -55,7 +56,8 @@ def _evidence(history: History, judgement: Judgement) -> Iterator[tuple[str, obj
 def _line(name: str, tensor: Tensor | None) -> str:
     if tensor is None:
         return f"  {name}, which nothing reads"
-    return f"  {name}: {tensor.dtype}{describe(tensor.shape) * bool(tensor.shape)}" + ", in place" * bool(tensor.into)
+    kind = f"{tensor.dtype}{describe(tensor.shape) * bool(tensor.shape)}"
+    return ", ".join([f"  {name}: {kind}", *describe_ends(tensor.min, tensor.max), *["in place"] * bool(tensor.into)])
 
 
 def _calls(contract: Contract) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from cotensor_tools.runtime.guard import describe_ends
 from cotensor_world.region import Signature, Tensor
 from cotensor_world.sizes import Size
 
@@ -112,10 +113,7 @@ class Interface:
 
         def line(name: str, tensor: Tensor, note: str = "") -> str:
             shape = f"[{', '.join(map(self.size, tensor.shape))}]" * bool(tensor.shape)
-            ends = (
-                f", at {word} {end:g}" for word, end in (("least", tensor.min), ("most", tensor.max)) if end is not None
-            )
-            return f"{name}: {tensor.dtype}{shape}{''.join(ends)}{note}"
+            return ", ".join([f"{name}: {tensor.dtype}{shape}", *describe_ends(tensor.min, tensor.max)]) + note
 
         signature = self.signature
         return [

@@ -214,6 +214,12 @@ def _surely_in_range(tensor: Tensor) -> tuple[type[Any] | None, float, float]:
     return kind, least if tensor.min is None else tensor.min, most if tensor.max is None else tensor.max
 
 
+def describe_ends(low: float | None, high: float | None) -> list[str]:
+    """A whole number that 64 bits hold keeps all its digits."""
+    ends = ((word, end) for word, end in (("least", low), ("most", high)) if end is not None)
+    return [f"at {word} {int(end) if abs(end) <= 1 << 63 and end == int(end) else f'{end:g}'}" for word, end in ends]
+
+
 def _scalar(tensor: Tensor, argument: object) -> float | int:
     library, dtype = library_of(argument), tensor.dtype
     if library and (objection := library.objection(argument)):
@@ -234,10 +240,6 @@ def _scalar(tensor: Tensor, argument: object) -> float | int:
         value = int(argument)  # type: ignore[call-overload]
         low, high = (dtype.limits[side] if end is None else end for side, end in enumerate((low, high)))
     if not ((low is None or low <= value) and (high is None or value <= high)):
-        ends = " and ".join(
-            f"{word} {end:{'g' if dtype.is_float else '.0f'}}"
-            for word, end in (("at least", low), ("at most", high))
-            if end is not None
-        )
+        ends = " and ".join(describe_ends(low, high))
         raise GuardError(f"{tensor.name} is {excerpt(argument)}, outside its declared range", f"Pass {ends}")
     return value
