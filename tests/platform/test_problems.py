@@ -100,6 +100,12 @@ def test_batch_norm_uses_the_batch_as_kernelbench_does_and_dropout_is_left_out(t
     assert file.checks[0].draws and any("dropout is left out" in note for note in file.contract.notes)
 
 
+def test_attention_loses_its_dropout_too_and_forward_may_name_a_gpu(tmp_path):
+    text = MODEL.replace("nn.Parameter(torch.randn(features))", "nn.MultiheadAttention(features, 2, dropout=0.5)")
+    file = read(model(tmp_path, text.replace("x * self.weight", "self.weight(x.cuda(), x, x.to('cuda'))[0]")))
+    assert file.checks[0].draws and any("dropout is left out" in note for note in file.contract.notes)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "line", "said"),
     [

@@ -20,6 +20,7 @@ from cotensor_world.sizes import Range
 _SEED, _FEW_ELEMENTS = 42, 1 << 18
 _MEMORY_SHARE = 1 / 64
 """Larger tensors are not made: a comparison in float64 would not fit beside them."""
+_NO_DROPOUT = "dropout is left out, as in eval mode, since no kernel could match its random mask"
 
 
 @contextmanager
@@ -65,7 +66,10 @@ def _settle(model: Any) -> list[str]:
             notes.append("norms use the batch's own statistics, as in KernelBench, and keep no running ones")
         elif isinstance(module, nn.modules.dropout._DropoutNd) and module.p:
             module.eval()
-            notes.append("dropout is left out, as in eval mode, since no kernel could match its random mask")
+            notes.append(_NO_DROPOUT)
+        elif isinstance(module, nn.MultiheadAttention | nn.RNNBase) and module.dropout:
+            module.dropout = 0.0
+            notes.append(_NO_DROPOUT)
     return list(dict.fromkeys(notes))
 
 
@@ -100,4 +104,5 @@ def import_model(path: Path, text: str, dims: Mapping[str, int]) -> Made:
     script = Script(text, str(path), dims)
     model, inputs = _problem(script)
     name, notes = printable(path.stem) or "model", _settle(model)
-    return Made.of(name, *_traced(script, model, inputs, name), notes)
+    with redirected("cpu"):
+        return Made.of(name, *_traced(script, model, inputs, name), notes)

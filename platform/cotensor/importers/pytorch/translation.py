@@ -27,7 +27,7 @@ from cotensor_world.region import ordered
 from cotensor_world.sizes import describe
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<eval_with_key")
+_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<eval_with_key")
 _LAYER = re.compile(r"/nn/modules/(?!module\.py)")
 _ITEMS = ("item", "_local_scalar_dense")
 _CASTS = ("_to_copy", "to", "convert_element_type")
