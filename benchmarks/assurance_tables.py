@@ -109,9 +109,10 @@ def guard(chain):
     rows = []
     for name, samples in guard_samples(chain).items():
         wall, cpu, collector = (1e6 * np.array(samples[clock]) for clock in ("wall", "cpu", "collector"))
-        times = *np.percentile(wall, [50, 99, 100]), max(cpu), max(cpu - collector)
+        times = *np.percentile(cpu, [50, 99, 100]), max(cpu - collector), np.median(wall), max(wall)
         rows.append([name, f"{len(wall):,}", *map(figure, times)])
-    yield table(["The guard, in µs", "Calls", "Median", "p99", "Worst", "Worst CPU time", "The same, less GC"], rows)
+    heading = ["Median", "p99", "Worst", "Worst, less GC", "Wall: median", "Wall: worst"]
+    yield table(["The guard, in µs", "Calls", *heading], rows)
 
 
 def stale_claims(judgement, stale):
