@@ -4,6 +4,7 @@ import copy
 import logging
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -102,13 +103,17 @@ class Rounding(torch.autograd.Function):
 
 
 class Gain(nn.Module):
+    sign = 1.0
+
     def __init__(self):
         super().__init__()
         self.weight, self.dropout = nn.Parameter(torch.randn(8) * 4), nn.Dropout(0.5)
         self.extras, self.scale, self.steps, self.rounding = {"shift": torch.randn(8)}, 0.5, 0, torch.round
+        self.config = SimpleNamespace(gain=1.5)
 
     def forward(self, x):
-        return self.dropout(x) * self.rounding(self.weight) * self.scale + self.extras["shift"]
+        factor = self.scale * self.sign * self.config.gain
+        return self.dropout(x) * self.rounding(self.weight) * factor + self.extras["shift"]
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +136,9 @@ CHANGES = {
     "layer": lambda model: model.append(nn.ReLU()),
     "hook": lambda model: model[0].register_forward_hook(lambda _, __, y: y * 2),
     "attribute": lambda model: setattr(model[0], "scale", 3.0),
+    "class_attribute": lambda model: setattr(model[0], "sign", -1.0),
+    "configuration": lambda model: setattr(model[0].config, "gain", 2.0),
+    "function": lambda model: setattr(model[0], "rounding", torch.floor),
     "untied": lambda model: setattr(model[1], "weight", nn.Parameter(torch.randn(8))),
 }
 
@@ -162,6 +170,17 @@ def test_a_module_that_was_given_its_own_optimized_form_does_not_trace_for_ever(
     model[0].scale = 3.0
     with pytest.raises(cotensor.GuardError, match="optimize that method"):
         model(x)
+
+
+def test_torch_compile_keeps_an_optimized_call_in_its_graph_and_sees_a_change(gains):
+    model, fast, x = gains
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: fast(x) + 1, backend="aot_eager", fullgraph=True)
+    with torch.no_grad():
+        assert_close(compiled(x), model(x) + 1)
+        model[0].scale = 3.0
+        with pytest.raises(RuntimeError):
+            compiled(x)
 
 
 def test_a_copy_of_a_model_reads_its_own_weights(gains):

@@ -1,7 +1,7 @@
 """What a trace took for granted, besides its tensors. A call has little time to see that it still holds."""
 
-from collections import Counter
-from collections.abc import Set
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Set
 from operator import getitem, is_
 from typing import Any
 
@@ -18,6 +18,15 @@ def autocast_type(device: str) -> Any:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
+def _attributes(owner: object, names: Set[str]) -> Iterator[tuple[Any, str]]:
+    """Where each of these is looked up, if it holds a plain value. Its class may have it."""
+    own: Any = getattr(owner, "__dict__", {})
+    inherited = ChainMap(own, *map(vars, type(owner).__mro__))  # type: ignore[arg-type]
+    for name in sorted(names & set(inherited)):
+        if isinstance(inherited[name], _PLAIN):
+            yield own if name in own else inherited, name
+
+
 class Premises:
     """A callable's modules with their modes and hooks, its tied tensors, autocast, and the values with these names."""
 
@@ -25,15 +34,21 @@ class Premises:
         self._device, self._autocast = device, autocast_type(device)
         slots = {(id(slot.holder), slot.key): slot for slot in in_sight(function)}.values()
         uses = Counter(id(slot.tensor) for slot in slots if isinstance(slot.tensor, torch.Tensor))
-        public = {name for name in names if not name.startswith("_")} | {"training"}
-        watched = [s for s in slots if uses[id(s.tensor)] > 1 or (s.key in public and isinstance(s.tensor, _PLAIN))]
+        public = {name for name in names if not name.startswith("_")} - {"forward"} | {"training"}
         modules = dict.fromkeys(module for root in owners(function) for module in root.modules())
+        named = [slot for slot in slots if slot.key in public and not isinstance(slot.tensor, torch.Tensor)]
+        places: list[tuple[Any, Any]] = [
+            *((slot.holder, slot.key) for slot in slots if uses[id(slot.tensor)] > 1),
+            *((slot.holder, slot.key) for slot in named),
+            *(place for one in modules for place in _attributes(one, public - vars(one).keys())),
+            *(place for slot in named if not callable(slot.tensor) for place in _attributes(slot.tensor, public)),
+        ]
         self._tables = [
             *(table for one in modules for table in (one._modules, one._forward_hooks, one._forward_pre_hooks)),
-            *(s.tensor for s in watched if type(s.tensor) in (list, dict) and len(s.tensor) <= _MOST_ITEMS),
+            *(s.tensor for s in named if type(s.tensor) in (list, dict) and len(s.tensor) <= _MOST_ITEMS),
         ]
         self._lengths = [*map(len, self._tables)]
-        places = [(slot.holder, slot.key) for slot in watched] + [
+        places += [
             (table, key) for table in self._tables for key in (table if isinstance(table, dict) else range(len(table)))
         ]
         self._holders: list[Any] = [holder for holder, _ in places]
