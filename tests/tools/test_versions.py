@@ -26,6 +26,7 @@ def test_the_flags_in_cc_are_part_of_the_compilers_version():
     ("path", "reached"),
     [
         (WORLD / "sizes.py", {"generator", "harness"}),
+        (WORLD / "updates.py", {"generator", "harness"}),
         (WORLD / "lowering" / "plan.py", {"generator"}),
         (TOOLS / "runner" / "service.py", {"harness"}),
         (TOOLS / "sanitizer.py", {"harness"}),

@@ -21,7 +21,8 @@ _MAX_LOG = 4000
 _SOURCE_SUFFIXES = (".py", ".h", ".cuh", ".cpp", ".v")
 WORLD = Path(cotensor_world.__file__).parent
 FOUNDATIONS = [
-    WORLD / f"{name}.py" for name in ["analysis", "contract", "device", "indices", "region", "sizes", "space"]
+    WORLD / f"{name}.py"
+    for name in ["analysis", "contract", "device", "indices", "region", "sizes", "space", "updates"]
 ]
 """The files that every target's regions rest on."""
 GiveUp = Callable[[], bool]
