@@ -166,6 +166,12 @@ def test_a_networks_layer_is_held_to_the_rules_of_a_file(wrong, key, words):
     assert place(error) == ("workload", None, f"layers.1.{key}") and words in error.cause
 
 
+@pytest.mark.parametrize("tf32", [False, True])
+def test_a_networks_layer_keeps_its_leave_to_round_to_tf32(tf32):
+    (read,) = submit(workload={"layers": [layer({"tf32": tf32})]}, target="cpu").contract.workload
+    assert read.source.tf32 is tf32
+
+
 def test_a_networks_names_and_notes_become_distinct_printable_lines():
     odd = "a\x1b[2J\n\0\ud800b"
     network = {

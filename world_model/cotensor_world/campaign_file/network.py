@@ -64,6 +64,7 @@ def _workload(layer: Layer) -> dict[str, object]:
         "compute": layer.source.compute,
         "outputs": _declared(layer.source.outputs),
         "shapes": list(layer.shapes) or None,
+        "tf32": layer.source.tf32,
     }
 
 
