@@ -26,9 +26,9 @@ from cotensor_agents.rewrites import Rewrites
 from cotensor_agents.searchers import Problem, Suggestion
 from cotensor_agents.sources import Sources
 from cotensor_agents.subject import Subject, subject
-from cotensor_agents.trials import Trial, trials
+from cotensor_agents.trials import fastest, trials
 from cotensor_agents.workshop import Workshop
-from cotensor_world.contract import Choice, Objective
+from cotensor_world.contract import Choice
 from cotensor_world.history import History
 from cotensor_world.reasoning import AgentRequest, Answer, Errand, Remark
 from cotensor_world.records import Proposal, Status
@@ -130,7 +130,7 @@ class _Campaign:
         for position in range(max(map(len, batches))):
             config: dict[str, Choice] = {}
             for batch, known in zip(batches, tried, strict=True):
-                config |= batch[min(position, len(batch) - 1)].config if batch else _fastest(known)
+                config |= batch[min(position, len(batch) - 1)].config if batch else fastest(known).config
             merged.append((config, [batch[position] for batch in batches if position < len(batch)]))
         return merged
 
@@ -255,10 +255,6 @@ class _Campaign:
 def _errands(history: History) -> dict[int, Errand]:
     """Those that are open, but for a request to end the search."""
     return {at: e for at, e in history.open_errands().items() if isinstance(e, AgentRequest) or e.candidate}
-
-
-def _fastest(known: Sequence[Trial]) -> Config:
-    return min(known, key=lambda trial: trial.metrics[Objective.LATENCY] if trial.metrics else float("inf")).config
 
 
 def run_campaign(workshop: Workshop, designs: Designs, space: DesignSpace, endpoint: Endpoint | None = None) -> None:

@@ -59,13 +59,13 @@ class Rewrites:
         if not self._left:
             return batch
         history = self._workshop.history()
-        budget, spent = history.contract.budget.evaluations, max(map(history.spent, range(len(history.contexts))))
+        budget, spent = history.contract.budget.evaluations, history.most_spent
         return min(batch, max(max(budget - self._left * self.share, budget // 2, 1) - spent, 0))
 
     def due(self) -> bool:
         history = self._workshop.history()
-        spent = max(map(history.spent, range(len(history.contexts))))
-        over = history.out_of_time or history.cancel_requested or spent >= history.contract.budget.evaluations
+        spent = history.most_spent >= history.contract.budget.evaluations
+        over = history.out_of_time or history.cancel_requested or spent
         return self._left > 0 and not over and bool(_fastest(history, 0, None))
 
     def _report(self, rewriter: Rewriter, task: int, kernel: str) -> None:

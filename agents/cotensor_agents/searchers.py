@@ -1,12 +1,11 @@
 """What a searcher is given, and what it returns. Plug-ins are written against these types."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol, runtime_checkable
 
-from cotensor_agents.trials import Trial
+from cotensor_agents.trials import Trial, fastest
 from cotensor_world.contract import Objective
 from cotensor_world.reasoning import Hypothesis
 from cotensor_world.space import Config, DesignSpace
@@ -28,8 +27,7 @@ class Prior:
 
     @cached_property
     def best(self) -> Trial:
-        """The fastest."""
-        return min(self.trials, key=lambda trial: trial.metrics[Objective.LATENCY] if trial.metrics else math.inf)
+        return fastest(self.trials)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def evaluations(history: History, group: DesignSpace, batch: int = 1) -> int:
 
 def allowance(history: History) -> Allowance:
     """The model may have up to half of the time, less what the remaining evaluations need at their pace so far."""
-    budget, spent = history.contract.budget, max(map(history.spent, range(len(history.contexts))))
+    budget, spent = history.contract.budget, history.most_spent
     share = _BLIND_SHARE
     if spent:
         needed = _MARGIN * (history.search_seconds - history.model_seconds) * budget.evaluations / spent

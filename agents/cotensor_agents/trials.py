@@ -1,6 +1,7 @@
 """What has been tried in one independent group of a design space."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from cotensor_world.contract import Objective
@@ -30,6 +31,10 @@ class Trial:
     @property
     def point(self) -> Point:
         return tuple(self.config.items())
+
+
+def fastest(tried: Iterable[Trial]) -> Trial:
+    return min(tried, key=lambda trial: trial.metrics[Objective.LATENCY] if trial.metrics else math.inf)
 
 
 def trials(history: History, group: DesignSpace, faulty: Collection[str | None] = ()) -> list[Trial]:

@@ -17,7 +17,7 @@ from cotensor_tools.runtime import gpu
 from cotensor_tools.runtime.arrays import numpy_type
 from cotensor_tools.runtime.backend import Planes
 from cotensor_tools.targets import TOOLCHAINS
-from cotensor_world.program import Executable, dispatch
+from cotensor_world.program import Executable, ranked
 from cotensor_world.targets import TARGETS, design_space
 from cotensor_world.values import digest
 from support.bundles import Caller, approved, contents, wired, wired_call
@@ -86,7 +86,7 @@ def test_the_header_launches_what_the_runtime_would_and_the_manifest_loses_nothi
     call = Caller(tmp_path, tmp_path, [driver])
     for shape in ({"m": m} for m in SIZES[1:]):
         assert call(draw(task.region, shape), blank_outputs(task.region, shape), shape.values()) == 0
-        expected = expected_log(programs[dispatch(programs, shape)], shape)
+        expected = expected_log(programs[ranked(programs, shape)[0]], shape)
         assert call.log == [" ".join(map(str, line)) for line in expected]
 
 

@@ -6,7 +6,7 @@ import pytest
 from cotensor_world.errors import InputError
 from cotensor_world.lowering.fusion import fusions
 from cotensor_world.lowering.matrix.rewriting import Units
-from cotensor_world.program import dispatch
+from cotensor_world.program import ranked
 from cotensor_world.quantities import Evidence, Quantity, total
 from cotensor_world.space import Coupling, CouplingKind
 from cotensor_world.targets import TARGETS
@@ -82,8 +82,8 @@ def test_a_variant_serves_only_shapes_that_its_schedule_fits():
     pins = {"keep": "registers", "threads": 256, "vector": 8, "cluster": 1}
     (tuned, tuned_plan), (_, fallback) = plans(contract, EXECUTORS["emulated"], pins=[pins], fallback=True)
     assert str(tuned.envelope["n"]) == "8 to 4096 in multiples of 8"
-    chosen = [dispatch([tuned_plan.program, fallback.program], {"n": n}) for n in (4096, 64, 4095, 10**6, 10**6 + 1)]
-    assert chosen == [0, 0, 1, 1, None]
+    chosen = [ranked([tuned_plan.program, fallback.program], {"n": n}) for n in (4096, 64, 4095, 10**6, 10**6 + 1)]
+    assert chosen == [[0, 1], [0, 1], [1], [1], []]
 
 
 @pytest.mark.parametrize(

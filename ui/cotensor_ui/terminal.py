@@ -51,7 +51,7 @@ def progress(history: History) -> str:
         fastest = sum(bests)
     else:
         return "   ".join(parts)
-    spent = f"{max(map(history.spent, range(len(parts))))}/{history.contract.budget.evaluations} evaluated"
+    spent = f"{history.most_spent}/{history.contract.budget.evaluations} evaluated"
     return spent + (f", the fastest {format_amount(fastest, 's')}" if fastest < math.inf else "")
 
 

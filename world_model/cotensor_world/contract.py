@@ -152,6 +152,10 @@ class Objective(StrEnum):
     COST = auto()
 
 
+UNITS: dict[str, str] = {"latency": "s", "energy": "J", "area": "mm²", "power": "W", "temperature": "K", "cost": "USD"}
+"""Of each objective."""
+
+
 class Tolerance(Value):
     """Replaces the propagated bound for one output: |actual - exact| <= atol + rtol * |exact|."""
 
@@ -240,6 +244,10 @@ class Contract(Value):
     def sources(self) -> dict[str, RegionSource]:
         """The regions of its tasks, by id."""
         return {task.source.id: task.source for task in self.tasks}
+
+    def prefix(self, task: int) -> str:
+        """What the names of a task's own variables start with."""
+        return f"{self.tasks[task].label}/" if len(self.tasks) > 1 else ""
 
     @property
     def terms(self) -> str:

@@ -336,6 +336,11 @@ class History:
     def spent(self, task: int) -> int:
         return sum(seen.key not in self.reused for seen in self.evaluations(task))
 
+    @property
+    def most_spent(self) -> int:
+        """By any one task, which is what the budget bounds."""
+        return max(map(self.spent, range(len(self.contract.tasks))))
+
     def committed(self) -> list[set[str]]:
         """For each task, the variants that have cost an evaluation or are about to."""
         found: list[set[str]] = [set() for _ in self.contexts]

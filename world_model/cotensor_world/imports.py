@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from cotensor_world.quantities import plural
 from cotensor_world.sizes import describe_shape
 from cotensor_world.values import Value
 
@@ -31,6 +32,6 @@ class ImportCheck(Value):
         sizes = f" at {'; '.join(map(describe_shape, self.shapes))}" if any(self.shapes) else ""
         how = "in float64" if self.float64 else "in its own types, and with its graph in float64"
         return (
-            f"agrees with {self.original} ({self.library}) {how}, on {self.draws} draw{'s' * (self.draws > 1)}{sizes}: "
+            f"agrees with {self.original} ({self.library}) {how}, on {plural(self.draws, 'draw')}{sizes}: "
             f"error {self.error:.1e}, tolerance {self.tolerance:.0e}"
         )

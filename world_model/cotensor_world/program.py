@@ -112,8 +112,3 @@ def ranked(programs: Sequence[Program], shape: Shape) -> list[int]:
         return math.inf if tuned is None else sum(abs(math.log(tuned[name] / shape[name])) for name in shape)
 
     return sorted((index for index, program in enumerate(programs) if program.covers(shape)), key=distance)
-
-
-def dispatch(programs: Sequence[Program], shape: Shape) -> int | None:
-    """The one that serves `shape`, unless the planner knows better."""
-    return next(iter(ranked(programs, shape)), None)

@@ -26,21 +26,17 @@ def parameter_values(variant: Variant) -> dict[str, int]:
     return {name: int(variant.config[name]) for name in variant.foreign.parameters}
 
 
-def _prefix(contract: Contract, task: int) -> str:
-    return f"{contract.tasks[task].label}/" if len(contract.tasks) > 1 else ""
-
-
 def _values(kernel: Foreign, prefix: str, config: Config) -> dict[str, int]:
     return {name: int(config[f"{prefix}{kernel.name}.{name}"]) for name in kernel.parameters}
 
 
 def _program(contract: Contract, task: int, kernel: Foreign, config: Config) -> Program:
-    source, values = contract.tasks[task].source, _values(kernel, _prefix(contract, task), config)
+    source, values = contract.tasks[task].source, _values(kernel, contract.prefix(task), config)
     return kernel.program(source.region, source.dims, values, None)
 
 
 def _violation(contract: Contract, device: Device, task: int, kernel: Foreign, config: Config) -> str | None:
-    if config.get(_prefix(contract, task) + SOURCE) != kernel.name:
+    if config.get(contract.prefix(task) + SOURCE) != kernel.name:
         return None
     try:
         program = _program(contract, task, kernel, config)
@@ -56,7 +52,7 @@ def own_spaces(contract: Contract, device: Device, kernel: Foreign) -> Iterator[
     """Its parameters, for each task that it serves."""
     for number, task in enumerate(contract.tasks):
         if kernel.serves(task.region, task.shape):
-            prefix = _prefix(contract, number)
+            prefix = contract.prefix(number)
             variable = partial(Variable, layer=DesignLayer.KERNEL, tasks=(number,))
             chosen = (Condition(prefix + SOURCE, (kernel.name,)),)
             variables = [variable(prefix + SOURCE, domain=(kernel.name,), meaning=_MEANING)] + [
@@ -105,7 +101,7 @@ class Widened:
             [
                 _joined(
                     group,
-                    _prefix(contract, group.tasks[0]) + SOURCE,
+                    contract.prefix(group.tasks[0]) + SOURCE,
                     [space for space in foreign if space.tasks == group.tasks],
                     only,
                 )
@@ -114,7 +110,7 @@ class Widened:
         )
 
     def _variant(self, task: int, config: Config, ours: Variant) -> Variant:
-        prefix = _prefix(self._contract, task)
+        prefix = self._contract.prefix(task)
         for kernel in self._contract.kernels:
             if config.get(prefix + SOURCE) == kernel.name:
                 return Variant(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from cotensor_agents.llm.briefing import closed
 from cotensor_agents.llm.council import Council
 from cotensor_agents.llm.endpoint import Endpoint
 from cotensor_agents.llm.replies import RefusedError, document_with, one_line
@@ -20,23 +21,17 @@ AUTHOR, _CAP, _FEEDBACK = "kernel", 8192, 1500
 _TEXT = {"type": "string"}
 
 
-def _object(**fields: Mapping[str, object]) -> dict[str, object]:
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-
-
 def _list(items: Mapping[str, object]) -> dict[str, object]:
     return {"type": "array", "items": items}
 
 
-SCHEMA = _object(
-    reason=_TEXT,
-    source=_TEXT,
-    entry=_TEXT,
-    grid=_list(_TEXT),
-    block=_list(_TEXT),
-    shared_bytes=_TEXT,
-    scratch_bytes=_TEXT,
-    parameters=_list(_object(name=_TEXT, values=_list({"type": "integer"}))),
+SCHEMA = closed(
+    {
+        **dict.fromkeys(("reason", "source", "entry"), _TEXT),
+        **dict.fromkeys(("grid", "block"), _list(_TEXT)),
+        **dict.fromkeys(("shared_bytes", "scratch_bytes"), _TEXT),
+        "parameters": _list(closed({"name": _TEXT, "values": _list({"type": "integer"})})),
+    }
 )
 _RULES = """You rewrite a {language} tensor kernel to run faster. A verifier then tests every element of its \
 outputs, on many shapes and extreme inputs, and times it on fresh data, so only one that is right and fast is of use.

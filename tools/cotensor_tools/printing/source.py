@@ -12,8 +12,9 @@ from typing import ClassVar
 
 from cotensor_world.dtypes import DType
 from cotensor_world.lowering.kernel import Kernel
+from cotensor_world.lowering.nests.expressions import EXTENTS, PLACES
 from cotensor_world.lowering.plan import Plan
-from cotensor_world.lowering.scalars import BATCH, COL, DEPTH, INNER, ROW, Access, Buffer, Home, Scalar
+from cotensor_world.lowering.scalars import Access, Buffer, Home, Scalar
 from cotensor_world.lowering.stage import Stage
 from cotensor_world.region import Op, Signature, Tensor
 from cotensor_world.sizes import Quotient, Size
@@ -34,8 +35,8 @@ _INFIX = {
     Op.LE: "<=",
     Op.EQ: "==",
 }
-_LOOP_NAMES = {BATCH: "batch", ROW: "row", COL: "col", DEPTH: "term"}
-_EXTENT_NAMES = {BATCH: "batches", ROW: "rows", COL: "cols", DEPTH: "depth", INNER: "head"}
+_LOOP_NAMES = {loop: name.text for loop, name in PLACES.items()}
+_EXTENT_NAMES = {loop: name.text for loop, name in EXTENTS.items()}
 
 
 @cache
@@ -205,8 +206,8 @@ class StagePrinter(ABC):
         return buffer_name(access.buffer) + (f" + ({offset})" if offset != "0" else "")
 
     def expression(self, scalar: Scalar, load: Callable[[Scalar, Access], str]) -> str:
-        if scalar.load:
-            return load(scalar, scalar.load)
+        if scalar.read:
+            return load(scalar, scalar.read)
         if scalar.access:
             return buffer_name(scalar.access.buffer)
         if scalar.op is Op.SIZE:

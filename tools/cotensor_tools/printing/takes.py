@@ -29,6 +29,4 @@ class TakePrinter(StagePrinter):
             return f"ct_position({index}, {extent}, {self.is_live(scalar)}, scratch, {scalar.value})"
         if scalar.op is Op.TAKE:
             return self.use(scalar.args[0])
-        if scalar.read:
-            return load(scalar, scalar.read)
         return super().expression(scalar, load)

@@ -1,6 +1,6 @@
 """What the runner process does."""
 
-import importlib
+import pkgutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
@@ -61,8 +61,7 @@ class Service:
 
     @cached_property
     def _rig(self) -> Rig:
-        module, _, name = self._rig_name.partition(":")
-        return getattr(importlib.import_module(module), name)()  # type: ignore[no-any-return]
+        return pkgutil.resolve_name(self._rig_name)()  # type: ignore[no-any-return]
 
     @cached_property
     def _library(self) -> Eager:

@@ -17,7 +17,7 @@ from cotensor_tools.timing.lookups import Lookups, spread_indices
 from cotensor_world.device import Device
 from cotensor_world.dtypes import DType
 from cotensor_world.errors import UnavailableError
-from cotensor_world.indices import within
+from cotensor_world.indices import declared, within
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import Measured
 from cotensor_world.region import Signature, Take, Tensor
@@ -177,10 +177,7 @@ def summarised(samples: Sequence[float], unit: str) -> Quantity:
 def _typical_values(tensor: Tensor, generator: np.random.Generator, count: int, *, scalar: bool = False) -> Array:
     """Never all zero: hardware runs faster on zeros."""
     if not tensor.dtype.is_float:
-        low, high = (
-            limit if end is None else int(end)
-            for end, limit in zip((tensor.min, tensor.max), tensor.dtype.limits, strict=True)
-        )
+        low, high = map(int, declared(tensor))
         return generator.integers(low, high, count, endpoint=True)
     if tensor.min is not None and tensor.max is not None:
         return generator.uniform(tensor.min, tensor.max, count)

@@ -20,9 +20,9 @@ from cotensor_world.errors import InputError
 from cotensor_world.quantities import Quantity
 from cotensor_world.records import Built, Judgement, Measured, Synthesised, Tool
 from cotensor_world.space import DesignLayer, Prediction
+from cotensor_world.targets import TARGETS
 
 _KIN, _PLOTTED, _NEAR = 8, 6, 1.5
-_LANGUAGES = {"cuda": "cuda", "cpu": "c"}
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ def digests(view: View, row: Row) -> dict[str, str]:
 
 def listing(view: View, read: Callable[[str], bytes], label: str, digest: str) -> sources.Listing:
     hardware = view.contract.technology and label == VERILOG
-    return sources.listing(read(digest), "verilog" if hardware else _LANGUAGES.get(view.contract.target, "text"))
+    language = TARGETS[view.contract.target].language.lower() or "text"
+    return sources.listing(read(digest), "verilog" if hardware else language)
 
 
 def _comparison(view: View, row: Row, wanted: str, label: str, read: Callable[[str], bytes]) -> dict[str, object]:

@@ -8,7 +8,7 @@ from numbers import Integral
 from cotensor_world.analysis import multiply_accumulates
 from cotensor_world.campaign_file import technology, workload
 from cotensor_world.campaign_file.document import Entry
-from cotensor_world.contract import Budget, Contract, Layer, Mode, Objective, Policy, Tolerance, Unsupported
+from cotensor_world.contract import UNITS, Budget, Contract, Layer, Mode, Objective, Policy, Tolerance, Unsupported
 from cotensor_world.device import Library
 from cotensor_world.errors import InputError, excerpt, suggest
 from cotensor_world.network import Network
@@ -31,15 +31,7 @@ KEYS = (
 NETWORK_TARGET = "accelerator"
 MAX_EVALUATIONS, MAX_SEED = 100_000, 2**63 - 1
 _MOST_OF_TOOLS = {"tokens": 10**9, "profiles": MAX_EVALUATIONS}
-_LIMIT_UNITS = {
-    "scratch": "B",
-    "latency": "s",
-    "energy": "J",
-    "area": "mm²",
-    "power": "W",
-    "temperature": "K",
-    "cost": "USD",
-}
+_LIMIT_UNITS = {"scratch": "B", **UNITS}
 
 
 @dataclass(frozen=True)

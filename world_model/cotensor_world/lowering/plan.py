@@ -22,7 +22,7 @@ from cotensor_world.program import Launch, Program
 from cotensor_world.records import Variant
 from cotensor_world.region import Region
 from cotensor_world.sizes import ZERO, Range, Ranges, Shape, Size
-from cotensor_world.space import Config
+from cotensor_world.space import Config, Point
 
 SCRATCH_ALIGNMENT = 256
 MINOR_SHARE = 0.05
@@ -30,8 +30,6 @@ MINOR_SHARE = 0.05
 HOPELESS = 4
 """A way to run the products that is predicted to take this many times as long as another is not offered."""
 _TYPICAL_PARTIALS = 64
-Choices = tuple[tuple[str, Choice], ...]
-"""A configuration as a key."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,7 @@ def _sized(stage: AnyStage, dims: tuple[tuple[str, Range], ...], partials: int) 
 
 
 @lru_cache(maxsize=64)
-def _scheduled(kind: type[Kernel], device: Gpu | Cpu, sized: Sized, choices: Choices) -> Kernel:
+def _scheduled(kind: type[Kernel], device: Gpu | Cpu, sized: Sized, choices: Point) -> Kernel:
     """Neighbouring plans differ in one stage, and share the others with all that is known of them."""
     return kind.on(device, sized, dict(choices))
 
@@ -190,7 +188,7 @@ class Planner:
             ]
 
             @cache
-            def cost(choices: Choices) -> tuple[int, float]:
+            def cost(choices: Point) -> tuple[int, float]:
                 kernel = kind.on(self.device, sized, dict(choices))
                 return (0, kernel.estimate.seconds) if kernel.legal else (1, kernel.threads)
 

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache, partial
 
 from cotensor_world.contract import Choice, Contract, Objective
 from cotensor_world.device import Cpu, Device, Gpu
-from cotensor_world.lowering.plan import Choices, Plan, Planner
+from cotensor_world.lowering.plan import Plan, Planner
 from cotensor_world.lowering.schedules import Schedules
 from cotensor_world.quantities import Evidence, Quantity, format_amount
 from cotensor_world.records import Candidate, Variant
@@ -17,6 +17,7 @@ from cotensor_world.space import (
     CostRelation,
     DesignLayer,
     DesignSpace,
+    Point,
     Prediction,
     Variable,
 )
@@ -29,7 +30,7 @@ class _TaskSpace:
 
     def __init__(self, contract: Contract, task: int, planner: Planner) -> None:
         self.contract, self.task, self.planner = contract, task, planner
-        self.prefix = f"{contract.tasks[task].label}/" if len(contract.tasks) > 1 else ""
+        self.prefix = contract.prefix(task)
         # A plan serves one configuration's constraints and its prediction. Keeping more only burdens the collector.
         self._judged = lru_cache(maxsize=1)(self._judge)
         self.variant = lru_cache(maxsize=1024)(self._variant)
@@ -64,17 +65,17 @@ class _TaskSpace:
     def _names(self) -> list[tuple[str, str]]:
         return [(variable.name, self.prefix + variable.name) for variable in self._local[0]]
 
-    def choices(self, config: Config) -> Choices:
+    def choices(self, config: Config) -> Point:
         return tuple((local, config[name]) for local, name in self._names if name in config)
 
-    def _variant(self, choices: Choices) -> Variant:
+    def _variant(self, choices: Point) -> Variant:
         task, config = self.contract.tasks[self.task], self.planner.completed(dict(choices))
         envelope, target = self.planner.envelope(config), self.contract.target
         return Variant(
             region=task.source.id, target=target, config=config, envelope=envelope, tuned_for=dict(task.shape)
         )
 
-    def _judge(self, choices: Choices) -> tuple[dict[str, str], Plan]:
+    def _judge(self, choices: Point) -> tuple[dict[str, str], Plan]:
         plan = self.planner.plan(dict(choices))
         broken = dict(plan.violations())
         if (limit := self.planner.scratch_limit) < math.inf and plan.most_scratch > limit:
