@@ -3,7 +3,8 @@
 - `loop` is the campaign, as a LangGraph graph; `workshop` is all that it may ask of the platform; `spending` divides
   its budget, and `finalists` picks what goes to the verifier. `replay` searches a recorded space instead.
 - `coordinator` joins the roles of a language model (`llm`, shown a `subject`) with each group's `inquiry`.
+- `sources` keeps foreign kernels' spaces apart from ours, and `rewrites` says when a role may write one.
 - `methods` names the searchers, and `searchers` is their interface, over `trials`. `baselines` are the classical ones.
-- `guided` is the default, built on `catalogue`, `surrogate`, `frontier`, `moves` and `ranking`.
+- `guided` is the default, built on `catalogue`, `surrogate`, `frontier`, `clocks`, `moves` and `ranking`.
 - `retrieval` finds earlier results, and `transfer` weighs them. `hypotheses` are derived from the present ones.
 """

@@ -1,4 +1,5 @@
-"""Prints a plan as source: `cuda` and `c`. What they share is in `source`; their libraries are the header files.
+"""Prints a plan as source: `cuda` and `c`. They share `source`, `nests` and `takes`; the headers are their libraries.
 
 Row-wise stages are printed by `cuda_rows` and `c_rows`, and products by the modules in `matrix`.
+`foreign` makes one text of a kernel that somebody else wrote.
 """

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from cotensor_tools.printing.c_nests import CNestPrinter
 from cotensor_tools.printing.source import Lines, buffer_name, held, stored
 from cotensor_world.dtypes import DType
-from cotensor_world.lowering.cpu import CpuKernel
+from cotensor_world.lowering.cpu import CACHE_LINE, CpuKernel
 from cotensor_world.lowering.nests import statements as nest
 from cotensor_world.lowering.plan import Plan
 from cotensor_world.lowering.scalars import COL, Tally
 from cotensor_world.lowering.stage import Reducer, Reduction
 
-_LINE = 64
 _LOWEST = {DType.F32: "-CT_INF", DType.I32: "-0x7fffffff - 1", DType.I64: "-0x7fffffffffffffffLL - 1"}
 _HIGHEST = {DType.F32: "CT_INF", DType.I32: "0x7fffffff", DType.I64: "0x7fffffffffffffffLL"}
 
@@ -86,16 +85,15 @@ class RowFunction(CNestPrinter):
             case nest.Declare(_, arrays, stores):
                 out.add(*(f"{held(value.dtype)} {self.name(value)}[{self.lanes}];" for value in arrays))
                 for store in stores:
-                    out.add(
-                        f"_Alignas({_LINE}) {stored(store.access.buffer.dtype)} {self.staged(store)}[{self.lanes}];"
-                    )
+                    kind = stored(store.access.buffer.dtype)
+                    out.add(f"_Alignas({CACHE_LINE}) {kind} {self.staged(store)}[{self.lanes}];")
             case nest.Assign(stores):
                 out.add(*(f"{self.staged(store)}[l] = {self.written(store)};" for store in stores))
             case nest.Stream(store, count):
                 name = self.staged(store)
                 out.add(f"ct_stream({self.address(store.access)}, {name}, {self.operand(count)} * sizeof *{name});")
             case nest.Prefetch(access, at):
-                lines = range(0, self.lanes, _LINE // access.buffer.dtype.bytes)
+                lines = range(0, self.lanes, CACHE_LINE // access.buffer.dtype.bytes)
                 out.add(*(f"__builtin_prefetch({self.address(access, self.at(at))} + {n}, 0, 2);" for n in lines))
             case nest.Clear(tally, partial):
                 ((_, start),) = _fields(Reducer(tally.op.value), tally.buffer.dtype).values()

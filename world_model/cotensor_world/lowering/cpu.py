@@ -22,7 +22,7 @@ from cotensor_world.space import Config, Coupling, CouplingKind, DesignLayer, Va
 
 TILE = 16384
 """Columns in one task of an elementwise stage."""
-MAX_STACK_BYTES = 1 << 20
+MAX_STACK_BYTES, CACHE_LINE = 1 << 20, 64
 FORK, CLOCK, CORE_BANDWIDTH, MEMORY_BANDWIDTH = 2e-6, 3e9, 20e9, 150e9
 
 

@@ -1,6 +1,7 @@
 """The nest of a product on a processor."""
 
 from cotensor_world.dtypes import DType
+from cotensor_world.lowering.cpu import CACHE_LINE
 from cotensor_world.lowering.matrix.cpu import CpuProduct
 from cotensor_world.lowering.matrix.planes import stride
 from cotensor_world.lowering.nests.expressions import EXTENTS, LANE, Expr, Name, equal, minimum, of
@@ -27,7 +28,7 @@ from cotensor_world.lowering.scalars import BATCH, COL, DEPTH, ROW, Access, Scal
 from cotensor_world.region import PRODUCTS, ordered
 from cotensor_world.sizes import ZERO
 
-SQUARE, CACHE_LINE = 16, 64
+SQUARE = 16
 """Rights that lie along the depth are turned in squares of this side."""
 I32, I64 = DType.I32, DType.I64
 batches, rows, cols, depth = (EXTENTS[loop] for loop in (BATCH, ROW, COL, DEPTH))
