@@ -172,6 +172,11 @@ def test_a_networks_layer_keeps_its_leave_to_round_to_tf32(tf32):
     assert read.source.tf32 is tf32
 
 
+def test_listed_shapes_are_refused_and_not_dropped():
+    with pytest.raises(InputError, match="no listed shapes"):
+        submit(workload={"layers": [layer() | {"listed": [{}]}]})
+
+
 def test_a_networks_names_and_notes_become_distinct_printable_lines():
     odd = "a\x1b[2J\n\0\ud800b"
     network = {

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from cotensor.cli.options import Dims, Json, Target
+from cotensor.cli.options import Dims, Json, Target, TrustCode
+from cotensor.importers.problems.recognition import Permit
 from cotensor_world.errors import InputError
 
 app = typer.Typer()
@@ -42,6 +43,7 @@ def compare(
     batch: Annotated[int | None, typer.Option(help="Evaluations that an arm asks for at once. Default: 1.")] = None,
     target: Target = None,
     dim: Dims = None,
+    trust_code: TrustCode = False,
     again: Annotated[bool, typer.Option("--again", help="Run that comparison anew, from the ledger alone.")] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write it, with its plots, as HTML.")
@@ -54,7 +56,15 @@ def compare(
 
     overrides = Overrides(target, dims=read_sizes(dim or [], "--dim "))
     request = commands.Request(
-        tuple(search or ()), tuple(prior or ()), adapted, evaluations, seeds, tokens, batch, overrides
+        tuple(search or ()),
+        tuple(prior or ()),
+        adapted,
+        evaluations,
+        seeds,
+        tokens,
+        batch,
+        overrides,
+        Permit(trust_code, None),
     )
     commands.compare(spaces or (), request, again, output, as_json)
 

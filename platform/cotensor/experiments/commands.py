@@ -12,6 +12,7 @@ from cotensor.experiments.arms import read_arms
 from cotensor.experiments.comparing import Runner, begin
 from cotensor.experiments.learning import Learner
 from cotensor.experiments.materials import Materials
+from cotensor.importers.problems.recognition import UNTRUSTED, Permit
 from cotensor.replays import MAX_SEEDS, require_within
 from cotensor_store.home import write_whole
 from cotensor_ui.experiments import terminal
@@ -42,6 +43,7 @@ class Request:
     tokens: int | None
     batch: int | None
     overrides: Overrides
+    permit: Permit = UNTRUSTED
 
     @property
     def blank(self) -> bool:
@@ -79,7 +81,7 @@ def _planned(campaigns: Campaigns, materials: Materials, given: Sequence[str], r
     arms = read_arms(request.arms, campaigns.reader.lineage(), _line("--adapted", request.adapted))
     if max(len(given), len(request.priors)) > MAX_FILES:
         raise InputError(f"there are over {MAX_FILES} spaces or priors", "Make several comparisons")
-    found = [materials.find(name, request.overrides) for name in dict.fromkeys(given)]
+    found = [materials.find(name, request.overrides, request.permit) for name in dict.fromkeys(given)]
     priors = tuple(materials.find(name) for name in dict.fromkeys(request.priors))
     for material in (some for some in (*found, *priors) if not (some.contract or materials.recorded(some))):
         raise InputError(f"{material.name} holds no result that could be searched", "Give one that has measurements")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cotensor.files import CampaignFile
+from cotensor.importers.problems.recognition import UNTRUSTED, Permit
 from cotensor.importers.tuning import read_content, read_recorded
 from cotensor_agents import recordings
 from cotensor_store.reader import Reader
@@ -80,7 +81,7 @@ class Materials:
         """The files that have been read, by digest."""
         self._recorded: dict[tuple[str | None, ...], list[RecordedSpace]] = {}
 
-    def find(self, given: str, overrides: Overrides | None = None) -> Material:
+    def find(self, given: str, overrides: Overrides | None = None, permit: Permit = UNTRUSTED) -> Material:
         """A file, or else a campaign's id. A campaign file needs `overrides`."""
         path = Path(given)
         if not os.path.exists(given) and re.fullmatch("[0-9a-fA-F]{1,64}", given):
@@ -91,7 +92,7 @@ class Materials:
             material = Material(name=printable(path.name), file=digest(content))
             self.recorded(material, path)
             return material
-        written = CampaignFile(path, replace(overrides, search="guided"), self._default_target)
+        written = CampaignFile(path, replace(overrides, search="guided"), self._default_target, permit)
         with written.blamed():
             require_runnable(written.contract)
             parts_of(written.contract)

@@ -25,6 +25,9 @@ def read_network(network: Network, file: str, count: Callable[[Layer], None]) ->
     ):
         if size > most:
             raise InputError(f"{key} has over {most} entries", "Split the network", file=file, key=(key,))
+    if network.wiring or any(layer.listed for layer in network.layers):
+        cause = "a network that is sent as data can have no wiring and no listed shapes"
+        raise InputError(cause, "Leave those out, or import the code on the machine that runs the campaign", file=file)
     contents = [repr((layer.source, layer.shapes)) for layer in network.layers]
     first = {content: number for number, content in reversed(list(enumerate(contents)))}
     if sum(_characters(network.layers[number]) for number in first.values()) > MAX_CHARACTERS:
