@@ -86,6 +86,7 @@ def test_csv_and_t4_hold_every_timing_and_replay_reads_t4_back(name, tmp_path):
 def test_a_failure_holds_no_time_and_text_is_no_formula():
     text = '=HYPERLINK("x");+1\n@cmd'
     settings = {"metrics": {}, "samples": (), "compile_seconds": None, "reused": False, "superseded": False}
+    settings["timing_seconds"] = 0.0
     failed = Evaluation("", "c", "-me", text, "d", {"k": -1}, Tool.COMPILE, Standing.UNCHECKED, "\t=1+1", **settings)
     results = Results("c", read(campaign({"x": "f32[4]"}, "y = x + 1")), [failed])
     (row,) = csv.DictReader(as_csv(results).splitlines())
