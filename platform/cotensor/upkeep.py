@@ -14,6 +14,7 @@ from cotensor_store.home import Home
 from cotensor_store.trust import own_key
 from cotensor_store.writer import rebuild_projections
 from cotensor_world.errors import CotensorError, InputError
+from cotensor_world.quantities import plural
 
 
 def _audit(database: Database, as_json: bool, **more: object) -> int:
@@ -29,8 +30,8 @@ def _audit(database: Database, as_json: bool, **more: object) -> int:
         print("The audit failed:", *report.problems, sep="\n  ")
     else:
         print(
-            f"The ledger is intact: {report.events} events, {report.blobs} artefacts "
-            f"and {report.verdicts} signed verdicts."
+            f"The ledger is intact: {plural(report.events, 'event')}, {plural(report.blobs, 'artefact')} "
+            f"and {plural(report.verdicts, 'signed verdict')}."
         )
         if note:
             print(note)
