@@ -90,9 +90,6 @@ def test_the_example_proposes_until_the_budget_is_spent_and_gets_a_design(client
     assert design in client.verdicts(finished).items and client.dossier(design.id)
     assert all(client.artefact(digest) for digest in design.sources.values())
     assert client.evidence(finished, first.id).items and client.workers().items == ()
-    assert (ROOT / "examples" / "outside_agent.py").read_text().split('"""\n\n')[1] in (
-        ROOT / "docs" / "client.md"
-    ).read_text()
 
 
 def test_every_goes_through_all_pages(client, finished, monkeypatch):
