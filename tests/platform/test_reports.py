@@ -88,12 +88,12 @@ def test_a_failure_holds_no_time_and_text_is_no_formula():
     settings = {"metrics": {}, "samples": (), "compile_seconds": None, "reused": False, "superseded": False}
     settings["timing_seconds"] = 0.0
     failed = Evaluation("", "c", "-me", text, "d", {"k": -1}, Tool.COMPILE, Standing.UNCHECKED, "\t=1+1", **settings)
-    results = Results("c", read(campaign({"x": "f32[4]"}, "y = x + 1")), [failed])
+    results = Results("c", read(campaign({"x": "f32[4]"}, "y = x + 1")), [failed], None)
     (row,) = csv.DictReader(as_csv(results).splitlines())
     assert (row["task"], row["author"], row["failure"]) == ("'=HYPERLINK(\"x\");'+1 @cmd", "'-me", "'=1+1")
     assert (row["config.k"], row["latency (s)"], row["status"]) == ("-1", "", "failed")
     (result,) = json.loads(as_t4(results))["results"]
-    assert (result["invalidity"], result["times"]) == ("compile", {"runtimes": []})
+    assert (result["invalidity"], result["times"]) == ("compile", {"framework": 0.0, "runtimes": []})
 
 
 def test_a_solution_needs_no_trust_and_builds_and_runs_from_its_own_files(searched, name, tmp_path):
