@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from cotensor_store.writer import Writer
-from cotensor_ui.experiments.bootstrap import Bootstrap
 from cotensor_ui.experiments.curves import hypervolume
+from cotensor_ui.experiments.intervals import Sample
 from cotensor_ui.experiments.summary import summarise_comparison
+from cotensor_ui.experiments.tables import verdicts
 from cotensor_ui.web.experiments import report
 from cotensor_world.comparisons import Allotment, Arm, ArmRun, Comparison, FrozenSpace, Material, Step
 from cotensor_world.policies import POLICIES, Fate, ProposalPolicy, Ruling
@@ -50,11 +51,14 @@ def test_a_hypervolume_is_the_share_of_a_grid_that_is_dominated(axes):
     assert hypervolume(map(tuple, (points / 8).tolist())) == pytest.approx(covered / 8**axes)
 
 
-@pytest.mark.parametrize(("spaces", "seeds"), [(1, 10), (5, 5)])
+@pytest.mark.parametrize(("spaces", "seeds"), [(1, 2), (1, 3), (1, 10), (2, 5), (3, 1), (5, 5)])
 def test_an_interval_holds_the_true_mean_about_as_often_as_it_says(spaces, seeds):
-    random, owners = np.random.default_rng(0), np.repeat(range(spaces), seeds)
-    values = random.normal(size=(len(owners), 400)) + (spaces > 1) * random.normal(size=(spaces, 400))[owners]
-    assert 0.92 < np.mean([found.low < 0 < found.high for found in Bootstrap(owners).means(values)]) < 0.995
+    random, sample = np.random.default_rng(0), Sample(list(product(range(spaces), range(seeds))))
+    levels = random.normal(size=(1000, spaces, 1))
+    values = levels + random.normal(size=(1000, spaces, seeds))
+    truths = levels.mean(axis=(1, 2)) * (sample.units == "seeds")
+    found = [sample.mean(some.ravel(), (-np.inf, np.inf)) for some in values]
+    assert 0.93 < np.mean([some.low < truth < some.high for some, truth in zip(found, truths, strict=True)]) < 0.97
 
 
 def test_a_result_beyond_a_limit_counts_for_nothing_and_only_matched_runs_count():
@@ -63,6 +67,12 @@ def test_a_result_beyond_a_limit_counts_for_nothing_and_only_matched_runs_count(
     assert [found.value for found in first.by_evaluations.hypervolume] == pytest.approx([2 / 3, 2 / 3, 1])
     assert first.rates.passing.value == pytest.approx(2 / 3) and first.score.low is None
     assert second.score.value == 0.25 and (first.by_seconds.at[0], first.by_seconds.best[0].value) == (2, 0.5)
+
+
+@pytest.mark.parametrize(("seeds", "words"), [(2, "do not tell"), (6, "did worse than first, by 0.625")])
+def test_two_seeds_that_agree_are_not_yet_a_verdict(seeds, words):
+    runs = [run(arm, seed, ((2 + 2 * (seed % 2)) ** arm, 1)) for seed in range(seeds) for arm in (0, 1)]
+    assert words in next(verdicts(summarise_comparison("c", [COMPARISON, *runs])))
 
 
 def test_the_pages_follow_a_comparison_and_its_file_opens_offline(browser, server, database, token, tmp_path):
@@ -80,4 +90,4 @@ def test_the_pages_follow_a_comparison_and_its_file_opens_offline(browser, serve
         assert [page.goto(path).status for path in ("/comparisons/dead", f"/events/{event}")] == [404, 404]
     (path := tmp_path / "comparison.html").write_text(report(summarise_comparison("c", [COMPARISON, *RUNS])))
     with window(browser, viewport={"width": 360, "height": 740}) as page:
-        assert f"{MARKUP} did worse than first" in show(page, path.as_uri())
+        assert f"These runs do not tell {MARKUP} from first" in show(page, path.as_uri())

@@ -7,8 +7,8 @@ from statistics import fmean
 import numpy as np
 
 from cotensor_store.reader import Reader
-from cotensor_ui.experiments.bootstrap import Bootstrap, Estimate
 from cotensor_ui.experiments.curves import Course, Yardstick, passes
+from cotensor_ui.experiments.intervals import AMOUNT, DIFFERENCE, Estimate, Sample, Units
 from cotensor_world.comparisons import Allotment, Arm, ArmRun, Comparison, FrozenSpace, Recall
 from cotensor_world.contract import Objective
 from cotensor_world.errors import InputError, excerpt
@@ -112,6 +112,7 @@ class ComparisonSummary(Value):
     planned: int
     seeds: int
     budget: Allotment
+    intervals_over: Units
     priors: tuple[str, ...]
     spaces: tuple[SpaceSummary, ...]
     arms: tuple[ArmSummary, ...]
@@ -144,15 +145,15 @@ class _Table:
         }
         self.courses = [[self.yardsticks[run.space].course(run) for run in some] for some in self.runs]
         self.scores = np.array([list(map(self._score, some)) for some in self.courses])
-        self._draws = Bootstrap([space for space, _ in self.cells] or [0])
+        self.sample = Sample(self.cells)
 
     def _score(self, course: Course) -> float:
         return (sum(course.best) + course.best[-1] * (self._budget + 1 - len(course.best))) / self._budget
 
     def _curves(self, arm: int, at: Sequence[float], spent: Callable[[Course, float], int]) -> Curves:
-        places = [(course, [spent(course, x) for x in at]) for course in self.courses[arm]]
-        best = self._draws.means([[_after(course.best, n) for n in counts] for course, counts in places])
-        volume = self._draws.means([[_after(course.volume, n) for n in counts] for course, counts in places])
+        places = [[(course, spent(course, x)) for course in self.courses[arm]] for x in at]
+        best = (self.sample.mean([_after(course.best, n) for course, n in some]) for some in places)
+        volume = (self.sample.mean([_after(course.volume, n) for course, n in some]) for some in places)
         return Curves(at=tuple(at), best=tuple(best), hypervolume=tuple(volume))
 
     def _by_evaluations(self, arm: int) -> Curves:
@@ -173,7 +174,7 @@ class _Table:
         made = [count + _faults(run, Fault.MALFORMED) for run, count in zip(runs, formed, strict=True)]
         built = [sum(step.built for step in run.steps) for run in runs]
         passed = [sum(passes(self.comparison.spaces[run.space], step.metrics) for step in run.steps) for run in runs]
-        ratio = self._draws.ratio
+        ratio = self.sample.ratio
         return Rates(
             well_formed=ratio(formed, made),
             legal=ratio(list(map(legal, runs)), formed),
@@ -184,7 +185,7 @@ class _Table:
 
     def _costs(self, runs: Sequence[ArmRun]) -> Costs:
         def mean(cost: Callable[[ArmRun], float]) -> Estimate:
-            return self._draws.mean(list(map(cost, runs)))
+            return self.sample.mean(list(map(cost, runs)), AMOUNT)
 
         return Costs(
             evaluations=mean(lambda run: len(run.steps)),
@@ -205,7 +206,7 @@ class _Table:
 
         def weight(applies: bool) -> Estimate | None:
             kept = [[p.weight / p.closeness for p in run.priors if (p.applies is not False) == applies] for run in runs]
-            return self._draws.ratio(list(map(sum, kept)), list(map(len, kept)))
+            return self.sample.ratio(list(map(sum, kept)), list(map(len, kept)), AMOUNT)
 
         def is_control(arm: Arm) -> bool:
             return arm == arms[number].model_copy(update={"name": arm.name, "recall": Recall.COLD})
@@ -215,9 +216,9 @@ class _Table:
 
         control = next((at for at, arm in enumerate(arms) if is_control(arm)), None)
         return Transfer(
-            priors=self._draws.mean(count(False, True, None)),
-            false_transfer=self._draws.ratio(count(False), count(False, True)),
-            harmed=None if control is None else self._draws.mean(self.scores[number] < self.scores[control] - HARM),
+            priors=self.sample.mean(count(False, True, None), AMOUNT),
+            false_transfer=self.sample.ratio(count(False), count(False, True)),
+            harmed=None if control is None else self.sample.mean(self.scores[number] < self.scores[control] - HARM),
             applicable_weight=weight(applies=True),
             inapplicable_weight=weight(applies=False),
         )
@@ -228,8 +229,8 @@ class _Table:
             name=arm.name,
             search=arm.search,
             policy=arm.policy,
-            score=self._draws.mean(self.scores[number]),
-            lead=self._draws.mean(self.scores[number] - self.scores[0]) if number else None,
+            score=self.sample.mean(self.scores[number]),
+            lead=self.sample.mean(self.scores[number] - self.scores[0], DIFFERENCE) if number else None,
             by_evaluations=self._by_evaluations(number),
             by_seconds=self._by_seconds(number),
             rates=self._rates(runs),
@@ -275,6 +276,7 @@ def summarise_comparison(name: str, records: Sequence[Record]) -> ComparisonSumm
         planned=comparison.runs,
         seeds=comparison.seeds,
         budget=comparison.allotment,
+        intervals_over=table.sample.units,
         priors=tuple(material.name for material in comparison.priors),
         spaces=tuple(table.space(at, comparison.spaces[at]) for at in table.yardsticks),
         arms=tuple(map(table.arm, range(len(comparison.arms) if table.cells else 0))),

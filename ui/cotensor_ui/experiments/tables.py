@@ -3,11 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from cotensor_ui.experiments.bootstrap import Estimate
+from cotensor_ui.experiments.intervals import Estimate, Units
 from cotensor_ui.experiments.summary import HARM, ArmSummary, ComparisonSummary
 from cotensor_world.quantities import format_amount, plural
 
 Cell = Callable[[ArmSummary], str]
+_INTERVALS = {
+    Units.SPACES: "Brackets are 95% intervals over the spaces, for others like them.",
+    Units.SEEDS: "Brackets are 95% intervals over the seeds. They say nothing of any other space.",
+}
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,7 @@ def tables(summary: ComparisonSummary) -> Iterator[Table]:
         "Best so far",
         _milestones(summary, "best") | scores,
         "The best value that is known over the best found. A score is its mean over the whole budget.",
-        "Brackets are 95% intervals, from drawing the spaces and their seeds again.",
+        _INTERVALS[summary.intervals_over],
         *verdicts(summary),
         *(line for arm in summary.arms for line in _model(arm)),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cotensor_ui.experiments import tables
-from cotensor_ui.experiments.bootstrap import Estimate
+from cotensor_ui.experiments.intervals import Estimate
 from cotensor_ui.experiments.policies import summarise_policies
 from cotensor_ui.experiments.summary import ComparisonSummary, find_comparison, list_comparisons, summarise_comparison
 from cotensor_ui.web.desk import Visit
