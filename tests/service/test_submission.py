@@ -98,6 +98,12 @@ def test_a_path_is_refused_and_the_answer_does_not_tell_whether_it_exists(tmp_pa
     assert "include_file" in error.cause
 
 
+def test_a_library_may_mention_include_file_in_a_comment():
+    library = "/* It has no include_file (more.lib). */\n" + LIBERTY
+    sent = submit(campaign=INLINE + "target: accelerator\ntechnology: {liberty: a}", liberty=library)
+    assert list(sent.attachments) == [library.encode()]
+
+
 def test_python_in_a_request_is_not_run(tmp_path):
     call = f"open({str(tmp_path / 'ran')!r}, 'w')"
     refusal(campaign=INLINE.replace("x * 2", call))

@@ -17,7 +17,6 @@ from cotensor_world.errors import InputError
 from cotensor_world.network import Network
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_INCLUSION = re.compile(rb"include_file\s*\(")
 
 
 class Submission(WrittenCampaign):
@@ -69,10 +68,7 @@ class Submission(WrittenCampaign):
     def _liberty(self, entry: Entry) -> bytes:
         if self._request.liberty is None:
             raise entry.error("a server opens no path", "Send the library's text as the request's 'liberty'")
-        content = _encoded(self._request.liberty, "liberty")
-        if _INCLUSION.search(content):
-            raise entry.error("the library has an include_file, and a server opens no path", "Merge its files")
-        return content
+        return _encoded(self._request.liberty, "liberty")
 
     def _count(self, layer: Layer) -> None:
         self._nodes[layer.source.id] = len(layer.source.region.nodes)
