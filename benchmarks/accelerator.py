@@ -56,7 +56,7 @@ def simulate(cases):
     side_by_side([partial(trial.run, workbench, seed) for seed, trial in enumerate(trials)], workbench)
     for trial in trials:
         if trial.failure:
-            sys.exit(trial.failure.detail)
+            sys.exit(trial.failure[1].detail)
     return [trial.result for trial in trials]
 
 

@@ -14,6 +14,19 @@ def test_every_benchmark_can_be_imported():
     subprocess.run([sys.executable, "-c", f"import {', '.join(names)}"], cwd=FOLDER, check=True)
 
 
+def test_a_failed_simulation_ends_the_accelerator_benchmark_with_its_reason():
+    script = """
+import accelerator
+from cotensor_verifiers.findings import Finding
+from cotensor_world.records import Result
+
+accelerator.Trial.run = lambda trial, *_: setattr(trial, "failure", ("numerics", Finding(Result.FAIL, "y is wrong")))
+accelerator.simulate([(accelerator.REFERENCE, accelerator.product_layer("p", (8, 8), (8, 8)).source, "latency")])
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=FOLDER, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "y is wrong\n")
+
+
 def test_mutants_are_judged_and_a_recorded_escape_fails_the_run(tmp_path):
     escape = {"kind": "kernels", "number": 1, "seed": 0, "target": "cpu", "label": "planted", "status": "admitted"}
     escape |= {"objections": {}, "fault": "y is wrong", "allclose": True}
