@@ -3,10 +3,11 @@
 - `reference` and `enclosure` evaluate a region in float64, with a bound on an honest kernel's error.
 - `distributions`, `draws` and `shapes` make inputs; `arena` and `trial` run a kernel on them.
 - `envelopes` and `indexing` test the refusal of shapes and of indices.
+- `comparison` holds outputs to the reference, `witnessing` times a kernel that might cheat, and `schedules` proves.
 - `checkers` tests one variant, `claims` words the results, `admission` judges kernels.
 - `hardware` does the same for accelerators, and `targets` is the table of judges.
 - `casebook` reuses checks, `stopwatch` times them, `graph` makes claims of them, and `judge` is what both judges share.
-- `signing` holds the key. `release`, a process too, packs and signs an approved design's bundle.
+- `signing` holds the key, which `keys` makes. `release`, a process too, packs and signs an approved design's bundle.
 """
 
 import importlib.metadata

@@ -1,4 +1,4 @@
-"""One user's way in. It writes as an owner or as an agent, so nothing here can write an observation or a verdict."""
+"""One user's way in. It writes as an owner, an agent or a reviewer, so it cannot write an observation or a verdict."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
