@@ -164,7 +164,7 @@ def compared(tmp_path, effort=None, change=None, rtl=PART):
         library = Library(name=LIBRARY.name, digest=digest(content := LIBRARY.read_bytes()))
         (tmp_path / library.digest).write_bytes(content)
     workbench = Workbench(tmp_path if effort else BUILDS)
-    gates = netlist(workbench, PART, HARDWARE, Technology(liberty=library), *[effort] * bool(effort))
+    gates = netlist(workbench, PART, Technology(liberty=library), *[effort] * bool(effort))
     if change:
         text, count = re.subn(*change, gates.read_text(), count=1)
         assert count

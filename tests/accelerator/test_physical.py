@@ -59,7 +59,7 @@ def built_in(content=None, name=LIBRARY.name, **settings):
 
 
 def toy(technology, effort="area"):
-    return netlist(BENCH, TOY + verilog.modules()[verilog.SRAM], HARDWARE, technology, effort)
+    return netlist(BENCH, TOY + verilog.modules()[verilog.SRAM], technology, effort)
 
 
 def values(finding):

@@ -61,13 +61,10 @@ def _serve(
 
 
 def _report(error: Exception) -> None:
-    known = isinstance(error, CotensorError)
-    cause = (
-        f"{error.place}: {error.cause}".lstrip(": ")
-        if isinstance(error, CotensorError)
-        else f"{type(error).__name__}: {error}"
-    )
-    remedy = getattr(error, "remedy", "") if known else "Run cotensor doctor"
+    if isinstance(error, CotensorError):
+        cause, remedy = f"{error.place}: {error.cause}".lstrip(": "), error.remedy
+    else:
+        cause, remedy = f"{type(error).__name__}: {error}", "Run cotensor doctor"
     print(json.dumps({"cause": cause, "remedy": remedy, "outage": isinstance(error, OutageError)}), flush=True)
 
 

@@ -11,6 +11,7 @@ from cotensor_world.obligations.kernels import BUILD, DETERMINISM, GUARD, MEMORY
 from cotensor_world.records import Result
 from cotensor_world.sizes import Shape
 
+RANGES = "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
 FOREIGN = "Anything by proof: a foreign kernel has no schedule, and may be wrong on inputs that no draw came near"
 
 
@@ -56,7 +57,7 @@ def same_build(same: bool, tool: str) -> Finding:
 def not_checked(contract: Contract, shapes: Sequence[Shape], particular: Iterable[str]) -> Iterator[str]:
     yield "Inputs were sampled: the values are tested, not proved, and other shapes in dims were not run"
     yield "NaN and infinite inputs, and errors within the tolerance, such as one lost term of a million"
-    yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
+    yield RANGES
     yield from particular
     for source in contract.sources.values():
         for name, known in source.region.signature.dims.items():

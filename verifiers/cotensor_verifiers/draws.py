@@ -9,7 +9,7 @@ import numpy as np
 
 from cotensor_verifiers.distributions import Distribution, Pattern, products_in
 from cotensor_verifiers.enclosure import Array, rounded
-from cotensor_world.indices import Ends, valid_ranges, within
+from cotensor_world.indices import Ends, declared, valid_ranges, within
 from cotensor_world.region import Op, Region, Tensor, ordered
 from cotensor_world.sizes import Shape
 
@@ -109,7 +109,7 @@ class Source:
         if distribution.weights and (depth := landmarks.depths.get(tensor.name)):
             mask, scale = self.uniform(count) < _FEW_TERMS / depth, distribution.weights
         if not tensor.dtype.is_float:
-            low, high = integer_range(tensor)
+            low, high = map(int, declared(tensor))
             values = self._integers(low, high, distribution, landmarks, count)
             if mask is not None:
                 values = xp.where(mask, values, high if pattern is Pattern.CONSTANT_LINES else 0)
@@ -221,8 +221,3 @@ class Source:
         elif tensor.max is not None:
             value = value if value <= tensor.max else tensor.max - abs(value)
         return float(rounded(np, np.array([float(value)]), tensor.dtype)[0])
-
-
-def integer_range(tensor: Tensor) -> tuple[int, int]:
-    low, high = tensor.dtype.limits
-    return low if tensor.min is None else int(tensor.min), high if tensor.max is None else int(tensor.max)

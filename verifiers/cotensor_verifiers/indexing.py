@@ -15,7 +15,7 @@ from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.trial import Examiner, Fault
 from cotensor_world.dtypes import DType
 from cotensor_world.indices import deciding, declared, ends_of
-from cotensor_world.obligations.kernels import GUARD, MEMORY
+from cotensor_world.obligations.kernels import GUARD
 from cotensor_world.records import Result
 from cotensor_world.region import Region, Take, Tensor
 from cotensor_world.sizes import Shape
@@ -100,10 +100,7 @@ class _Probe:
         self._plant(spot, value)
         before = arena.input_fingerprints()
         report = self._examiner.launch(arena, self._arguments, 0)  # any other poison could pass for the flag
-        if breach := arena.breach():
-            raise Fault(MEMORY, breach)
-        if changed := [name for name, now in arena.input_fingerprints().items() if now != before[name]]:
-            raise Fault(MEMORY, f"it changed its input {changed[0]}")
+        self._examiner.require_contained(arena, before)
         if report is None:
             raise Fault(GUARD, "the call was not reported")
 

@@ -234,8 +234,8 @@ class Reference:
             begun.add(target)
         return totals
 
-    def _reduce(self, node: Node, box: Box, memo: Memo, op: Op | None = None) -> Interval:
-        fold, arithmetic = (op or node.op).value, self._arithmetic
+    def _reduce(self, node: Node, box: Box, memo: Memo) -> Interval:
+        fold, arithmetic = node.op.value, self._arithmetic
         real = node.args[0].dtype.is_float
 
         def terms(value: Interval, _: Box) -> Sequence[Array | None]:

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from numpy.random import Generator
 
@@ -55,6 +56,10 @@ def work(region: Region, shape: Shape) -> int:
     return max(cost(node) for node in region.nodes if node.op not in VIEWS or node in region.results)
 
 
+def _within(region: Region, fits_memory: Callable[[Shape], bool], limit: int) -> Callable[[Shape], bool]:
+    return lambda shape: work(region, shape) <= limit and fits_memory(shape)
+
+
 def _nearest(known: Range, value: int) -> int:
     return min(max(value // known.multiple_of * known.multiple_of, known.min), known.max)
 
@@ -82,9 +87,7 @@ def tests_for(
     region: Region, envelope: Ranges, tuned: Shape | None, allowance: Allowance, fits_memory: Callable[[Shape], bool]
 ) -> list[Test]:
     distributions = distributions_for(region)
-
-    def within(limit: int) -> Callable[[Shape], bool]:
-        return lambda shape: work(region, shape) <= limit and fits_memory(shape)
+    within = partial(_within, region, fits_memory)
 
     def affordable(shape: Shape, least: int) -> tuple[Distribution, ...]:
         return distributions[: max(allowance.large * 4 // work(region, shape), least)]
@@ -146,9 +149,7 @@ def _secret_shapes(
     region: Region, envelope: Ranges, allowance: Allowance, fits_memory: Callable[[Shape], bool], generator: Generator
 ) -> Iterator[Shape]:
     names, left = list(envelope), 4 * allowance.large
-
-    def within(limit: int) -> Callable[[Shape], bool]:
-        return lambda shape: work(region, shape) <= limit and fits_memory(shape)
+    within = partial(_within, region, fits_memory)
 
     for number in range(_SECRET_SHAPES if names else 0):
         fits = within(allowance.small if number % 8 else allowance.large)

@@ -116,9 +116,7 @@ def _recipe(
     return [yosys.version(), script, BLACK_BOX, verilog, *mapped_by], make
 
 
-def netlist(
-    workbench: Workbench, verilog: str, hardware: Architecture, technology: Technology, effort: str = EFFORTS[0]
-) -> Path:
+def netlist(workbench: Workbench, verilog: str, technology: Technology, effort: str = EFFORTS[0]) -> Path:
     """The gates as hierarchical Verilog, in which each SRAM is a black box. Its first line gives their size.
 
     Without a library they are Verilog's operators. Raises `CompileError` if Yosys refuses the design or the library.
@@ -137,7 +135,7 @@ def synthesise(
     workbench: Workbench, verilog: str, hardware: Architecture, technology: Technology, effort: str = EFFORTS[0]
 ) -> Synthesised:
     """The netlist's area. It depends on the library, and not on the clock or the corner."""
-    with netlist(workbench, verilog, hardware, technology, effort).open("rb") as gates:
+    with netlist(workbench, verilog, technology, effort).open("rb") as gates:
         size = float(gates.readline().split()[1])
     if library := technology.liberty:
         logic, how = size * 1e-6, f"logic mapped to {library.name} for {effort}"

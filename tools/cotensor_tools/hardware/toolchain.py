@@ -130,7 +130,7 @@ class HardwareBench:
         if not self._technology.liberty:
             return None
         hardware = Architecture.of(config, self._technology)
-        gates = netlist(self._workbench, print_verilog(hardware), hardware, self._technology, effort_of(config))
+        gates = netlist(self._workbench, print_verilog(hardware), self._technology, effort_of(config))
         return Timing(timer.analyse(self._workbench, gates, self._technology), at_clock(self._technology, config))
 
     def _estimated(self, verilog: str, hardware: Architecture, config: Config) -> Synthesised:

@@ -17,7 +17,7 @@ from cotensor_tools.hardware.workbench import Workbench
 from cotensor_tools.runtime.host import usable_cores
 from cotensor_verifiers import block_name
 from cotensor_verifiers.casebook import Archive, Casebook, Question, artefact
-from cotensor_verifiers.claims import same_build
+from cotensor_verifiers.claims import RANGES, same_build
 from cotensor_verifiers.findings import Finding
 from cotensor_verifiers.graph import Graph
 from cotensor_verifiers.hardware.checkers import attempted
@@ -267,7 +267,7 @@ class HardwareJudge(Judge):
             clock = format_amount(self._technology.clock_hz, "Hz")
             yield f"That the logic meets the declared clock, {clock}. A liberty file would have it checked"
         yield f"Any physical figure against a layout. Energy is activity priced by the table {ENERGY_TABLE}, no leakage"
-        yield "That a caller's tensors keep to their declared min and max (scalars are checked on each call)"
+        yield RANGES
         yield from graph.not_checked()
         for source in self.contract.sources.values():
             for name, known in source.region.signature.dims.items():

@@ -41,7 +41,7 @@ class Gates:
     tools: Callable[..., tuple[Artefact, ...]]
 
     def _netlist(self) -> Path:
-        return netlist(self.workbench, self.verilog, self.hardware, self.technology, self.effort)
+        return netlist(self.workbench, self.verilog, self.technology, self.effort)
 
     def _question(self, obligation: Obligation, ask: Callable[[], Finding], *inputs: Artefact) -> Question:
         def answer() -> Finding:

@@ -30,7 +30,7 @@ def _analysed(workbench: Workbench, netlist: Path, technology: Technology) -> Ga
     try:
         return timer.analyse(workbench, netlist, technology)
     except (CompileError, RunError, UnavailableError) as error:
-        return Finding(Result.INCONCLUSIVE, str(error)[:2000])
+        return Finding(Result.INCONCLUSIVE, str(error))
 
 
 def check_clock(workbench: Workbench, netlist: Path, technology: Technology) -> Finding:

@@ -23,7 +23,7 @@ def check(subject: Subject) -> Doubts:
         if isinstance(launched.kernel, RowKernel):
             yield from _held(subject, launched)
         elif launched.calls:
-            yield from matrices.pairs(subject, launched)
+            yield from matrices.pairs(launched)
 
 
 def stored_once(subject: Subject) -> Doubts:

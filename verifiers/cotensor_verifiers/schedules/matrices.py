@@ -84,7 +84,7 @@ def _map(subject: Subject, launched: Launched, own: TensorMap, plane: Plane, uni
     yield from batches.require(goals, f"the map of `{buffer.name}` has no plane at element {{}}", start)
 
 
-def pairs(subject: Subject, launched: Launched) -> Doubts:
+def pairs(launched: Launched) -> Doubts:
     """The threads of a warp fetch for, and work out, each point of their strip. None is held back within the stage."""
     stage = launched.stage
     assert isinstance(stage, ProductStage)

@@ -13,6 +13,7 @@ from cotensor_world.accelerator.scalars import scalar_of
 from cotensor_world.accelerator.views import Access, access_of, source_of, widens
 from cotensor_world.contract import Layer
 from cotensor_world.dtypes import DType
+from cotensor_world.indices import declared
 from cotensor_world.quantities import format_amount
 from cotensor_world.region import Node, Op, Region
 from cotensor_world.sizes import Shape, largest_shape
@@ -213,11 +214,7 @@ def contraction_of(region: Region, shape: Shape) -> Contraction:
 
 def refusal(layer: Layer) -> str | None:
     region = layer.source.region
-    scalars = {
-        tensor.name: _ends(tensor.dtype, tensor.min, tensor.max)
-        for tensor in region.signature.inputs
-        if not tensor.shape
-    }
+    scalars = {tensor.name: declared(tensor) for tensor in region.signature.inputs if not tensor.shape}
     if len(scalars) > _MAX_SCALARS:
         return f"it has over {_MAX_SCALARS} scalar inputs"
     try:
@@ -228,8 +225,3 @@ def refusal(layer: Layer) -> str | None:
     except CannotRunError as error:
         return str(error)
     return None
-
-
-def _ends(dtype: DType, least: float | None, most: float | None) -> tuple[float, float]:
-    low, high = dtype.finite_range
-    return low if least is None else least, high if most is None else most

@@ -6,8 +6,7 @@
 - Both build a `circuit`, put their questions to `solvers`, and leave the answers with `keeping`.
 """
 
-from cotensor_verifiers.hardware.formal.catalogue import OBLIGATIONS, Proof, proofs
-from cotensor_verifiers.hardware.formal.keeping import version
+from cotensor_verifiers.hardware.formal.catalogue import OBLIGATIONS, proofs
 from cotensor_verifiers.hardware.formal.netlists import equivalence
 
-__all__ = ["OBLIGATIONS", "Proof", "equivalence", "proofs", "version"]
+__all__ = ["OBLIGATIONS", "equivalence", "proofs"]
