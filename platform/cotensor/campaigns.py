@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from types import TracebackType
 from typing import Protocol, Self
@@ -54,6 +55,18 @@ class Draft(Protocol):
 
     def blamed(self) -> AbstractContextManager[None]:
         """Puts the author's line on errors that are found once the device is known."""
+
+
+@dataclass
+class BareDraft:
+    """One that no file holds, so an error has no line."""
+
+    contract: Contract
+    attachments: Sequence[bytes] = ()
+    checks: Sequence[ImportCheck] = ()
+
+    def blamed(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 def already_running(campaign: str) -> CotensorError:

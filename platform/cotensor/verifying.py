@@ -2,13 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 
 from cotensor import api_commands
-from cotensor.campaigns import Campaigns
+from cotensor.campaigns import BareDraft, Campaigns
 from cotensor.client import NewKernel
 from cotensor.client.upload import Upload
 from cotensor.files import CampaignFile
@@ -16,32 +13,18 @@ from cotensor.importers.problems.recognition import Permit
 from cotensor.kernel_files import is_source, read_kernel_file
 from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.campaign_file.kernel import for_verifying, require_foreign
-from cotensor_world.contract import Contract
 from cotensor_world.errors import InputError
 from cotensor_world.foreign import SOURCE
-from cotensor_world.imports import ImportCheck
 
 
-@dataclass
-class _Earlier:
-    """The contract of a campaign in the ledger, as a draft."""
-
-    contract: Contract
-    attachments: Sequence[bytes] = ()
-    checks: Sequence[ImportCheck] = ()
-
-    def blamed(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-
-def _draft(campaigns: Campaigns, campaign: Path, overrides: Overrides, permit: Permit) -> CampaignFile | _Earlier:
+def _draft(campaigns: Campaigns, campaign: Path, overrides: Overrides, permit: Permit) -> CampaignFile | BareDraft:
     if os.path.exists(campaign) or not re.fullmatch("[0-9a-fA-F]+", str(campaign)):
         return CampaignFile(campaign, overrides, campaigns.site.default_target, permit)
     if overrides != Overrides() or permit.workloads:
         raise InputError("a campaign in the ledger has its own target, sizes, budget and seed", "Leave out the flags")
     contract = campaigns.reader.opening(campaigns.reader.resolve(str(campaign))).contract
     space = {name: values for name, values in contract.space.items() if name != SOURCE}
-    return _Earlier(contract.model_copy(update={"kernels": (), "space": space}))
+    return BareDraft(contract.model_copy(update={"kernels": (), "space": space}))
 
 
 def _on_server(server: str, campaign: Path, kernel: Path, overrides: Overrides, as_json: bool) -> int:

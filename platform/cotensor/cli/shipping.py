@@ -6,11 +6,9 @@ from typing import Annotated
 import typer
 
 from cotensor.cli.options import Json, Server
-from cotensor.cli.review import Design
+from cotensor.cli.review import Design, Reason
 
 app = typer.Typer()
-
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is kept in the ledger with your name.")]
 
 
 @app.command()

@@ -3,8 +3,9 @@
 `operations` has the `Client`, `transport` its retries and errors, and `upload` turns a file into a request.
 """
 
-from cotensor.client.operations import Client, every
+from cotensor.client.operations import Client
 from cotensor.client.upload import from_file
+from cotensor.service.api import every
 from cotensor.service.messages import (
     BottleneckClaim,
     Bundle,

@@ -4,7 +4,7 @@ import json
 import secrets
 import string
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Self, TypeVar
 from urllib.parse import quote
@@ -13,7 +13,6 @@ import httpx2
 from pydantic import JsonValue, ValidationError
 
 from cotensor.client.transport import Transport
-from cotensor.service import limits
 from cotensor.service.api import settle
 from cotensor.service.messages import (
     Bundle,
@@ -40,18 +39,8 @@ from cotensor_world.records import Event
 from cotensor_world.values import Value
 from cotensor_world.values import digest as digest_of
 
-T = TypeVar("T")
 V = TypeVar("V", bound=Value)
 _RECONNECT_SECONDS = 0.2
-
-
-def every(listing: Callable[..., Page[T]], *ids: str) -> Iterator[T]:
-    """The items of all pages: `every(client.candidates, campaign)`."""
-    page = listing(*ids, limit=limits.PAGE)
-    yield from page.items
-    while page.next is not None:
-        page = listing(*ids, cursor=page.next, limit=limits.PAGE)
-        yield from page.items
 
 
 class Client:

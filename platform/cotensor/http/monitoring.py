@@ -11,10 +11,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from cotensor.http.operations import JSON
-from cotensor.service import limits
+from cotensor.service.api import every
 from cotensor.service.service import Service
 from cotensor_store.jobs import Board
-from cotensor_ui.summary import WorkerSummary
 from cotensor_world.errors import CotensorError
 from cotensor_world.records import Status
 from cotensor_world.values import Value
@@ -43,18 +42,11 @@ class _Ledger(Collector):
         yield GaugeMetricFamily("cotensor_ledger_events", "Events in the ledger.", campaigns.reader.head().size)
         census = {status.value: 0 for status in Status} | campaigns.reader.census()
         yield _gauge("campaigns", "Campaigns, by the status that they were left with.", "status", census)
-        busy = [worker.busy for worker in self._workers()]
+        busy = [worker.busy for worker in every(self._service.local().workers)]
         slots = {"busy": busy.count(True), "idle": busy.count(False)}
         yield _gauge("workers", "Living slots of workers and verifiers.", "state", slots)
         held = [bool(job.holder) for job in Board(campaigns.database).states() if not job.done]
         yield _gauge("jobs", "Unfinished jobs.", "state", {"running": held.count(True), "waiting": held.count(False)})
-
-    def _workers(self) -> Iterator[WorkerSummary]:
-        session, cursor = self._service.local(), None
-        while True:
-            yield from (page := session.workers(cursor=cursor, limit=limits.PAGE)).items
-            if (cursor := page.next) is None:
-                return
 
 
 class Monitor:

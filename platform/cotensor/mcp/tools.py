@@ -2,10 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Annotated, Literal, Protocol, TypeVar
+from typing import Annotated, Literal
 
 from anyio.from_thread import check_cancelled
 from pydantic import Field
@@ -26,8 +25,7 @@ from cotensor.mcp.answers import (
     SpaceBrief,
     ranked,
 )
-from cotensor.service import limits
-from cotensor.service.api import Api, settle
+from cotensor.service.api import Api, every, settle
 from cotensor.service.messages import (
     NewAgentRun,
     NewCampaign,
@@ -53,22 +51,9 @@ _WAIT, _GLANCE = 25, 0.5
 _BEST, _REQUESTS, _LISTED, _SOURCE = 3, 2, 20, 16_000
 _OF_ONE_PROPOSAL = ("invalid", "illegal", "repeated", "budget_spent")
 
-T = TypeVar("T")
 Id = Annotated[str, Field(min_length=1, max_length=300)]
 Offset = Annotated[int, Field(ge=0)]
 Proposals = Annotated[list[NewProposal], Field(min_length=1, max_length=32)]
-
-
-class _Pages(Protocol[T]):
-    def __call__(self, *, cursor: str | None, limit: int) -> Page[T]: ...
-
-
-def _every(pages: _Pages[T]) -> Iterator[T]:
-    page = pages(cursor=None, limit=limits.PAGE)
-    yield from page.items
-    while page.next:
-        page = pages(cursor=page.next, limit=limits.PAGE)
-        yield from page.items
 
 
 def _settled(api: Api, campaign: str, seconds: float) -> CampaignSummary:
@@ -82,8 +67,8 @@ def _settled(api: Api, campaign: str, seconds: float) -> CampaignSummary:
 
 
 def _progress(api: Api, summary: CampaignSummary) -> Progress:
-    found = list(_every(partial(api.candidates, summary.campaign)))
-    errands = list(_every(partial(api.errands, summary.campaign)))
+    found = list(every(api.candidates, summary.campaign))
+    errands = list(every(api.errands, summary.campaign))
     progress = Progress.of(summary).model_copy(update={"requests": tuple(map(Request.of, errands[-_REQUESTS:]))})
     if not found:
         return progress
@@ -257,7 +242,7 @@ def list_candidates(
     limit: Annotated[int, Field(ge=1, le=50)] = 10,
 ) -> Candidates:
     """List a campaign's candidates, with their configurations and results."""
-    if not (found := list(_every(partial(api.candidates, campaign)))):
+    if not (found := list(every(api.candidates, campaign))):
         return Candidates(candidates=(), total=0)
     contract, end = api.space(campaign).contract, offset + limit
     found = ranked(found, contract) if order == "best" else found[::-1]
@@ -273,7 +258,7 @@ def _candidate(api: Api, campaign: str, name: str) -> tuple[CandidateSummary, De
     try:
         found = api.candidate(campaign, name)
     except InputError:
-        judged = {v.candidate for v in _every(partial(api.verdicts, campaign)) if v.id.startswith(name)}
+        judged = {v.candidate for v in every(api.verdicts, campaign) if v.id.startswith(name)}
         if len(judged) != 1:
             raise
         found = api.candidate(campaign, judged.pop())
@@ -305,7 +290,7 @@ def read_source(
     found, design = _candidate(api, campaign, candidate)
     parts = (design and design.sources) or {
         seen.shape or "verilog": seen.outcome.source
-        for seen in _every(partial(api.evidence, campaign, found.id))
+        for seen in every(api.evidence, campaign, found.id)
         if isinstance(seen.outcome, Built | Synthesised)
     }
     if not parts:

@@ -1,8 +1,10 @@
 """The operations. A `Session` does them here and a `Client` over HTTP; the command line and MCP work with either."""
 
 import time
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
 
+from cotensor.service import limits
 from cotensor.service.messages import (
     Bundle,
     Check,
@@ -25,6 +27,7 @@ from cotensor_ui.dossier import Dossier
 from cotensor_ui.summary import CampaignListing, CampaignSummary, DesignSummary, WorkerSummary
 from cotensor_world.records import Event, Status
 
+T = TypeVar("T")
 _POLL_SECONDS = 0.2
 
 
@@ -108,6 +111,15 @@ class Api(Protocol):
 
     def workers(self, *, cursor: str | None = None, limit: int = 50) -> Page[WorkerSummary]:
         """Empty for an embedded server."""
+
+
+def every(listing: Callable[..., Page[T]], *ids: str) -> Iterator[T]:
+    """The items of all pages: `every(client.candidates, campaign)`."""
+    page = listing(*ids, limit=limits.PAGE)
+    yield from page.items
+    while page.next is not None:
+        page = listing(*ids, cursor=page.next, limit=limits.PAGE)
+        yield from page.items
 
 
 def settle(api: Api, campaign: str, seconds: float) -> CampaignSummary:

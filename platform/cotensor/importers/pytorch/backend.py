@@ -12,13 +12,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
 from cotensor.importers.pytorch import views
-from cotensor.importers.pytorch.capture import Capture, is_tensor
+from cotensor.importers.pytorch.capture import Capture
 from cotensor.importers.pytorch.comparison import Subject, compare
 from cotensor.importers.pytorch.draft import Settings, searched
 from cotensor.importers.pytorch.importing import Request, function_of
 from cotensor.importers.pytorch.partition import Part, Partition, update_in_place
 from cotensor.importers.pytorch.printing import network_of
-from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols
+from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols, is_tensor
 from cotensor.importers.pytorch.translation import settle_defaults
 from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.errors import CotensorError, GuardError, InputError, excerpt, suggest

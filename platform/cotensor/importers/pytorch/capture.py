@@ -21,7 +21,7 @@ from torch.fx import traceback as fx_traceback
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 from cotensor.importers.pytorch.state import Slot, Substitution, slots_of, untouched
-from cotensor.importers.pytorch.symbols import is_complex
+from cotensor.importers.pytorch.symbols import is_complex, is_tensor
 from cotensor.importers.pytorch.translation import settle_defaults, users_line
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.sizes import Ranges, Shape, Size
@@ -77,10 +77,6 @@ class Capture:
             for number, value in enumerate(examples)
             if is_complex(value) or (not value.dim() and (value.device.type != "cpu" or number in self.writes))
         )
-
-
-def is_tensor(value: object) -> bool:
-    return isinstance(value, torch.Tensor)
 
 
 def device_of(tensor: Any) -> Any:

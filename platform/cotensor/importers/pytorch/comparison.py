@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import is_fake
 
-from cotensor.importers.pytorch.capture import Axes, device_of, extents_at, is_tensor, main_device
+from cotensor.importers.pytorch.capture import Axes, device_of, extents_at, main_device
 from cotensor.importers.pytorch.doubles import InDoubles, OutOfRangeError, cost, evaluate, widened
+from cotensor.importers.pytorch.symbols import is_tensor
 from cotensor_world.errors import CotensorError, InputError
 from cotensor_world.imports import ImportCheck
 from cotensor_world.network import Network

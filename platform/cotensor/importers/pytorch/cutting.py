@@ -90,7 +90,7 @@ def _gathered(term: Term, after: Sequence[Term]) -> Term:
     return term
 
 
-def _operand_root(operand: Term, stored: Collection[Term], product: Term) -> Term | None:
+def _operand_root(operand: Term, stored: Collection[Term]) -> Term | None:
     """What to store of an operand, unless the product's own region can make it from the inputs alone."""
     sliced = None
     while operand.kind in VIEWS and operand not in stored:
@@ -136,7 +136,7 @@ def _roots(graph: _Graph) -> set[Term]:
         # What is written anyway, as a cache is, is read back instead of being made again.
         stored |= {arg.core for arg in product.args if arg.core.kind is not Kind.INPUT} & graph.outputs
         for operand in product.args:
-            if operand not in fused and (root := _operand_root(operand, stored, product)):
+            if operand not in fused and (root := _operand_root(operand, stored)):
                 stored.add(root)
     _limit(graph, stored, fused)
     return stored

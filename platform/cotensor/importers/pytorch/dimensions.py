@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cotensor.importers.pytorch.capture import Axes, is_tensor
+from cotensor.importers.pytorch.capture import Axes
+from cotensor.importers.pytorch.symbols import is_tensor
 from cotensor_world.errors import InputError
 from cotensor_world.language.parser import Scope
 from cotensor_world.region import Signature

@@ -1,16 +1,16 @@
 """The campaign for imported code."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
 
+from cotensor.campaigns import BareDraft
 from cotensor.designs import function_for
 from cotensor_agents.methods import default_search, methods
 from cotensor_world.campaign_file.campaign import Overrides, Surroundings, read_campaign
-from cotensor_world.contract import Contract, Mode, Policy
+from cotensor_world.contract import Mode, Policy
 from cotensor_world.errors import InputError, excerpt, suggest
 from cotensor_world.imports import ImportCheck
 from cotensor_world.network import Network, printable
@@ -26,21 +26,11 @@ class Settings:
             raise InputError(f"unknown mode {excerpt(self.mode)}", suggest(str(self.mode), Mode))
 
 
-@dataclass(frozen=True)
-class ImportedDraft:
-    contract: Contract
-    checks: Sequence[ImportCheck]
-    attachments: Sequence[bytes] = ()
-
-    def blamed(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-
 def _no_file(_: object) -> NoReturn:
     raise AssertionError("a network names no file")
 
 
-def draft_of(network: Network, check: ImportCheck, device: Any, settings: Settings) -> ImportedDraft:
+def draft_of(network: Network, check: ImportCheck, device: Any, settings: Settings) -> BareDraft:
     """The target is the tensors' device, and each task adds the usual time to the budget."""
     if settings.overrides.target not in (None, device.type):
         cause = f"the target is {excerpt(settings.overrides.target)}, and the tensors are on {device.type}"
@@ -51,7 +41,7 @@ def draft_of(network: Network, check: ImportCheck, device: Any, settings: Settin
     contract = read_campaign(network, settings.overrides, around)
     budget = contract.budget.model_copy(update={"seconds": contract.budget.seconds * len(contract.tasks)})
     policy = Policy(mode=Mode(settings.mode or Mode.ADAPTIVE))
-    return ImportedDraft(contract.model_copy(update={"budget": budget, "policy": policy}), [check])
+    return BareDraft(contract.model_copy(update={"budget": budget, "policy": policy}), checks=[check])
 
 
 def searched(network: Network, check: ImportCheck, device: Any, settings: Settings) -> Callable[..., Any]:

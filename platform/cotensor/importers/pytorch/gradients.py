@@ -1,15 +1,14 @@
 """Gradients for a function whose kernels have none: the backward pass runs the original code again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from cotensor.importers.pytorch.comparison import Run
 from cotensor.importers.pytorch.premises import autocast_type
 from cotensor_world.errors import GuardError
 from cotensor_world.region import ordered
-
-Run = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 def _require_closed(outputs: Sequence[Any], values: Sequence[Any]) -> None:

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from cotensor.importers.pytorch.capture import Axes, Capture, capture, device_of, is_tensor, main_device, mark_of
+from cotensor.importers.pytorch.capture import Axes, Capture, capture, device_of, main_device, mark_of
 from cotensor.importers.pytorch.comparison import Run, Subject, compare, copies_of
 from cotensor.importers.pytorch.complexes import Pair
 from cotensor.importers.pytorch.dimensions import example_shape, read_axes, tracing_shape
 from cotensor.importers.pytorch.names import Names
 from cotensor.importers.pytorch.printing import Function, network_of
 from cotensor.importers.pytorch.state import Substitution, untouched
-from cotensor.importers.pytorch.symbols import Symbols, dtype_of, is_complex
+from cotensor.importers.pytorch.symbols import Symbols, dtype_of, is_complex, is_tensor
 from cotensor.importers.pytorch.terms import Kind, Term, constant, leaf, phrase, stored_as
 from cotensor.importers.pytorch.translation import Translator
 from cotensor.importers.pytorch.views import reshape

@@ -12,12 +12,13 @@ from typing import Any, Self
 import torch
 from torch.utils._pytree import tree_structure, tree_unflatten
 
-from cotensor.importers.pytorch.capture import device_of, is_tensor
+from cotensor.importers.pytorch.capture import device_of
 from cotensor.importers.pytorch.draft import Settings, searched
 from cotensor.importers.pytorch.gradients import Recomputed
 from cotensor.importers.pytorch.importing import Imported, Importer, importer_of
 from cotensor.importers.pytorch.premises import Premises
 from cotensor.importers.pytorch.signatures import Convention, Dynamic, same
+from cotensor.importers.pytorch.symbols import is_tensor
 from cotensor_world.errors import GuardError, InputError, excerpt, suggest
 
 _grad_enabled = torch.is_grad_enabled

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from cotensor.importers.pytorch.capture import is_tensor, main_device
-from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols, dtype_of
+from cotensor.importers.pytorch.capture import main_device
+from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols, dtype_of, is_tensor
 from cotensor.importers.pytorch.terms import leaf
 from cotensor.importers.pytorch.translation import Translator, name_of
 from cotensor_world.errors import InputError

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import keystr, tree_flatten, tree_flatten_with_path, tree_leaves, tree_unflatten
 
-from cotensor.importers.pytorch.capture import is_tensor
 from cotensor.importers.pytorch.names import Names
+from cotensor.importers.pytorch.symbols import is_tensor
 from cotensor_world.campaign_file.workload import MAX_EXTENT
 from cotensor_world.errors import GuardError, InputError, excerpt, suggest
 from cotensor_world.sizes import Range

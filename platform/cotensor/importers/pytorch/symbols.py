@@ -36,6 +36,10 @@ def dtype_of(dtype: Any) -> DType:
     return _BY_NAME[str(dtype)]
 
 
+def is_tensor(value: object) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
 def is_complex(value: object) -> bool:
     return getattr(value, "dtype", None) is torch.complex64 and isinstance(value, torch.Tensor)
 

@@ -45,7 +45,7 @@ class Term:
     limits: tuple[int, int]
     dims: Ranges
     detail: tuple[int, ...] = ()
-    """The order of a transpose; the axis of a join; the axis and count of a repeat; the ends of a clamp."""
+    """The order of a transpose; the axis of a slice or a join; the axis and count of a repeat; the ends of a clamp."""
     label: str = "t"
     steps: int = 1
     """How many operations of the language it takes."""

@@ -18,7 +18,7 @@ from cotensor.importers.pytorch.casts import cast, wrapped
 from cotensor.importers.pytorch.complexes import applied
 from cotensor.importers.pytorch.fused import DECOMPOSITIONS
 from cotensor.importers.pytorch.rules import POINTWISE, RULES, Site, unsupported
-from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols, dtype_of, is_complex
+from cotensor.importers.pytorch.symbols import SYMBOLIC, Symbols, dtype_of, is_complex, is_tensor
 from cotensor.importers.pytorch.terms import Kind, Term, phrase, stored_as
 from cotensor.importers.pytorch.views import expand, reshape, unexpanded
 from cotensor_world.dtypes import DType
@@ -57,10 +57,6 @@ def settle_defaults(graph: Any) -> None:
 
 def _in_order(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     return [*args, *(kwargs.get(rest.name, rest.default_value) for rest in op._schema.arguments[len(args) :])]
-
-
-def _is_tensor(value: object) -> bool:
-    return isinstance(value, torch.Tensor)
 
 
 def _is_empty(tensor: Any) -> bool:
@@ -111,11 +107,11 @@ class Translator:
         depth: int = 0,
     ) -> Any:
         """The arguments and `example` hold fake tensors, which `terms` knows by their ids."""
-        name, examples = name_of(op), [item for item in tree_leaves(example) if _is_tensor(item)]
+        name, examples = name_of(op), [item for item in tree_leaves(example) if is_tensor(item)]
         if not examples or _is_empty(examples[0]):
             raise unsupported("its result is empty")
         key = next((key for key in (f"{name}.{op._overloadname}", name) if key in RULES), None)
-        if any(map(is_complex, tree_leaves((args, example)))) and _is_tensor(example):
+        if any(map(is_complex, tree_leaves((args, example)))) and is_tensor(example):
             site = Site((self.symbols.shape(example),), DType.F32, self.symbols.dims)
             return applied(name, key, site, self._operands(op, args, kwargs, terms))
         dtype = dtype_of(examples[0].dtype)
@@ -128,8 +124,8 @@ class Translator:
                 raise unsupported("it moves a tensor between devices")
             if depth and dtype.bytes == 2 and source.dtype is torch.float32:
                 return stored_as(phrase("{0}", operands[0]), dtype, name)
-        several = not _is_tensor(example)
-        shapes = [self.symbols.shape(item) if _is_tensor(item) else () for item in (example if several else [example])]
+        several = not is_tensor(example)
+        shapes = [self.symbols.shape(item) if is_tensor(item) else () for item in (example if several else [example])]
         site = Site(tuple(shapes), dtype, self.symbols.dims)
         given = [item for item in tree_leaves(operands) if isinstance(item, Term)]
         if key in POINTWISE:
@@ -144,7 +140,7 @@ class Translator:
         return tree_map(lambda value: self._operand(value, terms), _in_order(op, args, kwargs))
 
     def _operand(self, value: Any, terms: Mapping[int, Any]) -> Any:
-        if not _is_tensor(value):
+        if not is_tensor(value):
             return self.symbols.number(value)
         if id(value) not in terms and not _is_empty(value):
             raise unsupported("PyTorch computes it with a constant tensor")
@@ -203,13 +199,13 @@ class _Following(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         example = op(*args, **(kwargs := kwargs or {}))
-        if any(map(_is_tensor, tree_leaves(example))):
+        if any(map(is_tensor, tree_leaves(example))):
             self._alive.append(example)
             name = name_of(op)
             pure = getattr(getattr(torch.ops.aten, name[:-1], None), op._overloadname, op) if name[-1] == "_" else op
             if pure is not op and args[0]._is_view():
                 raise unsupported("PyTorch computes it by writing into a view")
             result = self._translator.call(pure, args, kwargs, example, self._terms, self._depth)
-            pairs = [(example, result)] if _is_tensor(example) else zip(example, result, strict=True)
+            pairs = [(example, result)] if is_tensor(example) else zip(example, result, strict=True)
             self._terms.update({id(item): term for item, term in pairs if term})
         return example

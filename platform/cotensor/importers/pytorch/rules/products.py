@@ -5,13 +5,13 @@ from string import ascii_letters
 
 from cotensor.importers.pytorch import views
 from cotensor.importers.pytorch.casts import cast
+from cotensor.importers.pytorch.cutting import everything
 from cotensor.importers.pytorch.rules.pointwise import scaled
 from cotensor.importers.pytorch.rules.reductions import reduced, softmax
 from cotensor.importers.pytorch.rules.table import Site, rule, unsupported
 from cotensor.importers.pytorch.terms import Kind, Operand, Term, constant, phrase, stored_as
 from cotensor.importers.pytorch.views import expand, ramp, reshape, swap, transpose, unsqueeze
 from cotensor_world.dtypes import DType
-from cotensor_world.region import ordered
 from cotensor_world.sizes import ONE, product
 
 
@@ -95,6 +95,7 @@ def _summed(x: Term, names: str, wanted: str) -> tuple[Term, str]:
 
 def _contracted(left: Term, first: str, right: Term, second: str, wanted: str) -> tuple[Term, str]:
     (left, first), (right, second) = _summed(left, first, second + wanted), _summed(right, second, first + wanted)
+    # Again, as a letter is now alone if it had extent 1 on the other side.
     (left, first), (right, second) = _summed(left, first, second + wanted), _summed(right, second, first + wanted)
     depth = "".join(letter for letter in first if letter in second and letter not in wanted)
     names = "".join(dict.fromkeys(letter for letter in wanted if letter in first + second))
@@ -127,7 +128,7 @@ def _bilinear(site: Site, left: Term, right: Term, weight: Term, bias: Term | No
 
 def _hides_rows(mask: Term) -> bool:
     """Whether it could hide every key from some query. Without data in it, the comparison would have found that."""
-    return any(part.kind is Kind.INPUT for part in ordered([mask], lambda part: part.args))
+    return any(part.kind is Kind.INPUT for part in everything([mask]))
 
 
 @rule("scaled_dot_product_attention")
