@@ -78,7 +78,7 @@ def tune(names, target, folder):
 def spread(names, target, folder):
     print("| Region | Timed | Fastest | Median | Slowest | Spread |\n|---|--:|--:|--:|--:|--:|")
     for name in names:
-        campaigns = [tuned(folder, target, name)["campaign"]]
+        search = tuned(folder, target, name)["campaign"]
         if not (result := run(name, target, folder, "--search", "random", "--evaluations", str(DRAWN))):
             return True
         with Campaigns() as opened:
@@ -88,7 +88,7 @@ def spread(names, target, folder):
                     for seen in opened.reader.history(campaign).observations.values()
                     if seen.tool is Tool.MEASURE and isinstance(seen.outcome, Measured)
                 ]
-                for campaign in (*campaigns, result["campaign"])
+                for campaign in (search, result["campaign"])
             )
         fastest, slowest = min(searched + drawn), max(searched + drawn)
         cells = " | ".join(f"{value:.1f}" for value in (fastest, statistics.median(drawn), slowest))

@@ -21,6 +21,7 @@ from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command line does
 
+from cases import SUITE
 from cotensor.execution.run import Reins, Run
 from cotensor.execution.station import Station
 from cotensor.execution.workshop import LedgerWorkshop
@@ -40,7 +41,6 @@ from cotensor_world.records import Opened, Role, Started
 from cotensor_world.sizes import describe_shape
 from cotensor_world.targets import TARGETS
 
-SUITE = Path(__file__).parent / "suite"
 BUDGET, LONG, NEAR, LEADERS, AGAIN = 40, 120, 1.03, 8, 4
 USUAL = ({"tokens": 16384}, {"tokens": 4096}, {"tokens": 12288, "hidden": 3584})
 SHAPES = {

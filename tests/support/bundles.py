@@ -4,13 +4,11 @@ import ctypes
 import re
 import shutil
 import subprocess
-from contextlib import nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
-from cotensor.campaigns import Campaigns
+from cotensor.campaigns import BareDraft, Campaigns
 from cotensor.service.messages import NewReview
 from cotensor.service.service import Service
 from cotensor_store.home import Home
@@ -52,7 +50,7 @@ def wired_call(n):
 
 
 def draft(contract, *checks):
-    return SimpleNamespace(contract=contract, attachments=(), checks=checks, blamed=nullcontext)
+    return BareDraft(contract, checks=checks)
 
 
 def approved(home, contract, *checks):

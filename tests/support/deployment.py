@@ -98,8 +98,8 @@ class Deployment:
     def worker(self, name, *flags, prefix=()):
         return self.process(name, "worker", ["worker", *flags], prefix).start()
 
-    def verifier(self, name, *flags, prefix=()):
-        return self.process(name, "verifier", ["verifier", *flags], prefix).start()
+    def verifier(self, name, *flags):
+        return self.process(name, "verifier", ["verifier", *flags]).start()
 
     def trust(self, verifier):
         eventually(Home(verifier.home).public_key.exists)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from cotensor_tools.runtime.arrays import HOST, NUMPY
-from cotensor_verifiers.distributions import NORMAL
 from cotensor_world.region import Region
 from support.regions import campaign, draw, judge, read
 
@@ -66,8 +65,8 @@ def aliased(plan, region):
     return replace(plan, region=Region(region.signature, plan.region.results, plan.region.labels))
 
 
-def mismatch(run, region, shape, distribution=NORMAL):
-    old = draw(region, shape, distribution)
+def mismatch(run, region, shape):
+    old = draw(region, shape)
     given = dict(zip((tensor.name for tensor in region.signature.inputs), old, strict=True))
     for tensor in region.signature.inputs:
         if tensor.shape:
