@@ -39,6 +39,7 @@ from support.regions import campaign
 from support.roles import reply
 
 MOST_BYTES = 320_000
+SQUARES = "y = sum(x * x, -1)"
 TWICE = "void twice(const float *x, float *y, char *scratch) { for (int i = 0; i < 256; ++i) y[i] = x[i] * 3; }"
 
 
@@ -57,7 +58,7 @@ def ship(result, folder):
 
 def kernels():
     """One that a scripted model advises and that ships, a wrong foreign one, and one from PyTorch."""
-    file = written("softmax.json", {"x": "f32[n, 64]"}, "y = softmax(x, -1)", dims={"n": {"max": 8}}, target="cpu")
+    file = written("squares.json", {"x": "f32[n, 64]"}, SQUARES, dims={"n": {"max": 8}}, target="cpu")
 
     def advise(request):
         best = next(iter(json.loads(request["messages"][1]["content"])["candidates"]))
@@ -84,9 +85,9 @@ def outside_campaigns():
     with Campaigns() as campaigns, (service := Service(campaigns)).conducting():
         session = service.local()
         for number, size in enumerate((1, 1, 2, 3, 4, 5)):  # the second reuses the first's timings
-            text = campaign({"x": f"f32[{size}, 64]"}, "y = sum(x * x, -1)", target="cpu", search="external")
+            text = campaign({"x": f"f32[{size}, 64]"}, SQUARES, target="cpu", search="external")
             settle(session, name := session.create(client.NewCampaign(campaign=text)).campaign, 600)
-            session.run_agent(name, client.NewAgentRun(agent="guided" if number == 5 else "random", count=2))
+            session.run_agent(name, client.NewAgentRun(agent="random", count=2))
             settle(session, name, 600)
             if number == 0:
                 first = session.candidates(name).items[0].id
@@ -153,7 +154,7 @@ def main():
         os.environ.update(COTENSOR_HOME=str(home.root), LOGNAME="owner")
         share_builds(home.root)
         kept.mkdir()
-        for step in (kernels, outside_campaigns, accelerator):
+        for step in (outside_campaigns, kernels, accelerator):
             print(step.__name__, flush=True)
             step()
         keep(home, kept)

@@ -82,8 +82,8 @@ def test_the_accelerators_bundle_runs(stored, home):
 
 def test_the_processors_bundle_runs_or_says_what_this_one_lacks(stored):
     try:
-        softmax = api.load(stored / "cpu", trust=next(stored.glob("home/trusted/*.pub")))
+        squares = api.load(stored / "cpu", trust=next(stored.glob("home/trusted/*.pub")))
     except api.UnavailableError as error:
         assert "was admitted on" in error.cause
     else:
-        assert np.allclose(softmax(np.zeros((3, 64), np.float32)), 1 / 64)
+        assert squares(np.full((3, 64), 2, np.float32)).tolist() == [256] * 3
