@@ -98,6 +98,12 @@ def _python():
             yield "python", _signature(f"Client.{name}", method)
 
 
+def _backend():
+    from cotensor.importers.pytorch.backend import _OPTIONS
+
+    yield "python", Item("torch.compile", [f"takes the option {name}" for name in _OPTIONS], _OPTIONS)
+
+
 def _holders():
     """The classes behind each object whose attributes are public only as far as the page lists them."""
     from cotensor.importers.pytorch.optimized import Optimized
@@ -202,7 +208,7 @@ def _variables():
 
 
 def surface():
-    parts = (_commands, _python, _attributes, _http, _tools, _variables)
+    parts = (_commands, _python, _backend, _attributes, _http, _tools, _variables)
     return [found for part in parts for found in part()]
 
 
