@@ -1,7 +1,7 @@
 """Learns how the cost model errs, from regions of any structure, and puts that on its predictions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -71,6 +71,7 @@ def _fitted(recorded: Sequence[RecordedSpace]) -> Correction:
         versions=where.versions,
         effects={name: effect for name, effect in zip(names, effects, strict=True) if abs(effect) >= _LEAST_EFFECT},
         observations=sum(map(len, samples)),
+        workloads=tuple(sorted({some.workload for some in recorded if some.workload})),
     )
 
 
@@ -82,3 +83,14 @@ def learn(recorded: Sequence[RecordedSpace]) -> tuple[Correction, ...]:
             device = where.device.model_copy(update={"name": ""})
             places.setdefault((where.contract.target, device, frozenset(where.versions.items())), []).append(some)
     return tuple(map(_fitted, places.values()))
+
+
+def without(workload: str, correction: Correction, lessons: Iterable[RecordedSpace]) -> Correction | None:
+    """As it would be had it never seen that workload. `lessons` are read only if it has."""
+    if workload not in correction.workloads:
+        return correction
+    others = set(correction.workloads) - {workload}
+    kept = [
+        some for some in lessons if some.workload in others and some.provenance and correction.applies(some.provenance)
+    ]
+    return next(iter(learn(kept)), None)

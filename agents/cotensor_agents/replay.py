@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from cotensor_agents import retrieval
 from cotensor_agents.coordinator import Advice, Allowance, Coordinator
@@ -19,6 +20,7 @@ from cotensor_world.recorded import RecordedSpace, Recording
 from cotensor_world.space import Config
 
 _LEARN_EVERY = 8
+_ROUNDING, _SAMPLED = 1e-3, 200
 _SAME_KERNEL, _OTHER_KERNEL = 0.8, 0.3
 """A file tells too little of its device for more than this to be said of closeness."""
 Evaluate = Callable[[Sequence[Config]], Sequence[Recording]]
@@ -35,11 +37,16 @@ def subject_of(recorded: RecordedSpace) -> Subject:
 
 
 def same_times(first: RecordedSpace, second: RecordedSpace) -> bool:
-    """Whatever their formats and units."""
-    pairs = ((recording, second.recordings.get(point)) for point, recording in first.recordings.items())
-    return len(first.recordings) == len(second.recordings) and all(
-        theirs and math.isclose(ours.seconds or 0, theirs.seconds or 0) for ours, theirs in pairs
+    """Most of the points that they share have one time, whatever their formats, units and rounding."""
+    translation = retrieval.Translation(first.space, second.space)
+    agreements = (
+        math.isclose(ours.seconds, theirs.seconds, rel_tol=_ROUNDING)
+        for config, ours in zip(first.space.listing, first.recordings.values(), strict=True)
+        if ours.seconds and (translated := translation.of(config))
+        if (theirs := second.recordings.get(tuple(translated.items()))) and theirs.seconds
     )
+    sample = list(islice(agreements, _SAMPLED))
+    return 2 * sum(sample) > len(sample)
 
 
 def recorded_prior(label: str, source: RecordedSpace, recorded: RecordedSpace) -> Prior | None:

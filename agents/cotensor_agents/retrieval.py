@@ -120,7 +120,7 @@ class _Match(NamedTuple):
         return self.source.provenance.contract.budget.evaluations
 
 
-def context_of(where: Provenance, tasks: Sequence[int]) -> Hashable:
+def _context(where: Provenance, tasks: Sequence[int]) -> Hashable:
     regions = (where.contract.tasks[task] for task in tasks)
     return where.device, *((task.source.id, describe_shape(task.shape)) for task in regions)
 
@@ -135,8 +135,8 @@ class Memory:
     correction: Correction | None = None
     filtered: bool = True
     """Without the filter, closeness alone decides."""
-    held_out: bool = False
-    """Results in the very context of the search are left out."""
+    held_out: str | None = None
+    """A workload whose results are left out."""
 
     def corrected(self, space: DesignSpace) -> DesignSpace:
         return corrected(space, self.correction)
@@ -158,9 +158,9 @@ class Memory:
         """One for each of the closest few contexts. A context that was barely searched counts as further away."""
         by_context: dict[Hashable, list[_Match]] = {}
         for match in self._matches(group):
-            context = context_of(match.source.provenance, match.tasks)
-            if match.distance <= _FARTHEST and not (self.held_out and context == context_of(self.here, group.tasks)):
-                by_context.setdefault((context, match.applies), []).append(match)
+            there = match.source.provenance
+            if match.distance <= _FARTHEST and not (self.held_out and self.held_out == there.workload(match.tasks)):
+                by_context.setdefault((_context(there, match.tasks), match.applies), []).append(match)
 
         def rank(matches: Sequence[_Match]) -> float:
             return matches[0].distance + 2 * max(math.log2(_ENOUGH / sum(match.budget for match in matches)), 0)

@@ -43,19 +43,19 @@ def _reply(briefing: Briefing, trial: Trial, reasons: dict[str, str]) -> str | N
     return min(replies, key=lambda pair: pair[0])[1] if replies else None
 
 
-def trajectories(history: History, prompt: str) -> Iterator[list[Message]]:
-    """Whoever made the move. A briefing is made again from the results before it, without priors or hypotheses."""
+def trajectories(history: History, tasks: tuple[int, ...], prompt: str) -> Iterator[list[Message]]:
+    """Of one group, whoever made the move. A briefing is made again from the results before it, and no priors."""
     contract, device = history.contract, history.provenance.device
-    for group in generated_space(contract, device)[1].groups():
-        problem = Problem(group, contract.objectives, contract.bounds)
-        about = subject(contract.name, [contract.tasks[task] for task in group.tasks], device)
-        tried = [trial for trial in trials(history, group, history.faulty) if trial.evidence]
-        for at, trial in enumerate(tried):
-            if not (_improves(problem, tried[:at], trial) and ranked(tried[:at], problem)):
-                continue
-            moves = history.proposals[trial.candidate].moves
-            reasons = {move.author: move.reason for move in moves if move.tasks == group.tasks}
-            for role in (role for role in (*SPECIALISTS, GENERALIST) if role.variables(group)):
-                briefing = Briefing(role, about, problem, Progress(tried[:at]), (), (), (), False, prompt)
-                if reply := _reply(briefing, trial, reasons):
-                    yield [*briefing.messages, Message(role="assistant", content=reply)]
+    group = next(some for some in generated_space(contract, device)[1].groups() if some.tasks == tasks)
+    problem = Problem(group, contract.objectives, contract.bounds)
+    about = subject(contract.name, [contract.tasks[task] for task in group.tasks], device)
+    tried = [trial for trial in trials(history, group, history.faulty) if trial.evidence]
+    for at, trial in enumerate(tried):
+        if not (_improves(problem, tried[:at], trial) and ranked(tried[:at], problem)):
+            continue
+        moves = history.proposals[trial.candidate].moves
+        reasons = {move.author: move.reason for move in moves if move.tasks == group.tasks}
+        for role in (role for role in (*SPECIALISTS, GENERALIST) if role.variables(group)):
+            briefing = Briefing(role, about, problem, Progress(tried[:at]), (), (), (), False, prompt)
+            if reply := _reply(briefing, trial, reasons):
+                yield [*briefing.messages, Message(role="assistant", content=reply)]

@@ -114,6 +114,7 @@ def test_a_point_is_measured_once_and_every_arm_that_asks_pays_for_it(tmp_path):
 
 def test_the_filter_keeps_out_close_records_that_do_not_apply():
     held_out, same_context = record("aa", "rms"), record("ab", "rms")
+    record("ad", "rms-again")
     record("ac", "rms", rows=3584)
     planted = record("ba", "centre", times=elsewhere), record("bb", "rms", times=elsewhere, compiler="older")
     priors = [word for name in (same_context, *planted) for word in ("--prior", name)]
@@ -125,6 +126,16 @@ def test_the_filter_keeps_out_close_records_that_do_not_apply():
     assert filtered["transfer"]["false_transfer"]["value"] == 0 and cold["transfer"] is None
     assert unfiltered["transfer"]["false_transfer"]["value"] == 0.5
     assert filtered["score"]["value"] > unfiltered["score"]["value"]
+
+
+def test_a_rounded_part_of_a_file_is_no_prior_for_it(space):
+    entries = [entry for entry in json.loads(space.read_text())["cache"].values() if entry["pad"] < 2][::2]
+    cache = {str(at): entry | {"time": entry["time"] * 1.0001} for at, entry in enumerate(entries)}
+    (part := space.with_name("part.json")).write_text(
+        json.dumps({"tune_params_keys": [*DOMAINS][::-1], "cache": cache})
+    )
+    result = cotensor_json("compare", space, "--prior", part, *arms("guided"), "--evaluations", 2, "--seeds", 1)
+    assert result["arms"][0]["transfer"] is None
 
 
 def test_records_of_other_tools_apply_only_without_the_filter():

@@ -97,6 +97,16 @@ def test_nothing_is_learnt_from_a_held_out_context_or_from_other_tools():
     assert cotensor_json("learn")["policies"][0]["trained_on"] == ["a1", "a2", "a3", "a4"]
 
 
+def test_a_policy_is_never_compared_on_what_it_has_learnt_from_that_very_space():
+    for name in ("a1", "a2", "a3", "a4"):
+        record(name, "rms")
+    record("a5", "peak"), record("a6", "peak", rows=3584)
+    assert cotensor_json("learn")["serving"] == 1
+    flags = ["--search", "guided:cold:policy=0", "--search", "guided:cold", "--evaluations", 4, "--seeds", 1]
+    seen, unseen = (space["scores"] for space in cotensor_json("compare", "a1", "a5", *flags)["spaces"])
+    assert seen[0] == seen[1] < 1 and unseen[0] < unseen[1]
+
+
 def test_too_few_campaigns_leave_no_policy():
     older(), record("a5", "peak"), record("a6", "peak", evaluations=8)
     assert "too few can be held out" in cotensor("learn", code=1).stderr and list(lineage().policies) == [0]
@@ -124,7 +134,7 @@ def test_a_new_prompt_and_model_are_gated_by_asking_that_model(tmp_path, works):
 
 
 def test_each_exported_example_is_a_move_that_was_measured_to_be_better(tmp_path):
-    ledger()
+    record("b1", "peak"), ledger()
     cotensor("learn", "--export", path := tmp_path / "moves.jsonl")
     examples = [json.loads(line)["messages"] for line in path.read_text().splitlines()]
     assert len(examples) > 2

@@ -17,6 +17,7 @@ REGIONS = {
     "rms": "y = x * rsqrt(mean(x * x, axis=-1, keepdims=True) + 1e-5)",
     "centre": "y = x - mean(x, axis=-1, keepdims=True)",
     "peak": "y = x / max(abs(x), axis=-1, keepdims=True)",
+    "rms-again": "y = x * rsqrt(mean(x * x, axis=-1, keepdims=True) + 1e-6)",
     "unit": "y = x / sum(abs(x), axis=-1, keepdims=True)",
 }
 PINS = {

@@ -25,6 +25,8 @@ class Correction(Value):
     effects: dict[str, float]
     """By trait of a configuration, the logarithm of the factor that it puts on a predicted time."""
     observations: int
+    workloads: tuple[str, ...] = ()
+    """Those that it was fitted to."""
 
     def applies(self, here: Provenance) -> bool:
         device = self.device.model_copy(update={"name": here.device.name})

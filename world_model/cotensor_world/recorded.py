@@ -1,12 +1,14 @@
 """A design space in which every legal point has already been evaluated, by a campaign or by another tool."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cotensor_world.contract import Contract, Objective
+from cotensor_world.analysis import structure
+from cotensor_world.contract import Contract, Objective, Task
 from cotensor_world.device import Device
+from cotensor_world.region import Op
 from cotensor_world.space import DesignSpace, Point
-from cotensor_world.values import Value
+from cotensor_world.values import Value, digest
 
 
 class Provenance(Value):
@@ -15,6 +17,22 @@ class Provenance(Value):
     contract: Contract
     device: Device
     versions: dict[str, str]
+
+    def workload(self, tasks: Sequence[int]) -> str:
+        """Equal for the same work on such a device, whatever its names, constants, other shapes and tools.
+
+        What is held out of an experiment is a workload, so that a copy in other words cannot give its answers away.
+        """
+
+        def work(task: Task) -> tuple[str, list[tuple[str, tuple[int, ...]]]]:
+            inputs = (node for node in task.region.nodes if node.op is Op.INPUT)
+            return structure(task.region), [(str(node.dtype), tuple(node.extents(task.shape))) for node in inputs]
+
+        return digest(f"{self._capabilities} {[work(self.contract.tasks[task]) for task in tasks]}")[:32]
+
+    @property
+    def _capabilities(self) -> str:
+        return self.device.model_dump_json(exclude={"name"})
 
 
 @dataclass(frozen=True)
@@ -47,3 +65,7 @@ class RecordedSpace:
     """In the order of the listing."""
     provenance: Provenance | None = None
     """Present if a campaign measured it."""
+
+    @property
+    def workload(self) -> str | None:
+        return self.provenance.workload(self.space.tasks) if self.provenance else None

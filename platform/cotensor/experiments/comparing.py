@@ -10,7 +10,8 @@ from cotensor.campaigns import Campaigns
 from cotensor.execution.run import Report
 from cotensor.experiments.arms import endpoint_of
 from cotensor.experiments.bench import Bench, on_bench
-from cotensor.experiments.materials import Materials, parts_of
+from cotensor.experiments.materials import Materials, of_campaign, parts_of
+from cotensor_agents import corrections
 from cotensor_agents.methods import method
 from cotensor_agents.ranking import ranked
 from cotensor_agents.recordings import as_source
@@ -103,7 +104,7 @@ class Runner:
         use(_Ground(number, recorded.space, subject_of(recorded), recorded.provenance, recorded))
 
     def _remembered(self, ground: _Ground, arm: Arm) -> tuple[DesignSpace, Sequence[Prior]]:
-        """The space under the arm's policy, and its priors. Nothing that was measured in this very context is one."""
+        """The space under the arm's policy, and its priors. Neither has learnt from this very workload."""
         given = [some for material in self._comparison.priors for some in self._materials.recorded(material)]
         given, policy = given * (arm.recall is not Recall.COLD), self._policies[arm.policy]
         if (here := ground.provenance) is None:
@@ -115,7 +116,10 @@ class Runner:
         until = min(self._comparison.position, policy.horizon(here) or self._comparison.position)
         earlier = self._reader.precedents(here, until=until) if arm.recall is not Recall.COLD else []
         sources = [*(as_source(some) for some in given if some.provenance), *map(Source.of, earlier)]
-        memory = Memory(here, sources, policy.correction(here), arm.recall is not Recall.UNFILTERED, held_out=True)
+        workload, correction = here.workload(ground.space.tasks), policy.correction(here)
+        lessons = (some for name in policy.trained_on for some in self._materials.recorded(of_campaign(name)))
+        correction = correction and corrections.without(workload, correction, lessons)
+        memory = Memory(here, sources, correction, arm.recall is not Recall.UNFILTERED, workload)
         return memory.corrected(ground.space), memory.priors(ground.space)
 
     def _search(self, cells: Sequence[tuple[int, int]], ground: _Ground) -> None:

@@ -1,15 +1,14 @@
 """Makes a proposal policy from the ledger's older campaigns, and tries it on the newer ones before it may serve."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cotensor.campaigns import Campaigns
 from cotensor.execution.run import Report
 from cotensor.experiments.arms import endpoint_of, read_arm
 from cotensor.experiments.comparing import Runner, begin
-from cotensor.experiments.materials import Materials
+from cotensor.experiments.materials import Materials, of_campaign
 from cotensor_agents import corrections
-from cotensor_agents.retrieval import context_of
 from cotensor_agents.trajectories import trajectories
 from cotensor_store.tables import CampaignRow
 from cotensor_store.writer import Writer
@@ -41,11 +40,6 @@ class _Evidence:
         return [some for some in self.spaces if len(some.recordings) >= LEAST_POINTS]
 
 
-def _context(recorded: RecordedSpace) -> object:
-    assert recorded.provenance
-    return context_of(recorded.provenance, recorded.space.tasks)
-
-
 class Learner:
     def __init__(self, campaigns: Campaigns, report: Report) -> None:
         self._campaigns, self._reader, self._report = campaigns, campaigns.reader, report
@@ -58,22 +52,27 @@ class Learner:
             history = self._reader.skim(self._reader.opening(row.id))
             current = history.started and not changes(history.started.versions, self._campaigns.versions(history))
             if current and not (row.status == Status.RUNNING and self._campaigns.running(row.id)):
-                material = Material(name=f"campaign {row.id}", campaign=row.id)
+                material = of_campaign(row.id)
                 if spaces := self._materials.recorded(material):
                     yield _Evidence(row, material, spaces)
 
     def _split(self) -> tuple[list[_Evidence], list[_Evidence]]:
-        """To train on, and held out: the newest third of those that can be searched again."""
+        """To train on, and held out: the newest third of those that can be searched again. They share no workload."""
         evidence = list(self._evidence())
         searchable = [some for some in evidence if some.searchable]
         held_out = searchable[len(searchable) - len(searchable) // _HELD_OUT_OF :]
-        return evidence[: evidence.index(held_out[0])] if held_out else evidence, held_out
+        unseen = {space.workload for some in held_out for space in some.spaces}
+        older = evidence[: evidence.index(held_out[0])] if held_out else evidence
+        lessons = (replace(some, spaces=[s for s in some.spaces if s.workload not in unseen]) for some in older)
+        return [some for some in lessons if some.spaces], held_out
 
     def examples(self) -> Iterator[list[Message]]:
-        """None are of a campaign that the gate would use."""
+        """None are of a workload that the gate would use."""
         prompt = self._reader.lineage().serving.prompt
         for some in self._split()[0]:
-            yield from trajectories(self._reader.history(some.row.id), prompt)
+            history = self._reader.history(some.row.id)
+            for recorded in some.spaces:
+                yield from trajectories(history, recorded.space.tasks, prompt)
 
     def learn(self, prompt: str | None, model: str | None) -> Ruling:
         with self._campaigns.database.locks.hold(POLICIES):
@@ -81,20 +80,18 @@ class Learner:
             if len(held_out) < _LEAST_HELD_OUT:
                 needed = f"{_HELD_OUT_OF * _LEAST_HELD_OUT} current campaigns of {LEAST_POINTS} or more evaluations"
                 raise CotensorError(f"too few can be held out: the ledger has fewer than {needed}", "Run more first")
-            unseen = {_context(space) for some in held_out for space in some.spaces}
-            lessons = {some.row.id: [s for s in some.spaces if _context(s) not in unseen] for some in training}
-            if not any(lessons.values()):
+            if not training:
                 cause = "every older campaign searched the same regions and shapes as those that are held out"
                 raise CotensorError(cause, "Run campaigns on other regions or shapes first")
             parent = lineage.serving
             policy = ProposalPolicy(
                 version=max(lineage.policies) + 1,
                 parent=parent.version,
-                corrections=corrections.learn([space for spaces in lessons.values() for space in spaces]),
+                corrections=corrections.learn([space for some in training for space in some.spaces]),
                 snapshot=head,
                 prompt=prompt or parent.prompt,
                 model=model or parent.model,
-                trained_on=tuple(name for name, spaces in lessons.items() if spaces),
+                trained_on=tuple(some.row.id for some in training),
                 held_out=tuple(some.row.id for some in held_out),
             )
             gate = self._gate(Lineage({**lineage.policies, policy.version: policy}), parent, policy, held_out)

@@ -33,6 +33,10 @@ def _is_recorded(path: Path, content: bytes) -> bool:
     return text.lstrip().startswith("{") and bool(_OF_A_TUNER.search(text))
 
 
+def of_campaign(campaign: str) -> Material:
+    return Material(name=f"campaign {campaign}", campaign=campaign)
+
+
 def parts_of(contract: Contract) -> list[Contract]:
     """A contract for each group of its space, which can be searched without the others."""
     groups = generated_space(contract, contract.technology or TARGETS[contract.target].assumed_device)[1].groups()
@@ -85,8 +89,7 @@ class Materials:
         """A file, or else a campaign's id. A campaign file needs `overrides`."""
         path = Path(given)
         if not os.path.exists(given) and re.fullmatch("[0-9a-fA-F]{1,64}", given):
-            campaign = self._reader.resolve(given)
-            return Material(name=f"campaign {campaign}", campaign=campaign)
+            return of_campaign(self._reader.resolve(given))
         if _is_recorded(path, content := read_content(path)) or overrides is None:
             self.blobs[digest(content)] = content
             material = Material(name=printable(path.name), file=digest(content))
