@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import closing
+from itertools import count
 
 import pytest
 
@@ -16,7 +17,9 @@ from support.cli import cotensor, cotensor_json, timings
 from support.llm_server import failure, serving
 from support.recorded import record, text_of
 from support.roles import reply
-from support.simulated import Simulated, true_time
+from support.simulated import DEVICE, Simulated, true_time
+
+SMALLER = DEVICE.model_copy(update={"multiprocessors": 64})
 
 
 def contrary(config):
@@ -112,11 +115,24 @@ def test_too_few_campaigns_leave_no_policy():
     assert "too few can be held out" in cotensor("learn", code=1).stderr and list(lineage().policies) == [0]
 
 
-@pytest.mark.parametrize("works", [True, False])
-def test_a_new_prompt_and_model_are_gated_by_asking_that_model(tmp_path, works):
+def test_what_the_gate_cannot_try_never_serves():
+    older(), record("a5", "peak", device=SMALLER), record("a6", "peak", rows=3584, device=SMALLER)
+    assert "could test nothing" in cotensor("learn", code=1).stderr and list(lineage().policies) == [0]
+    for name, rows in (("a7", 512), ("a8", 256), ("a9", 128)):
+        record(name, "centre", rows, device=SMALLER)
+    cotensor("learn", code=None)
+    assert [correction.device for correction in lineage().policies[1].corrections] == [SMALLER]
+
+
+@pytest.mark.parametrize("fault", [None, "gave no usable answer", "well-formed and legal"])
+def test_a_new_prompt_and_model_are_gated_by_asking_that_model(tmp_path, fault):
+    works, asked = fault is None, count()
+
     def respond(request):
-        if request["model"] == "tuned" and not works:
+        if request["model"] == "tuned" and fault == "gave no usable answer":
             return failure(404, "no such model")
+        if request["model"] == "tuned" and fault and next(asked):
+            return "no JSON"
         return reply(request, {"threads": 512, "vector": 4, "rows": 2}, {"threads": 512, "vector": 4, "rows": 1})
 
     ledger()
@@ -130,7 +146,7 @@ def test_a_new_prompt_and_model_are_gated_by_asking_that_model(tmp_path, works):
         for r in server.requests
     }
     assert openings == {("base", False), ("tuned", True)} and result["serving"] == works
-    assert works or "gave no usable answer" in result["policies"][0]["rulings"][0]["reason"]
+    assert works or fault in result["policies"][0]["rulings"][0]["reason"]
 
 
 def test_each_exported_example_is_a_move_that_was_measured_to_be_better(tmp_path):

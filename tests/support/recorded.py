@@ -11,7 +11,7 @@ from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.analysis import structure
 from cotensor_world.records import AUTHORITY, Opened, Status, Stopped
 from support.regions import campaign
-from support.simulated import Simulated, true_time
+from support.simulated import DEVICE, Simulated, true_time
 
 REGIONS = {
     "rms": "y = x * rsqrt(mean(x * x, axis=-1, keepdims=True) + 1e-5)",
@@ -47,19 +47,21 @@ class Kept(Simulated):
 
 
 @cache
-def _records(region, rows, times, versions, evaluations):
+def _records(region, rows, times, versions, evaluations, device):
     tools = TOOLCHAINS["cuda"].versions() | dict(versions)
-    run = Kept(text_of(region, rows), times=times, versions=tools, search="random", evaluations=evaluations)
+    run = Kept(
+        text_of(region, rows), times=times, versions=tools, search="random", evaluations=evaluations, device=device
+    )
     started, *rest = run.records
     structures = tuple(structure(source.region) for source in run.contract.sources.values())
     ending = Stopped(status=Status.INCONCLUSIVE, reason="it is simulated")
     return [Opened(contract=run.contract), started.model_copy(update={"structures": structures}), *rest, ending]
 
 
-def record(name, region, rows=4096, times=true_time, evaluations=POINTS, **versions):
+def record(name, region, rows=4096, times=true_time, evaluations=POINTS, device=DEVICE, **versions):
     """`name` is the campaign's id."""
     with closing(Database(Home.default())) as database:
-        records = _records(region, rows, times, tuple(versions.items()), evaluations)
+        records = _records(region, rows, times, tuple(versions.items()), evaluations, device)
         for role, some in groupby(records, lambda record: AUTHORITY[record.kind]):
             Writer(database, role).append(name, list(some))
     return name

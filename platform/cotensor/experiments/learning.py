@@ -1,5 +1,6 @@
 """Makes a proposal policy from the ledger's older campaigns, and tries it on the newer ones before it may serve."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,21 +13,23 @@ from cotensor_agents import corrections
 from cotensor_agents.trajectories import trajectories
 from cotensor_store.tables import CampaignRow
 from cotensor_store.writer import Writer
-from cotensor_ui.experiments.summary import ComparisonSummary, summarise_comparison
+from cotensor_ui.experiments.summary import ArmSummary, ComparisonSummary, summarise_comparison
 from cotensor_world.comparisons import Allotment, Comparison, Material
 from cotensor_world.contract import Budget
 from cotensor_world.errors import CotensorError
 from cotensor_world.history import changes
-from cotensor_world.policies import POLICIES, Fate, Lineage, ProposalPolicy, Ruling
+from cotensor_world.policies import POLICIES, Correction, Fate, Lineage, ProposalPolicy, Ruling
 from cotensor_world.quantities import plural
 from cotensor_world.reasoning import Message
-from cotensor_world.recorded import RecordedSpace
+from cotensor_world.recorded import Provenance, RecordedSpace
 from cotensor_world.records import Role, Status
 
 MOST_CAMPAIGNS, LEAST_POINTS, _HELD_OUT_OF, _LEAST_HELD_OUT = 200, 16, 3, 2
 _GATE, _SEEDS = Allotment(evaluations=LEAST_POINTS // 2, tokens=Budget.model_fields["tokens"].default, batch=2), 3
 _MEAN_LOSS, _WORST_LOSS = 0.005, 0.05
 """Of the score, over all the held-out spaces and on any one."""
+_LEAST_LEGAL = 0.5
+"""Of the parent's share of legal moves. The searcher makes up for a broken prompt, so the score would hide one."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,26 @@ class _Evidence:
     @property
     def searchable(self) -> list[RecordedSpace]:
         return [some for some in self.spaces if len(some.recordings) >= LEAST_POINTS]
+
+
+def _places(evidence: Sequence[_Evidence]) -> list[Provenance]:
+    return [space.provenance for some in evidence for space in some.searchable if space.provenance]
+
+
+def _testable(
+    training: Sequence[_Evidence], held_out: Sequence[_Evidence], parent: ProposalPolicy
+) -> Iterator[Correction]:
+    """What the gate cannot try must not serve, so on any other device the parent's correction stays."""
+    spaces = [space for some in training for space in some.spaces]
+    for correction in corrections.learn(spaces):
+        if any(map(correction.applies, _places(held_out))):
+            yield correction
+        elif kept := parent.correction(next(filter(correction.applies, filter(None, (s.provenance for s in spaces))))):
+            yield kept
+
+
+def _asks_alike(parent: ProposalPolicy, policy: ProposalPolicy) -> bool:
+    return (policy.prompt, policy.model) == (parent.prompt, parent.model)
 
 
 class Learner:
@@ -87,13 +110,16 @@ class Learner:
             policy = ProposalPolicy(
                 version=max(lineage.policies) + 1,
                 parent=parent.version,
-                corrections=corrections.learn([space for some in training for space in some.spaces]),
+                corrections=tuple(_testable(training, held_out, parent)),
                 snapshot=head,
                 prompt=prompt or parent.prompt,
                 model=model or parent.model,
                 trained_on=tuple(some.row.id for some in training),
                 held_out=tuple(some.row.id for some in held_out),
             )
+            if _asks_alike(parent, policy) and not any(map(policy.correction, _places(held_out))):
+                cause = "the gate could test nothing: no held-out campaign is of a kernel on an older one's device"
+                raise CotensorError(cause, "Run more kernel campaigns on one device first")
             gate = self._gate(Lineage({**lineage.policies, policy.version: policy}), parent, policy, held_out)
             self._writer.append(POLICIES, [policy])
             name = begin(self._campaigns, gate, self._materials)
@@ -108,7 +134,7 @@ class Learner:
         self, lineage: Lineage, parent: ProposalPolicy, policy: ProposalPolicy, held_out: Sequence[_Evidence]
     ) -> Comparison:
         """A model is asked only if the two would ask it differently."""
-        search = "guided" if (policy.prompt, policy.model) == (parent.prompt, parent.model) else "agents"
+        search = "guided" if _asks_alike(parent, policy) else "agents"
         arms = tuple(read_arm(f"{search}:policy={some.version}", lineage) for some in (parent, policy))
         for arm in arms:
             endpoint_of(arm)
@@ -133,11 +159,17 @@ class Learner:
         return ruling
 
 
+def _legal(arm: ArmSummary) -> float:
+    return math.prod(rate.value if rate else 0 for rate in (arm.rates.well_formed, arm.rates.legal))
+
+
 def _decision(gate: ComparisonSummary) -> tuple[bool, str]:
     old, new = gate.arms
     for arm in gate.arms[::-1]:
         if arm.model and not (arm.model.moves if arm is new else arm.model.requests - arm.model.failed):
             return False, f"the gate says nothing of {arm.name}, whose model gave no usable answer"
+    if _legal(new) < _LEAST_LEGAL * _legal(old):
+        return False, f"{_legal(new):.0%} of its moves were well-formed and legal, against {_legal(old):.0%}"
     loss, label = max((space.scores[0] - space.scores[1], space.label) for space in gate.spaces)
     figures = f"{new.score.value:.3f} against {old.score.value:.3f}, on {plural(len(gate.spaces), 'held-out space')}"
     if old.score.value - new.score.value > _MEAN_LOSS:
