@@ -3,7 +3,9 @@
 import gzip
 import json
 import os
+import time
 from contextlib import closing
+from importlib.metadata import EntryPoint
 from itertools import product
 
 import pytest
@@ -13,8 +15,11 @@ from cotensor.experiments.commands import Request, compare
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader
+from cotensor_store.writer import Writer
 from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.comparisons import ArmRun
+from cotensor_world.lowering import plan
+from cotensor_world.records import Role
 from support.cli import cotensor, cotensor_json, timings
 from support.llm_server import failure, serving
 from support.recorded import POINTS, record
@@ -32,8 +37,8 @@ def elsewhere(config):
 @pytest.fixture
 def space(tmp_path):
     def entry(block, tile, pad):
-        time = "CompilationFailedConfig" if pad == 2 else 1 + abs(block - 64) / 32 + abs(tile - 3) + pad
-        return {"block": block, "tile": tile, "pad": pad, "time": time, "compile_time": 700, "benchmark_time": 300}
+        taken = "CompilationFailedConfig" if pad == 2 else 1 + abs(block - 64) / 32 + abs(tile - 3) + pad
+        return {"block": block, "tile": tile, "pad": pad, "time": taken, "compile_time": 700, "benchmark_time": 300}
 
     cache = {",".join(map(str, values)): entry(*values) for values in product(*DOMAINS.values())}
     (path := tmp_path / "space.json").write_text(json.dumps({"tune_params_keys": list(DOMAINS), "cache": cache}))
@@ -74,6 +79,19 @@ def test_an_arm_searches_alike_whoever_runs_beside_it(space):
     assert keys(runs_of(alone)) == keys(run for run in runs_of(among) if run.arm == 1)
 
 
+def test_no_run_finds_its_schedules_lowered_by_another(monkeypatch):
+    def watched(*arguments):
+        before = plan._scheduled.cache_info().currsize
+        run = real(*arguments)
+        lowered.append((before, plan._scheduled.cache_info().currsize > 0))
+        return run
+
+    lowered, real = [], comparing.Runner._run
+    monkeypatch.setattr(comparing.Runner, "_run", watched)
+    compare([record("aa", "rms")], Request(("guided",), (), None, 2, 2, None, None, Overrides()), False, None, True)
+    assert lowered == [(0, True)] * 2
+
+
 def test_the_ledger_alone_finishes_shows_and_repeats_it(space, monkeypatch, tmp_path):
     def interrupted(self, ground, number, problem, retrieving):
         if (problem.seed, number) == (1, 1):
@@ -111,6 +129,13 @@ def test_a_point_is_measured_once_and_every_arm_that_asks_pays_for_it(tmp_path):
     (bench,) = result["spaces"][0]["benches"]
     assert cotensor_json("show", bench)["status"] == "admitted"
 
+    with closing(Database(Home.default())) as database:
+        opening, first, *_ = Reader(database).records(result["comparison"])
+        Writer(database, Role.OWNER).append(
+            "c0ffee", [opening, first.model_copy(update={"bench": record("aa", "rms")})]
+        )
+    assert "began on another device" in cotensor("compare", "c0ffee", code=3).stderr
+
 
 def test_the_filter_keeps_out_close_records_that_do_not_apply():
     held_out, same_context = record("aa", "rms"), record("ab", "rms")
@@ -136,6 +161,21 @@ def test_a_rounded_part_of_a_file_is_no_prior_for_it(space):
     )
     result = cotensor_json("compare", space, "--prior", part, *arms("guided"), "--evaluations", 2, "--seeds", 1)
     assert result["arms"][0]["transfer"] is None
+    assert "No arm used any of the priors" in cotensor("compare", result["comparison"]).stdout
+
+
+def test_no_run_pays_for_loading_its_searcher(space, monkeypatch):
+    def slow_at_first(entry):
+        time.sleep(0.5 * (not loads))
+        loads.append(entry)
+        return real(entry)
+
+    loads, real = [], EntryPoint.load
+    monkeypatch.setattr(EntryPoint, "load", slow_at_first)
+    compare([str(space)], Request(("random",), (), None, 1, 1, None, None, Overrides()), False, None, True)
+    with closing(Database(Home.default())) as database:
+        (opening,) = Reader(database).comparisons()
+    assert loads and runs_of({"comparison": opening.campaign})[0].steps[0].deciding_seconds < 0.5
 
 
 def test_records_of_other_tools_apply_only_without_the_filter():
@@ -176,7 +216,8 @@ def test_the_four_arms_ask_their_own_models_and_count_what_was_refused():
     assert "Bearer sk-0123456789" not in adapted.authorizations
     asked = by_name["agents:cold"]
     assert asked["model"]["evaluated"] > 0 and asked["costs"]["tokens"]["value"] > 0
-    assert 0 < asked["rates"]["legal"]["value"] < 1 and 0 < asked["rates"]["well_formed"]["value"] < 1
+    assert 0 < asked["rates"]["legal"]["value"] <= 1 / 3 and asked["rates"]["well_formed"]["value"] == 3 / 4
+    assert by_name["agents:adapted"]["rates"]["well_formed"] is None
     assert asked["costs"]["stale_references"]["value"] == asked["model"]["requests"] / 2
     assert "agents:adapted: tuned had no part in any result" in cotensor("compare", result["comparison"]).stdout
 

@@ -84,7 +84,9 @@ def _planned(campaigns: Campaigns, materials: Materials, given: Sequence[str], r
     found = [materials.find(name, request.overrides, request.permit) for name in dict.fromkeys(given)]
     priors = tuple(materials.find(name) for name in dict.fromkeys(request.priors))
     for material in (some for some in (*found, *priors) if not (some.contract or materials.recorded(some))):
-        raise InputError(f"{material.name} holds no result that could be searched", "Give one that has measurements")
+        raise InputError(
+            f"{material.name} holds no result that could be searched", "Give one that has timed generated designs"
+        )
     if request.overrides != Overrides() and not any(material.contract for material in found):
         raise InputError("--target and --dim are for a campaign file, and these spaces are recorded", "Leave them out")
     spaces = tuple(space for at, material in enumerate(found) for space in materials.spaces(at, material))
@@ -130,7 +132,7 @@ def compare(given: Sequence[str], request: Request, again: bool, output: Path | 
             return _json(listing) if as_json else terminal.show_listing(console(), listing)
         materials = Materials(campaigns.reader, campaigns.site.default_target)
         name = _named(campaigns, materials, given, request, again)
-        Runner(campaigns, name, materials, reporter()).finish()
+        Runner(campaigns, name, materials, reporter()).finish(f"to carry on: cotensor compare {name}")
         summary = summarise_comparison(name, campaigns.reader.records(name))
     _json(summary) if as_json else terminal.show_comparison(console(), summary)
     if output:

@@ -10,8 +10,10 @@ from cotensor.campaigns import Campaigns
 from cotensor.execution.run import Report
 from cotensor.experiments.arms import endpoint_of
 from cotensor.experiments.bench import Bench, on_bench
+from cotensor.experiments.caches import forgetter
 from cotensor.experiments.materials import Materials, of_campaign, parts_of
 from cotensor_agents import corrections
+from cotensor_agents.coordinator import Coordinator
 from cotensor_agents.methods import method
 from cotensor_agents.ranking import ranked
 from cotensor_agents.recordings import as_source
@@ -22,7 +24,7 @@ from cotensor_agents.subject import Subject, subject
 from cotensor_store.writer import Writer
 from cotensor_ui.reasoning import notice
 from cotensor_world.comparisons import Arm, ArmRun, Comparison, Recall, Recalled
-from cotensor_world.errors import CotensorError
+from cotensor_world.errors import CotensorError, UnavailableError
 from cotensor_world.quantities import plural
 from cotensor_world.reasoning import Minutes, Reasoning
 from cotensor_world.recorded import Provenance, RecordedSpace
@@ -60,20 +62,24 @@ def begin(campaigns: Campaigns, comparison: Comparison, materials: Materials) ->
 class Runner:
     def __init__(self, campaigns: Campaigns, name: str, materials: Materials, report: Report) -> None:
         self._campaigns, self._name, self._materials, self._report = campaigns, name, materials, report
-        self._reader, self._told = campaigns.reader, Minutes()
+        self._reader, self._told, self._loaded = campaigns.reader, Minutes(), set[str]()
         comparison = self._reader.records(name)[0]
         assert isinstance(comparison, Comparison)
         self._comparison, self._policies = comparison, self._reader.lineage().policies
 
+    def _runs(self) -> list[ArmRun]:
+        return [record for record in self._reader.records(self._name) if isinstance(record, ArmRun)]
+
     def _missing(self) -> list[tuple[int, int, int]]:
         """By space, seed and arm, so that what is done at any time is matched."""
-        done = {(r.space, r.seed, r.arm) for r in self._reader.records(self._name) if isinstance(r, ArmRun)}
+        done = {(run.space, run.seed, run.arm) for run in self._runs()}
         spaces, seeds, arms = map(
             range, (len(self._comparison.spaces), self._comparison.seeds, len(self._comparison.arms))
         )
         return [cell for space in spaces for seed in seeds for arm in arms if (cell := (space, seed, arm)) not in done]
 
-    def finish(self) -> None:
+    def finish(self, advice: str) -> None:
+        """`advice` is for the user who interrupts it."""
         if not self._missing():
             return
         with self._campaigns.lease(self._name):
@@ -83,7 +89,7 @@ class Runner:
                 for number in dict.fromkeys(space for space, _, _ in missing):
                     self._on(number, partial(self._search, [cell[1:] for cell in missing if cell[0] == number]))
             except KeyboardInterrupt:
-                self._report(f"interrupted; to carry on: cotensor compare {self._name}")
+                self._report(f"comparison {self._name} is interrupted; {advice}")
                 raise
 
     def _on(self, number: int, use: Callable[[_Ground], None]) -> None:
@@ -92,6 +98,7 @@ class Runner:
             contract = parts_of(whole)[frozen.part].model_copy(update={"name": f"{whole.name}, for {self._name}"})
 
             def measured(bench: Bench) -> None:
+                self._require_unchanged(number, bench.provenance)
                 about = subject(whole.name, contract.tasks, bench.provenance.device)
                 use(_Ground(number, bench.space, about, bench.provenance, bench=bench))
 
@@ -102,6 +109,14 @@ class Runner:
             cause = f"{frozen.label} no longer has the {frozen.points} points that it was compared on"
             raise CotensorError(cause, f"Start a new comparison of {material.name}")
         use(_Ground(number, recorded.space, subject_of(recorded), recorded.provenance, recorded))
+
+    def _require_unchanged(self, number: int, here: Provenance) -> None:
+        """Arms that ran before an interruption must have met the same times as those that run after it."""
+        for bench in {run.bench for run in self._runs() if run.space == number and run.bench}:
+            then = self._reader.skim(self._reader.opening(bench)).provenance
+            if (then.device, then.versions) != (here.device, here.versions):
+                cause = f"comparison {self._name} began on another device, or with other tools"
+                raise UnavailableError(cause, "Run it anew with --again, or go back to those")
 
     def _remembered(self, ground: _Ground, arm: Arm) -> tuple[DesignSpace, Sequence[Prior]]:
         """The space under the arm's policy, and its priors. Neither has learnt from this very workload."""
@@ -124,7 +139,7 @@ class Runner:
 
     def _search(self, cells: Sequence[tuple[int, int]], ground: _Ground) -> None:
         comparison, known = self._comparison, dict[tuple[Recall, int], tuple[DesignSpace, Sequence[Prior], float]]()
-        frozen = comparison.spaces[ground.number]
+        frozen, forget = comparison.spaces[ground.number], forgetter()
         for seed, number in cells:
             arm, began = comparison.arms[number], time.perf_counter()
             if (key := (arm.recall, arm.policy)) not in known:
@@ -132,6 +147,10 @@ class Runner:
             space, priors, retrieving = known[key]
             evaluations = comparison.allotment.evaluations
             problem = Problem(space, frozen.objectives, frozen.limits, seed, evaluations, tuple(priors))
+            if arm.search not in self._loaded:  # so that no run pays for its imports
+                Coordinator(method(arm.search), [(problem, ground.subject)], Replay(self._notice), endpoint_of(arm))
+                self._loaded.add(arm.search)
+            forget()
             run = self._run(ground, number, problem, retrieving)
             Writer(self._campaigns.database, Role.OWNER).append(self._name, [run], key=f"{run.space}-{seed}-{number}")
             if ground.bench or arm.model or (seed, number) == cells[-1]:

@@ -123,7 +123,7 @@ class Learner:
             gate = self._gate(Lineage({**lineage.policies, policy.version: policy}), parent, policy, held_out)
             self._writer.append(POLICIES, [policy])
             name = begin(self._campaigns, gate, self._materials)
-            Runner(self._campaigns, name, self._materials, self._report).finish()
+            Runner(self._campaigns, name, self._materials, self._report).finish("to begin again: cotensor learn")
             passed, reason = _decision(summarise_comparison(name, self._reader.records(name)))
             fate, author = Fate.ADOPTED if passed else Fate.REFUSED, self._campaigns.user
             ruling = Ruling(version=policy.version, fate=fate, author=author, reason=reason, gate=name)

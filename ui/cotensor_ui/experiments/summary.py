@@ -168,7 +168,8 @@ class _Table:
 
     def _rates(self, runs: Sequence[ArmRun]) -> Rates:
         def legal(run: ArmRun) -> int:
-            return sum(not step.advisers for step in run.steps) + run.moves + _faults(run, Fault.REPEATED)
+            """The searcher's picks would make any model look good."""
+            return (run.moves if self.comparison.arms[run.arm].model else len(run.steps)) + _faults(run, Fault.REPEATED)
 
         formed = [legal(run) + _faults(run, Fault.ILLEGAL, Fault.STALE) for run in runs]
         made = [count + _faults(run, Fault.MALFORMED) for run, count in zip(runs, formed, strict=True)]

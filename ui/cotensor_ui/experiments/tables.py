@@ -78,7 +78,7 @@ def _model(arm: ArmSummary) -> Iterator[str]:
         part = f"had a part in {plural(use.evaluated, 'evaluation')}" if use.evaluated else "had no part in any result"
         yield (
             f"{arm.name}: {use.name} {part}. Of {plural(use.requests, 'request')}, {use.failed} failed; "
-            f"{plural(use.moves, 'move')} were legal and new, and {use.refused} refused."
+            f"of its moves, {use.moves} were legal and new, and {use.refused} refused."
         )
         yield from (f"{arm.name}: in some runs {remark}." for remark in use.remarks)
 
@@ -97,6 +97,7 @@ def heading(summary: ComparisonSummary) -> str:
 def tables(summary: ComparisonSummary) -> Iterator[Table]:
     if not summary.arms:
         return
+    transferred = any(arm.transfer for arm in summary.arms)
     scores: dict[str, Cell] = {
         "score": lambda arm: spoken(arm.score),
         f"less {summary.arms[0].name}'s": lambda arm: spoken(arm.lead, "+.3f"),
@@ -108,27 +109,32 @@ def tables(summary: ComparisonSummary) -> Iterator[Table]:
         "The best value that is known over the best found. A score is its mean over the whole budget.",
         _INTERVALS[summary.intervals_over],
         *verdicts(summary),
+        *["No arm used any of the priors that were given."] * (bool(summary.priors) and not transferred),
         *(line for arm in summary.arms for line in _model(arm)),
     )
     if summary.several_objectives:
         note = "As a share of that of the best front that is known."
         yield from _by_arm(summary, "Hypervolume", _milestones(summary, "hypervolume"), note)
     gates = {name: name.replace("_", "-") for name in ("well_formed", "legal", "compiled", "passing", "admitted")}
+    modelled = any(arm.model for arm in summary.arms)
     judged = any(arm.rates.admitted for arm in summary.arms)
     yield from _by_arm(
         summary,
         "Proposals",
         _of("rates", ".0%", **gates),
         "Each is a share of those that passed the gate before. To pass is to give a result within the limits.",
+        *["Where an arm has a model, the first two are of its moves alone."] * modelled,
         "The verifier judged the best point of each run." if judged else "No verifier can judge a recorded point.",
     )
     counts = _of(
         "costs", ",.1f", evaluations="evaluations", duplicates="duplicates", stale_references="stale references"
     )
     times = _of("costs", _seconds, tool_seconds="tools", coordination_seconds="coordination")
-    if any(arm.model for arm in summary.arms):
+    if modelled:
         times |= _of("costs", _seconds, model_seconds="model") | _of("costs", ",.0f", tokens="tokens")
     note = "A run pays for each result as if it were the first to ask, in evaluations and in the tools' time."
+    if not any(arm.costs.tool_seconds.value for arm in summary.arms):
+        note = "These recordings do not say how long their tools took, so any time shown is without that."
     yield from _by_arm(summary, "Costs of a run", counts | times, note)
     shares = {"false_transfer": "false transfer", "harmed": "harmed"}
     weights = {"applicable_weight": "weight kept", "inapplicable_weight": "by false ones"}
@@ -139,9 +145,10 @@ def tables(summary: ComparisonSummary) -> Iterator[Table]:
         "False transfer is the share of priors from a region of another structure, or from other tools.",
         f"A run is harmed if it scores over {HARM} less than the same arm with :cold, where there is one.",
     )
+    labels = [space.label for space in summary.spaces]
     rows = [
         [
-            space.label,
+            space.label + f" ({space.source})" * (labels.count(space.label) > 1),
             f"{space.points:,} recorded" if space.points else f"measured by {', '.join(space.benches)}",
             *(f"{score:.3f}" for score in space.scores),
         ]
