@@ -87,6 +87,8 @@ def test_the_pages_follow_a_comparison_and_its_file_opens_offline(browser, serve
         owner.append("c0ffee", RUNS)
         page.get_by_role("heading", name="Hypervolume").wait_for()
         assert traces(page, "curve-1")["first"]["y"] == [0.75, 0.75, 1] and page.locator("figure").count() == 4
+        modes = page.eval_on_selector("#curve-1 .canvas", "canvas => canvas.data.map(trace => trace.mode)")
+        assert modes == ["none", "none", "lines", "lines"]
         assert [page.goto(path).status for path in ("/comparisons/dead", f"/events/{event}")] == [404, 404]
     (path := tmp_path / "comparison.html").write_text(report(summarise_comparison("c", [COMPARISON, *RUNS])))
     with window(browser, viewport={"width": 360, "height": 740}) as page:

@@ -15,13 +15,13 @@ from cotensor_world.errors import InputError, excerpt
 _COLOURS, _DASHES = 6, ("solid", "dash", "dot")
 
 
-def _curve(number: int, name: str, at: Sequence[float], values: Sequence[Estimate]) -> Iterator[Json]:
-    """A line, over the band of its interval."""
+def _curve(number: int, name: str, at: Sequence[float], values: Sequence[Estimate], shade: float) -> Iterator[Json]:
+    """The band of its interval, and its line."""
     colour, xs = f"--arm-{number % _COLOURS}", [float(f"{x:.4g}") for x in at]
     ends = [(round(e.low, 4), round(e.high, 4)) for e in values if e.low is not None and e.high is not None]
     if ends:
         band = [high for _, high in ends] + [low for low, _ in reversed(ends)]
-        style = {"fill": "toself", "fillcolor": colour, "opacity": 0.13, "showlegend": False, "legendgroup": number}
+        style = {"fill": "toself", "fillcolor": colour, "opacity": shade, "showlegend": False, "legendgroup": number}
         yield trace(name, xs + xs[::-1], band, "none", **style)
     yield trace(
         brief(name),
@@ -36,14 +36,17 @@ def _curve(number: int, name: str, at: Sequence[float], values: Sequence[Estimat
 
 def _figure(summary: ComparisonSummary, measure: str, title: str, *, timed: bool) -> Figure:
     curves = [arm.by_seconds if timed else arm.by_evaluations for arm in summary.arms]
-    axis = "seconds of tools, search and model" if timed else "evaluations"
+    tools = "tools, " * any(arm.costs.tool_seconds.value for arm in summary.arms)
+    axis = f"seconds of {tools}search and model" if timed else "evaluations"
+    shade, height = 0.5 / max(len(curves), 4), 360 + 14 * max(len(curves) - 4, 0)
     data = [
         part
         for number, (arm, curve) in enumerate(zip(summary.arms, curves, strict=True))
-        for part in _curve(number, arm.name, curve.at, getattr(curve, measure))
+        for part in _curve(number, arm.name, curve.at, getattr(curve, measure), shade)
     ]
+    data.sort(key=lambda part: "line" in part)  # no band lies over a line
     scale = logarithmic(curves[0].at[0], curves[0].at[-1]) if timed else {}
-    layout = {"xaxis": {"title": {"text": axis}, **scale}, "yaxis": {"title": {"text": title}}, "height": 360}
+    layout = {"xaxis": {"title": {"text": axis}, **scale}, "yaxis": {"title": {"text": title}}, "height": height}
     return Figure(f"{title.capitalize()} against {axis}", data, layout)
 
 
