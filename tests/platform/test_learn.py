@@ -9,10 +9,12 @@ import pytest
 
 from cotensor.execution.run import Reins, Run
 from cotensor.execution.workshop import LedgerWorkshop
+from cotensor.experiments import commands
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader
 from cotensor_tools.targets import TOOLCHAINS
+from cotensor_world.errors import InputError
 from support.cli import cotensor, cotensor_json, timings
 from support.llm_server import failure, serving
 from support.recorded import record, text_of
@@ -161,3 +163,14 @@ def test_each_exported_example_is_a_move_that_was_measured_to_be_better(tmp_path
         moved = view["candidates"][move["parent"]]["config"] | changes
         assert true_time(moved) < min(true_time(shown["config"]) for shown in view["candidates"].values())
         assert view["subject"]["name"] != "peak" and changes.keys() <= view["your_variables"].keys()
+
+
+def test_a_login_that_could_not_run_the_gate_records_no_policy(monkeypatch):
+    def refuse(self, roles):
+        raise InputError("this login may not write that", "Use another")
+
+    ledger()
+    monkeypatch.setattr(Database, "require", refuse)
+    with pytest.raises(InputError, match="may not write"):
+        commands.learn(None, None, False)
+    assert list(lineage().policies) == [0]

@@ -50,10 +50,16 @@ class _Ground:
         return looking_up(self.recorded)
 
 
-def begin(campaigns: Campaigns, comparison: Comparison, materials: Materials) -> str:
-    """Records it, and returns its id."""
+def require_ready(campaigns: Campaigns, comparison: Comparison) -> None:
+    """Before anything is recorded, which would stay in the ledger unfinished."""
+    campaigns.database.require(campaigns.site.roles)
     for arm in comparison.arms:
         method(arm.search), endpoint_of(arm)
+
+
+def begin(campaigns: Campaigns, comparison: Comparison, materials: Materials) -> str:
+    """Records it, and returns its id."""
+    require_ready(campaigns, comparison)
     name, blobs = secrets.token_hex(6), [materials.blobs[name] for name in materials.blobs.keys() & comparison.files]
     Writer(campaigns.database, Role.OWNER).append(name, [comparison], blobs=blobs)
     return name

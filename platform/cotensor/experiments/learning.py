@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from cotensor.campaigns import Campaigns
 from cotensor.execution.run import Report
-from cotensor.experiments.arms import endpoint_of, read_arm
-from cotensor.experiments.comparing import Runner, begin
+from cotensor.experiments.arms import read_arm
+from cotensor.experiments.comparing import Runner, begin, require_ready
 from cotensor.experiments.materials import Materials, of_campaign
 from cotensor_agents import corrections
 from cotensor_agents.trajectories import trajectories
@@ -121,6 +121,7 @@ class Learner:
                 cause = "the gate could test nothing: no held-out campaign is of a kernel on an older one's device"
                 raise CotensorError(cause, "Run more kernel campaigns on one device first")
             gate = self._gate(Lineage({**lineage.policies, policy.version: policy}), parent, policy, held_out)
+            require_ready(self._campaigns, gate)
             self._writer.append(POLICIES, [policy])
             name = begin(self._campaigns, gate, self._materials)
             Runner(self._campaigns, name, self._materials, self._report).finish("to begin again: cotensor learn")
@@ -136,8 +137,6 @@ class Learner:
         """A model is asked only if the two would ask it differently."""
         search = "guided" if _asks_alike(parent, policy) else "agents"
         arms = tuple(read_arm(f"{search}:policy={some.version}", lineage) for some in (parent, policy))
-        for arm in arms:
-            endpoint_of(arm)
         spaces = (space for at, some in enumerate(held_out) for space in self._materials.spaces(at, some.material))
         return Comparison(
             owner=self._campaigns.user,
