@@ -12,6 +12,7 @@ import pytest
 
 from cotensor.experiments import comparing
 from cotensor.experiments.commands import Request, compare
+from cotensor.experiments.materials import Materials
 from cotensor_store.database import Database
 from cotensor_store.home import Home
 from cotensor_store.reader import Reader
@@ -244,7 +245,15 @@ def test_a_wrong_request_is_refused_and_leaves_nothing(space, flags, code, words
     assert cotensor_json("compare") == {"comparisons": []}
 
 
-def test_a_provenance_that_cannot_be_used_is_blamed_on_its_file(tmp_path):
+def test_a_file_is_told_from_a_campaign_by_more_than_its_first_letter_or_a_tensors_name(space):
+    space.write_text("// tuned on Monday\n" + space.read_text())
+    assert "space.json:1: this is not JSON" in cotensor("compare", space, code=2).stderr
+    space.write_text(campaign({"cache": {"type": "f32[64]"}}, "y = cache * 2", target="cpu"))
+    assert Materials(None, str).find(str(space), Overrides()).contract
+
+
+@pytest.mark.parametrize("damage", [(b"rsqrt", b"rsqr"), (b'"multiprocessors"', b'"processors"')])
+def test_a_provenance_that_cannot_be_used_is_blamed_on_its_file(tmp_path, damage):
     cotensor("report", record("aa", "rms"), "--output", path := tmp_path / "space.t4")
-    path.write_bytes(gzip.compress(path.read_bytes().replace(b"rsqrt", b"rsqr")))
+    path.write_bytes(gzip.compress(path.read_bytes().replace(*damage)))
     assert f"{path}: its provenance cannot be used" in cotensor("compare", path, code=2).stderr

@@ -23,14 +23,17 @@ from cotensor_world.sizes import describe_shape
 from cotensor_world.targets import TARGETS, generated_space, require_runnable
 from cotensor_world.values import digest
 
-_OF_A_TUNER = re.compile(r'"(tune_params|tune_params_keys|configuration|cache|results)"\s*:\s*[\[{]')
+_OF_A_TUNER = re.compile(r'"(tune_params|tune_params_keys|configuration)"\s*:\s*[\[{]')
+_OF_EITHER = re.compile(r'"(cache|results)"\s*:\s*[\[{]')
+"""A campaign may have tensors of these names."""
 
 
 def _is_recorded(path: Path, content: bytes) -> bool:
     if content.startswith(b"\x1f\x8b") or path.suffix.lower() in (".gz", ".t4"):
         return True
     text = content.decode(json.detect_encoding(content), "replace") if path.suffix.lower() != ".onnx" else ""
-    return text.lstrip().startswith("{") and bool(_OF_A_TUNER.search(text))
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+    return is_json and bool(_OF_A_TUNER.search(text) or (_OF_EITHER.search(text) and '"workload"' not in text))
 
 
 def of_campaign(campaign: str) -> Material:

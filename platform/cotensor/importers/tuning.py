@@ -13,6 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from cotensor_world.contract import Choice
 from cotensor_world.errors import InputError, excerpt, suggest
 from cotensor_world.network import printable
@@ -98,9 +100,12 @@ def _read(name: str, text: str) -> RecordedSpace:
 
 def _provenance(document: Json) -> Provenance | None:
     """Our own T4 files have one. Another tool may mean something else by the word."""
-    with suppress(ValueError):
-        return Provenance.model_validate(_object(document.get("metadata")).get("provenance"))
-    return None
+    found = _object(_object(document.get("metadata")).get("provenance"))
+    try:
+        return Provenance.model_validate(found) if found.keys() >= Provenance.model_fields.keys() else None
+    except ValidationError as error:
+        cause = f"its provenance cannot be used: {excerpt('.'.join(map(str, error.errors()[0]['loc'])))} is wrong"
+        raise InputError(cause, "Write it again with cotensor report, or remove that key") from None
 
 
 def _text(content: bytes) -> str:
