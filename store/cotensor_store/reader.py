@@ -252,12 +252,13 @@ class Reader:
         history.apply(first)
         return history
 
-    def history(self, campaign: str) -> History:
-        return self.follow(self.opening(campaign))
+    def history(self, campaign: str, until: int | None = None) -> History:
+        return self.follow(self.opening(campaign), until)
 
-    def follow(self, history: History) -> History:
-        """Brings `history` up to date, from the events alone."""
-        while events := [decode(row) for row in self.page(history.campaign, history.position, _PAGE)]:
+    def follow(self, history: History, until: int | None = None) -> History:
+        """Brings `history` up to date, or up to that event, from the events alone."""
+        page = partial(self.page, history.campaign, limit=_PAGE)
+        while events := [decode(row) for row in page(history.position) if until is None or row.sequence <= until]:
             self._fold(history, events, self._sources(_reused(events)))
             if len(events) < _PAGE:
                 break

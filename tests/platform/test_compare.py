@@ -23,7 +23,7 @@ from cotensor_world.lowering import plan
 from cotensor_world.records import Role
 from support.cli import cotensor, cotensor_json, timings
 from support.llm_server import failure, serving
-from support.recorded import POINTS, record
+from support.recorded import POINTS, append, record
 from support.regions import campaign
 from support.roles import reply
 from support.simulated import true_time
@@ -113,6 +113,16 @@ def test_the_ledger_alone_finishes_shows_and_repeats_it(space, monkeypatch, tmp_
     assert keys(runs_of(again)) == keys(runs_of(whole))
     assert "Best so far against evaluations" in (tmp_path / "plots.html").read_text()
     assert cotensor_json("audit", "--rebuild")["ok"] and len(cotensor_json("compare")["comparisons"]) == 2
+
+
+def test_it_runs_again_on_the_same_points_after_their_campaign_has_measured_more():
+    with closing(Database(Home.default())) as database:
+        whole = Reader(database).records(record("aa", "rms"))
+        append("ab", whole[: len(whole) // 2])
+        first = cotensor_json("compare", "ab", *arms("random"), "--evaluations", 2, "--seeds", 1)
+        append("ab", whole[len(whole) // 2 :])
+    again = cotensor_json("compare", first["comparison"], "--again")
+    assert again["spaces"] == first["spaces"] and first["spaces"][0]["points"] < POINTS
 
 
 def test_a_point_is_measured_once_and_every_arm_that_asks_pays_for_it(tmp_path):

@@ -58,10 +58,13 @@ def _records(region, rows, times, versions, evaluations, device):
     return [Opened(contract=run.contract), started.model_copy(update={"structures": structures}), *rest, ending]
 
 
-def record(name, region, rows=4096, times=true_time, evaluations=POINTS, device=DEVICE, **versions):
-    """`name` is the campaign's id."""
+def append(name, records):
     with closing(Database(Home.default())) as database:
-        records = _records(region, rows, times, tuple(versions.items()), evaluations, device)
         for role, some in groupby(records, lambda record: AUTHORITY[record.kind]):
             Writer(database, role).append(name, list(some))
+
+
+def record(name, region, rows=4096, times=true_time, evaluations=POINTS, device=DEVICE, **versions):
+    """`name` is the campaign's id."""
+    append(name, _records(region, rows, times, tuple(versions.items()), evaluations, device))
     return name

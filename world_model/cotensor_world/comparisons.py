@@ -9,11 +9,12 @@ from cotensor_world.values import Value
 
 
 class Material(Value):
-    """Where spaces or priors come from. It has exactly one of the last three."""
+    """Where spaces or priors come from. It has exactly one of a campaign, a file and a contract."""
 
     name: str
     campaign: str | None = None
-    """What this one has measured."""
+    until: int | None = None
+    """What this campaign had measured by that event."""
     file: str | None = None
     """The digest of a recorded space."""
     contract: Contract | None = None

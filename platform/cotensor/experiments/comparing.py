@@ -138,7 +138,8 @@ class Runner:
         earlier = self._reader.precedents(here, until=until) if arm.recall is not Recall.COLD else []
         sources = [*(as_source(some) for some in given if some.provenance), *map(Source.of, earlier)]
         workload, correction = here.workload(ground.space.tasks), policy.correction(here)
-        lessons = (some for name in policy.trained_on for some in self._materials.recorded(of_campaign(name)))
+        trained_on = (of_campaign(name, policy.snapshot) for name in policy.trained_on)
+        lessons = (some for material in trained_on for some in self._materials.recorded(material))
         correction = correction and corrections.without(workload, correction, lessons)
         memory = Memory(here, sources, correction, arm.recall is not Recall.UNFILTERED, workload)
         return memory.corrected(ground.space), memory.priors(ground.space)

@@ -68,14 +68,16 @@ class Learner:
         self._campaigns, self._reader, self._report = campaigns, campaigns.reader, report
         self._materials = Materials(campaigns.reader, campaigns.site.default_target)
         self._writer = Writer(campaigns.database, Role.OWNER)
+        self._head = self._reader.head().size
+        """Nothing later is learnt from."""
 
     def _evidence(self) -> Iterator[_Evidence]:
         """The oldest first. Stale results support nothing."""
-        for row in reversed(self._reader.campaigns(limit=MOST_CAMPAIGNS)):
+        for row in reversed(self._reader.campaigns(before=self._head + 1, limit=MOST_CAMPAIGNS)):
             history = self._reader.skim(self._reader.opening(row.id))
             current = history.started and not changes(history.started.versions, self._campaigns.versions(history))
             if current and not (row.status == Status.RUNNING and self._campaigns.running(row.id)):
-                material = of_campaign(row.id)
+                material = of_campaign(row.id, self._head)
                 if spaces := self._materials.recorded(material):
                     yield _Evidence(row, material, spaces)
 
@@ -93,13 +95,13 @@ class Learner:
         """None are of a workload that the gate would use."""
         prompt = self._reader.lineage().serving.prompt
         for some in self._split()[0]:
-            history = self._reader.history(some.row.id)
+            history = self._reader.history(some.row.id, self._head)
             for recorded in some.spaces:
                 yield from trajectories(history, recorded.space.tasks, prompt)
 
     def learn(self, prompt: str | None, model: str | None) -> Ruling:
         with self._campaigns.database.locks.hold(POLICIES):
-            lineage, head, (training, held_out) = self._reader.lineage(), self._reader.head().size, self._split()
+            lineage, (training, held_out) = self._reader.lineage(), self._split()
             if len(held_out) < _LEAST_HELD_OUT:
                 needed = f"{_HELD_OUT_OF * _LEAST_HELD_OUT} current campaigns of {LEAST_POINTS} or more evaluations"
                 raise CotensorError(f"too few can be held out: the ledger has fewer than {needed}", "Run more first")
@@ -111,7 +113,7 @@ class Learner:
                 version=max(lineage.policies) + 1,
                 parent=parent.version,
                 corrections=tuple(_testable(training, held_out, parent)),
-                snapshot=head,
+                snapshot=self._head,
                 prompt=prompt or parent.prompt,
                 model=model or parent.model,
                 trained_on=tuple(some.row.id for some in training),

@@ -36,8 +36,8 @@ def _is_recorded(path: Path, content: bytes) -> bool:
     return is_json and bool(_OF_A_TUNER.search(text) or (_OF_EITHER.search(text) and '"workload"' not in text))
 
 
-def of_campaign(campaign: str) -> Material:
-    return Material(name=f"campaign {campaign}", campaign=campaign)
+def of_campaign(campaign: str, until: int | None) -> Material:
+    return Material(name=f"campaign {campaign}", campaign=campaign, until=until)
 
 
 def parts_of(contract: Contract) -> list[Contract]:
@@ -86,13 +86,13 @@ class Materials:
         self._reader, self._default_target = reader, default_target
         self.blobs: dict[str, bytes] = {}
         """The files that have been read, by digest."""
-        self._recorded: dict[tuple[str | None, ...], list[RecordedSpace]] = {}
+        self._recorded: dict[tuple[str | int | None, ...], list[RecordedSpace]] = {}
 
     def find(self, given: str, overrides: Overrides | None = None, permit: Permit = UNTRUSTED) -> Material:
         """A file, or else a campaign's id. A campaign file needs `overrides`."""
         path = Path(given)
         if not os.path.exists(given) and re.fullmatch("[0-9a-fA-F]{1,64}", given):
-            return of_campaign(self._reader.resolve(given))
+            return of_campaign(self._reader.resolve(given), self._reader.head().size)
         if _is_recorded(path, content := read_content(path)) or overrides is None:
             self.blobs[digest(content)] = content
             material = Material(name=printable(path.name), file=digest(content))
@@ -110,13 +110,13 @@ class Materials:
 
     def recorded(self, material: Material, path: Path | None = None) -> list[RecordedSpace]:
         """Its spaces. One that is not recorded has none."""
-        if (key := (material.campaign, material.file)) not in self._recorded:
+        if (key := (material.campaign, material.until, material.file)) not in self._recorded:
             self._recorded[key] = list(self._read(material, path or Path(material.name)))
         return self._recorded[key]
 
     def _read(self, material: Material, path: Path) -> Iterator[RecordedSpace]:
         if material.campaign:
-            yield from recordings.of_campaign(self._reader.history(material.campaign))
+            yield from recordings.of_campaign(self._reader.history(material.campaign, material.until))
         elif material.file:
             whole = read_recorded(path, self.content(material.file))
             try:
