@@ -1,10 +1,12 @@
 """A design in production: failures, pins, threads, streams, graphs, outputs in place, and PyTorch's compiler."""
 
 import copy
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
+from random import Random
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import pytest
 from cotensor_tools.runtime.backend import LaunchError
 from cotensor_tools.runtime.design import Design, function_of, obstacles
 from cotensor_tools.runtime.host import HostBackend
+from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.targets import TOOLCHAINS
 from cotensor_world.errors import CotensorError, GuardError, InputError
 from cotensor_world.wiring import Step, Wiring
@@ -43,9 +46,12 @@ def function(text, target="cpu", backend=None, variants=None, frozen=False, fold
     return function_of(design, backend or TOOLCHAINS[target].backend, folder)
 
 
-def chain(target="cpu"):
+def chain(target="cpu", wiring=WIRING, backend=None):
     layers = {"add": executables(ADD, target)} | dict.fromkeys(("scale", "again"), executables(SCALE, target))
-    return function_of(Design("d", layers, real_device(target), False, WIRING), TOOLCHAINS[target].backend, None)
+    layers |= {"pick": executables(PICK, target)}
+    layers = {step.layer: layers[step.layer] for step in wiring.steps}
+    design = Design("d", layers, real_device(target), False, wiring)
+    return function_of(design, backend or TOOLCHAINS[target].backend, None)
 
 
 @cache
@@ -209,6 +215,85 @@ def test_a_chain_checks_its_last_step_before_its_first_writes():
         assert [plan.variant for plan in plans.values()] == ["fallback", "n=64", "n=64"]
 
 
+def random_wiring(random):
+    """With NumPy's version of it. A sum in place takes over its second argument's memory, and so ends that name."""
+    live, steps = ["x", "total"], []
+    for number in range(9):
+        first, second = random.sample(live, 2)
+        if random.random() < 0.35 and len(live) > 2:
+            steps.append(Step(layer="add", arguments=(first, second), results=(f"v{number}", f"s{number}")))
+            live.remove(second)
+        else:
+            steps.append(Step(layer="scale", arguments=(first, "a"), results=(f"v{number}",)))
+        live.append(f"v{number}")
+    wiring = Wiring(inputs=("x", "total", "a"), steps=tuple(steps), outputs=(live[-1], *random.sample(live, 2)))
+
+    def expected(*arguments):
+        values = dict(zip(wiring.inputs, arguments, strict=True))
+        for step in steps:
+            first, second = (values[name] for name in step.arguments)
+            values[step.results[0]] = np.add(first, second, out=second) if step.layer == "add" else first * second
+        return [values[name] for name in wiring.outputs]
+
+    return wiring, expected
+
+
+def test_later_calls_of_a_chain_skip_its_kernels_guards_and_give_the_same(seed, monkeypatch):
+    wiring, expected = random_wiring(Random(seed))
+    wired, earlier = chain(wiring=wiring), []
+    for a in map(np.float32 if seed % 2 else float, (2, 3, 0.5)):
+        ours, theirs = ([numbers() + a, numbers()[::-1] * a, a] for _ in range(2))
+        earlier += zip([*wired(*ours), *ours[:2]], [*expected(*theirs), *theirs[:2]], strict=True)
+        assert all((found == wanted).all() for found, wanted in earlier)
+        monkeypatch.setattr(Kernel, "__call__", None)
+    with pytest.raises(GuardError, match="outside its declared range"):
+        wired(*ours[:2], 1000.0)
+
+
+def test_a_chain_that_has_run_still_follows_pins_strides_overlaps_and_threads():
+    launches = []
+    wired = chain(backend=Faulty(lambda: launches.append(1)))
+
+    def tuned_launches(x):
+        launches.clear()
+        assert (wired(x, np.ones((64, 64), np.float32), 2.0)[0] == 4 * (x + 1)).all()
+        return len(launches)
+
+    unaligned = np.arange(64 * 64 + 1, dtype=np.float32)[1:].reshape(64, 64)
+    assert [tuned_launches(x) for x in (numbers(), numbers(), numbers().T, numbers().T, unaligned)] == [3] * 5
+    with pytest.raises(GuardError, match="overlaps"):
+        wired(same := numbers().copy(), same, 2.0)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(tuned_launches, [numbers() + n for n in range(40)]))
+    wired.pin({"add": "fallback"})
+    assert [tuned_launches(numbers()) for _ in range(2)] == [2, 2]
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_chain_that_fails_on_a_later_call_falls_back_unless_it_has_written(failing):
+    def before():
+        if next(count) >= 3 + failing:
+            raise LaunchError("out of resources", 0)
+
+    count, total = itertools.count(), np.zeros((64, 64), np.float32)
+    (wired := chain(backend=Faulty(before)))(numbers(), total, 1.0)
+    with pytest.raises(LaunchError) if failing else pytest.warns(RuntimeWarning, match="out of resources"):
+        assert (wired(numbers(), total, 1.0)[0] == 2 * numbers()).all()
+    assert (total == 2 * numbers()).all()
+
+
+def test_a_chain_checks_its_indices_on_every_call():
+    steps = (
+        Step(layer="pick", arguments=("table", "ids"), results=("x",)),
+        WIRING.steps[1].model_copy(update={"arguments": ("x", "a")}),
+    )
+    wired = chain(wiring=Wiring(inputs=("table", "ids", "a"), steps=steps, outputs=("u",)))
+    ids = np.arange(8, dtype=np.int32)
+    assert all((wired(numbers(50), ids, 2.0) == 2 * numbers(8)).all() for _ in range(2))
+    with pytest.raises(GuardError, match="out of range"):
+        wired(numbers(50), ids + 45, 2.0)
+
+
 def test_torch_compile_and_export_keep_kernels_in_one_graph(target):
     torch = pytest.importorskip("torch", reason="PyTorch is optional")
     wired = chain(target)
@@ -253,12 +338,15 @@ def test_a_call_follows_torchs_stream_and_goes_into_its_graphs():
 
 
 @pytest.mark.gpu
-def test_a_cupy_graph_keeps_the_memory_between_its_steps():
+@pytest.mark.parametrize("earlier_calls", [0, 1])
+def test_a_cupy_graph_keeps_the_memory_between_its_steps(earlier_calls):
     import cupy
 
     wired = chain("cuda")
     with cupy.cuda.Stream(non_blocking=True) as stream:
         x, total = cupy.asarray(numbers()), cupy.zeros((64, 64), np.float32)
+        for _ in range(earlier_calls):
+            wired(x, total.copy(), 2.0)
         stream.begin_capture()
         y, _ = wired(x, total, 2.0)
         graph = stream.end_capture()

@@ -165,7 +165,10 @@ class _CuPy(Library):
         return View(dtype, array.shape, array.data.device_id, array.data.ptr, array.flags.c_contiguous, array.strides)
 
     def glance(self) -> Glance:
-        return lambda a: ((type(a), a.dtype, a.shape, a.strides, (memory := a.data).device_id), memory.ptr)
+        return lambda a: (
+            (type(a), a.dtype, a.shape, a._c_contiguous or a.strides, (memory := a.data).device_id),
+            memory.ptr,
+        )
 
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], tuple[Array, int]]:
         new, kind = sys.modules["cupy"].ndarray, cupy_type(dtype)
@@ -193,12 +196,12 @@ class _Torch(Library):
 
     def glance(self) -> Glance:
         torch = sys.modules["torch"]
-        recording, forward = torch.is_grad_enabled, torch.autograd.forward_ad
+        recording, forward, traced = torch.is_grad_enabled, torch.autograd.forward_ad, torch._C._is_tracing
 
         def glance(a: Array) -> tuple[object, int]:
-            gradient = (a.requires_grad and recording()) or (forward._current_level >= 0 and object())
+            gradient = (a.requires_grad and recording()) or ((forward._current_level >= 0 or traced()) and object())
             layout = (a.is_contiguous() or a.stride()) if not a.is_neg() else object()
-            return (type(a), a.dtype, a.shape, a.device, layout, gradient), a.data_ptr()
+            return (type(a), gradient, a.dtype, a.shape, a.device, layout), a.data_ptr()
 
         return glance
 

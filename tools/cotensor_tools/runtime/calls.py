@@ -60,14 +60,12 @@ class Prepared:
     ) -> None:
         library, device, signature = call.library, call.device, program.signature
         self.variant, self.locate = variant, backend.locator()
-        self._backend, self._program, self._call, self._captured = backend, program, call, captured
-        self._launch, self._stream = launch, library.stream_finder(device)
-        self._outputs = [
-            (library.maker(tensor.extents(call.shape), tensor.dtype, device), into)
-            for tensor, into in zip(signature.outputs, signature.in_place, strict=True)
-        ]
-        needed = program.scratch_bytes.at(call.shape)
-        self._scratch = library.maker((needed,), DType.I8, device) if needed else None
+        self._backend, self.program, self.call, self._captured = backend, program, call, captured
+        self.launcher, self._stream = launch, library.stream_finder(device)
+        self.makers = [library.maker(tensor.extents(call.shape), tensor.dtype, device) for tensor in signature.outputs]
+        self._outputs = list(zip(self.makers, signature.in_place, strict=True))
+        self.scratch_bytes = program.scratch_bytes.at(call.shape)
+        self._scratch = library.maker((self.scratch_bytes,), DType.I8, device) if self.scratch_bytes else None
 
     def outputs(self, arguments: Sequence[Any], words: list[Word]) -> list[Array]:
         """It adds their addresses to `words`."""
@@ -77,7 +75,7 @@ class Prepared:
                 array, address = make()
             else:
                 array, address = arguments[into], words[into]
-                self._call.library.note_write(array)
+                self.call.library.note_write(array)
             outputs.append(array)
             words.append(address)
         return outputs
@@ -86,29 +84,29 @@ class Prepared:
         stream = self._stream()
         if self._scratch is None:
             words.append(0)
-            return self._launch(words, stream)
-        (scratch, address), takes, call = self._scratch(), self._program.takes, self._call
+            return self.launcher(words, stream)
+        (scratch, address), takes, call = self._scratch(), self.program.takes, self.call
         words.append(address)
         captured = (takes or not call.library.minds_graphs) and self._backend.capturing(stream)
         if captured:
             self._captured.arrays.append(scratch)
         if not takes:
-            return self._launch(words, stream)
+            return self.launcher(words, stream)
         (flag := Flag(address, call.device, takes, call.shape)).clear(stream)
-        self._launch(words, stream)
+        self.launcher(words, stream)
         return self._captured.flags.append(flag) if captured else flag.check(stream)
 
     def rehearsal(self, arguments: Sequence[Any], words: Sequence[Word]) -> Callable[[], None]:
         """The same launch, on copies of whatever it would overwrite. It minds no flag."""
-        library, arguments, words = self._call.library, list(arguments), list(words)
+        library, arguments, words = self.call.library, list(arguments), list(words)
         for _, into in self._outputs:
             if into is not None:
-                arguments[into] = library.dense(arguments[into], self._call.views[into])
+                arguments[into] = library.dense(arguments[into], self.call.views[into])
                 words[into] = library.view(arguments[into]).pointer
         held = self.outputs(arguments, words)
         scratch, address = self._scratch() if self._scratch else (None, 0)
 
         def launch(held: object = (held, scratch)) -> None:
-            self._launch([*words, address], self._stream())
+            self.launcher([*words, address], self._stream())
 
         return launch

@@ -1,18 +1,36 @@
 """The kernels of several layers, called in turn as one function."""
 
-import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from cotensor_tools.runtime import tracing
-from cotensor_tools.runtime.arrays import CUPY, library_of
+from cotensor_tools.runtime.arrays import CUPY
 from cotensor_tools.runtime.backend import Backend
-from cotensor_tools.runtime.guard import Extents, Guard, require_count
+from cotensor_tools.runtime.calls import Prepared
+from cotensor_tools.runtime.guard import Call, Extents, Guard, require_count
 from cotensor_tools.runtime.kernel import Kernel
 from cotensor_tools.runtime.planner import Plan
-from cotensor_world.errors import InputError, excerpt, suggest
+from cotensor_tools.runtime.route import Route
+from cotensor_world.errors import GuardError, InputError, excerpt, suggest
 from cotensor_world.sizes import Shape
 from cotensor_world.wiring import Step, Wiring
+
+_MOST_ROUTES = 256
+
+
+class _Own(threading.local):
+    def __init__(self) -> None:
+        self.routes: dict[Call, Route | None] = {}
+        """None for a call that must go through each kernel."""
+
+
+class _Routes:
+    def __init__(self) -> None:
+        self.own = _Own()
+
+    def forget(self) -> None:
+        self.own = _Own()
 
 
 class Chain:
@@ -35,28 +53,61 @@ class Chain:
             for result, into in zip(results, signature.in_place, strict=True):
                 if into is not None and arguments[into] in positions:
                     written.append(positions.setdefault(result, positions[arguments[into]]))
-        self._guard, self._writes = Guard(wiring.inputs, uses, written, self._check), bool(written)
+        self._guard, self._routes = Guard(wiring.inputs, uses, written, self._check), _Routes()
+        for kernel in dict.fromkeys(kernels.values()):
+            kernel.followers.append(self._routes.forget)
+        # On a route every step gets the same word for a scalar, and none can wait to read one from an array.
+        scalars = {
+            (name, tensor.dtype)
+            for kernel, arguments, _, _ in self._steps
+            for name, tensor in zip(arguments, kernel.signature.inputs, strict=True)
+            if not tensor.shape
+        }
+        self._routable = len(scalars) == len(dict(scalars).keys() & wiring.inputs)
 
     def __call__(self, *arguments: Any) -> Any:
+        require_count(self._wiring.inputs, arguments)
+        if tracing.is_compiling():
+            return self._step_by_step(arguments)
+        try:
+            call, words, usable = self._guard(arguments)  # no step may write before a later one has accepted them
+        except GuardError:
+            if tracing.is_traced(arguments):
+                return self._step_by_step(arguments)
+            raise
+        routes, direct = self._routes.own.routes, usable and self._routable
+        if direct and (route := routes.get(call)) and not (route.locate and route.locate() != call.device):
+            if (results := route(arguments, words)) is not None:
+                return results
+            del routes[call]
+        served: list[Prepared | None] | None = [] if direct and call not in routes else None
+        results = self._step_by_step(arguments, served, call.library is CUPY and self._capturing(call))
+        if served is not None:
+            if len(routes) >= _MOST_ROUTES:
+                routes.clear()
+            plain = [step for step in served if step and not step.program.takes]
+            routes[call] = Route(self._backend, self._wiring, call, plain, self._captured) if plain == served else None
+        return results
+
+    def _capturing(self, call: Call) -> bool:
+        return self._backend.capturing(call.library.stream_finder(call.device)())
+
+    def _step_by_step(
+        self, arguments: Sequence[Any], served: list[Prepared | None] | None = None, keep: bool = False
+    ) -> Any:
+        """It adds to `served` what made each step's call. CuPy would reuse a graph's memory, unless that is kept."""
         wiring = self._wiring
-        require_count(wiring.inputs, arguments)
-        if self._writes and not tracing.is_compiling() and not tracing.is_traced(arguments):
-            self._guard(arguments)  # no step may write before a later one has accepted its arguments
         values = dict(zip(wiring.inputs, arguments, strict=True))
-        keep = "cupy" in sys.modules and not tracing.is_compiling() and self._needs_keeping(arguments)
         for kernel, taken, given, spent in self._steps:
             results = kernel(*[values[name] for name in taken])
+            if served is not None:
+                served.append(kernel.prepared_for([values[name] for name in taken]))
             values.update(zip(given, results if len(given) > 1 else (results,), strict=True))
             if keep:
                 self._captured.append(results)
             for name in spent:
                 del values[name]
         return tuple(values[name] for name in wiring.outputs) if wiring.outputs[1:] else values[wiring.outputs[0]]
-
-    def _needs_keeping(self, arguments: Sequence[Any]) -> bool:
-        """CuPy would hand out again the memory that a graph passes from step to step."""
-        first = next((argument for argument in arguments if hasattr(argument, "device")), None)
-        return library_of(first) is CUPY and self._backend.capturing(CUPY.stream_finder(-1)())
 
     def _shapes(self, extents: Extents) -> Iterator[tuple[Step, Shape]]:
         known = {self._wiring.inputs[position]: seen for position, seen in extents.items()}

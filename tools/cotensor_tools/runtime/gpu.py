@@ -111,14 +111,21 @@ def _bound(functions: Sequence[Any], program: Program, shape: Shape) -> Launcher
         steps.append((configuration, (ctypes.byref(configuration), ctypes.c_void_p(function.ptr), places, None)))
         maps += [(places, count + n, mapped.argument, Planes.of(mapped, shape)) for n, mapped in enumerate(launch.maps)]
 
+    sources = [(n, argument) for n, (_, _, argument, _) in enumerate(maps)]
+    mapped_at, owners, streams = [None] * len(maps), list[object]([None] * len(maps)), [0]
+
     def launch_all(words: Sequence[Word], stream: int) -> None:
+        """Only what differs from the last call is written again."""
         fill(slots, 0, *words)
-        held = []
-        for places, position, argument, planes in maps:
-            places[position], owner = _tensor_map(words[argument], planes)
-            held.append(owner)
+        for n, argument in sources:
+            if words[argument] != mapped_at[n]:
+                places, position, _, planes = maps[n]
+                places[position], owners[n] = _tensor_map(words[argument], planes)
+                mapped_at[n] = words[argument]
+        if stream != streams[0]:
+            for configuration, _ in steps:
+                configuration.stream = streams[0] = stream
         for step in steps:
-            step[0].stream = stream
             if status := start(*step[1]):
                 queued = [other is step for other in steps].index(True)
                 raise LaunchError(f"a launch failed with {_status_name(status)}", queued)

@@ -56,6 +56,7 @@ class Guard:
         self._tensors = {position: tensor for position, tensor in uses if tensor.shape}
         self._scalars = [(at, tensor, *_surely_in_range(tensor)) for at, tensor in uses if not tensor.shape]
         self._calls: dict[Hashable, Call] = {}
+        self._last: tuple[list[object], Call] | None = None
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[Call, list[Word], bool]:
         """Also the arguments' words, and whether a kernel can take every tensor as it lies."""
@@ -69,7 +70,9 @@ class Guard:
             call = self._check(arguments)
             words = [call.views[at].pointer if at in call.views else given for at, given in enumerate(arguments)]
         else:
-            call = self._calls.get(key := tuple(traits)) or self._learn(key, arguments)
+            if (last := self._last) is None or traits != last[0]:  # comparing is quicker than hashing
+                last = self._last = traits, self._calls.get(key := tuple(traits)) or self._learn(key, arguments)
+            call = last[1]
         for position, tensor, kind, least, most in self._scalars:
             value = arguments[position]
             if type(value) is not kind or not least <= value <= most:

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -44,6 +44,8 @@ class Kernel:
         self._planners: dict[int, Planner] = {}
         self._loaded: dict[tuple[str, int], Loaded] = {}
         self._lock = threading.RLock()
+        self.followers: list[Callable[[], None]] = []
+        """Each is called when its plans may have changed."""
         self._handle = tracing.register(self, self.signature)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -165,10 +167,20 @@ class Kernel:
                     if not self._give_up(call.device, name, error):
                         raise
 
+    def prepared_for(self, arguments: Sequence[Any]) -> Prepared | None:
+        """What has served these arguments on this thread, if it took them as they lie."""
+        call, _, usable = self._guard(arguments)
+        return self._own.prepared.get(call) if usable else None
+
+    def _forget(self) -> None:
+        self._own = _Own()
+        for follower in self.followers:
+            follower()
+
     def _give_up(self, device: int, name: str, error: Exception) -> bool:
         with self._lock:
             if given_up := self._planner(device).give_up(name, error):
-                self._own = _Own()
+                self._forget()
                 warnings.warn(f"variant {name} failed, so another serves its calls: {error}", RuntimeWarning, 2)
             return given_up
 
@@ -216,7 +228,7 @@ class Kernel:
                 self._wishes.pins.clear()
             if name is not None:
                 self._wishes.pins[shape_class(variants, choice.shape) if isinstance(choice, Plan) else None] = name
-            self._own = _Own()
+            self._forget()
 
     @property
     def calibration(self) -> str:
@@ -226,7 +238,8 @@ class Kernel:
     def calibration(self, word: str) -> None:
         if (setting := Calibration.named(word)) is not Calibration.OFF:
             self._require_adaptive()
-        self._wishes.calibration, self._own = setting, _Own()
+        self._wishes.calibration = setting
+        self._forget()
 
     def _require_adaptive(self) -> None:
         if self._terms.frozen:

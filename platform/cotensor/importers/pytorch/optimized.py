@@ -35,7 +35,6 @@ class Optimized:
         self._convention, self._importer, self._wired = convention, importer, wired
         examples = convention.examples
         self._device = _device([*examples, *imported.constants]).type
-        self._arity = len(examples) if convention.plain else -1
         self._fixed = [(at, value) for at, value in enumerate(examples) if at not in imported.positions]
         self._adopt(imported)
 
@@ -63,12 +62,10 @@ class Optimized:
         return self._nested(self._run(values), values)
 
     def _values(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        if kwargs or len(args) != self._arity:
-            args = self._convention.flat(args, kwargs)
+        values = self._convention.flat(args, kwargs)
         if self._fixed:
-            args = self._without_fixed(args)
+            values = self._without_fixed(values)
         self._follow()
-        values = [*args]
         for holder, key in self._slots:
             values.append(holder[key])
         return values

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import update_wrapper
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import keystr, tree_flatten, tree_flatten_with_path, tree_leaves, tree_unflatten
@@ -25,6 +25,32 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *x, **keywords: None)
 
 
+class _Outline(NamedTuple):
+    kind: type[Any]
+    length: int
+    inner: tuple[tuple[int, "_Outline"], ...]
+    """Its own tuples and lists, by position."""
+
+
+def _outline(values: Sequence[Any]) -> _Outline:
+    inner = tuple((at, _outline(value)) for at, value in enumerate(values) if type(value) in (tuple, list))
+    return _Outline(type(values), len(values), inner)
+
+
+def _gathered(values: Any, outline: _Outline, leaves: list[Any]) -> bool:
+    """Whether they are nested so. It adds their leaves, in a small part of the time that pytree takes."""
+    (kind, length, inner), start = outline, 0
+    if type(values) is not kind or len(values) != length:
+        return False
+    for at, nested in inner:
+        leaves += values[start:at]
+        if not _gathered(values[at], nested, leaves):
+            return False
+        start = at + 1
+    leaves += values[start:]
+    return True
+
+
 class Convention:
     """Any call that gives the same parameters as the examples do, by position or by name, has the same flat list."""
 
@@ -37,10 +63,12 @@ class Convention:
         paths, self._structure = tree_flatten_with_path(self._sorted(self.given))
         self.examples = [value for _, value in paths]
         self.names = [f"{path[0].key}{keystr(path[1:])}" for path, _ in paths]
-        self.plain = (
-            not kwargs and len(args) == len(paths) and all(a is b for a, b in zip(args, self.examples, strict=True))
+        leaves, outline = list[Any](), _outline(tuple(args))
+        plain = (
+            not kwargs and _gathered(tuple(args), outline, leaves) and [*map(id, leaves)] == [*map(id, self.examples)]
         )
-        """Whether the flat list is simply the positional arguments."""
+        self._outline = outline if plain else None
+        """Present if the flat list is simply the positional arguments, with their tuples and lists spread out."""
 
     def _sorted(self, given: Mapping[str, Any]) -> dict[str, Any]:
         keywords = inspect.Parameter.VAR_KEYWORD
@@ -50,6 +78,9 @@ class Convention:
         }
 
     def flat(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        leaves: list[Any] = []
+        if self._outline and not kwargs and _gathered(args, self._outline, leaves):
+            return leaves
         try:
             given = self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
