@@ -1,4 +1,4 @@
-"""Does a chain of claims cost less than checking every instance afresh? See docs/assurance-experiment.md.
+"""Does a chain of claims cost less than checking every instance afresh? See docs/benchmarks.md.
 
 python benchmarks/assurance.py [FOLDER] [--quick] [--builds CACHE]
 

@@ -27,7 +27,6 @@ pytestmark = pytest.mark.xdist_group("manual")
 NOT_RUN = {
     "docs/agents.md": "needs a language model",
     "docs/assurance.md": "needs an accelerator with a cell library",
-    "docs/assurance-experiment.md": "takes hours",
     "docs/benchmarks.md": "needs a GPU, or hours",
     "docs/bundles.md": "needs an accelerator",
     "docs/experiments.md": "takes minutes",
