@@ -28,11 +28,9 @@ NOT_RUN = {
     "docs/agents.md": "needs a language model",
     "docs/assurance.md": "needs an accelerator with a cell library",
     "docs/benchmarks.md": "needs a GPU, or hours",
-    "docs/bundles.md": "needs an accelerator",
     "docs/experiments.md": "takes minutes",
     "docs/formats.md": "needs other projects' data",
     "docs/learning.md": "needs many earlier campaigns",
-    "docs/pytorch.md": "takes minutes",
     "docs/search.md": "needs other projects' data",
 }
 """Pages on which every block is as if marked so."""
@@ -57,7 +55,7 @@ def copy_examples(folder):
     for old, new in SMALLER.items():
         assert old in text
         text = text.replace(old, new)
-    path.write_text(f"{text}target: cpu\n")
+    path.write_text(f"{text}target: cpu\nspace: {{threads: 1}}\n")
     return path
 
 
@@ -81,16 +79,17 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", pages_with(lambda page, b: runs(page, b) and (b.commands() or b.language == "python")))
 def test_a_reader_can_follow_the_page(page, folder, home, request):
     """A tutorial starts from nothing. Elsewhere `3f9a` is a design of the first example, with its arguments."""
-    names, variables = {}, {}
+    names, variables, done = {}, {}, []
     if "tutorials" in page:
         request.getfixturevalue("precompiled_verilator")
         share_builds(home)
     else:
         original, names["3f9a"] = request.getfixturevalue("known")
         shutil.copytree(original, home)
+        done = [["cotensor", "run", "examples/add_rmsnorm.yaml"]]
         x, residual = np.ones((2, 5, 64), ml_dtypes.bfloat16)
         variables = {"cotensor": importlib.import_module("cotensor"), "x": x, "residual": residual, "weight": x[0]}
-    with Reader(names, variables) as reader:
+    with Reader(names, variables, done) as reader:
         for block in blocks(page):
             if runs(page, block):
                 reader.follow(block)

@@ -65,10 +65,14 @@ def prose(page):
 
 
 class Reader(ExitStack):
-    """One who follows a page, in the current folder. `names` are the real values of what the page shows."""
+    """One who follows a page, in the current folder.
 
-    def __init__(self, names, variables):
+    `names` are the real values of what the page shows, and `done` the words of commands that have been run already.
+    """
+
+    def __init__(self, names, variables, done=()):
         super().__init__()
+        self._done = done
         self._names, self._variables, self._printed = dict(names), dict(variables), None
 
     def follow(self, block):
@@ -89,6 +93,8 @@ class Reader(ExitStack):
 
     def _run(self, command):
         words, code = shlex.split(command, comments=True), int(next(iter(re.findall(r"# exits (\d)", command)), 0))
+        if words in self._done:
+            return ""
         if words[0] == "export":
             os.environ.update(word.split("=", 1) for word in words[1:])
             return ""
