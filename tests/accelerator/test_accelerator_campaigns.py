@@ -84,7 +84,7 @@ def test_optimize_returns_a_call_that_runs_the_rtl_and_its_bundle_runs_in_plain_
     cotensor("approve", run.design, "--reason", "fine")
     cotensor("export", run.design, bundle := tmp_path / "the bundle")
     assert np.array_equal(api.load(bundle)(x, w, bias), expected)
-    with monkeypatch.context() as patch, pytest.raises(api.UnavailableError, match="other Verilog or programs"):
+    with monkeypatch.context() as patch, pytest.raises(api.UnavailableError, match="other programs"):
         patch.setattr(driver, "encode", lambda instruction: bytes(64))
         api.load(bundle)
     assert "no C++ compiler" in cotensor("audit", bundle, code=3, env=os.environ | {"CXX": "no-such"}).stdout

@@ -73,7 +73,8 @@ def test_a_bundle_passes_its_audit(stored, target):
 
 
 @pytest.mark.usefixtures("precompiled_verilator")
-def test_the_accelerators_bundle_runs(stored, home):
+def test_the_accelerators_bundle_runs_whatever_verilog_is_installed(stored, home, monkeypatch):
+    monkeypatch.setattr("cotensor_tools.hardware.driver.print_verilog", lambda _: "module other; endmodule")
     share_builds(home)
     run = api.load(stored / "accelerator", trust=next(stored.glob("home/trusted/*.pub")))
     x, w = np.split(np.random.default_rng(0).integers(-128, 128, (14, 20), np.int8), [5])

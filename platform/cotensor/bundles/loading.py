@@ -15,20 +15,19 @@ from cotensor_world.program import Executable
 
 
 def _simulator(files: Files) -> Backend:
-    """It builds the installed Verilog and writes a program for each call, so both must be the bundle's."""
+    """It builds the bundle's own Verilog. It writes a program for each call, so it must write them as the bundle's are."""
     from cotensor_tools.hardware.driver import Driver, Package
     from cotensor_tools.hardware.simulators import compiler_version
-    from cotensor_tools.hardware.verilog import print_verilog
     from cotensor_tools.hardware.workbench import Workbench
     from cotensor_tools.packing.hardware import usual_job
 
-    driver = Driver(Workbench(Home.default().builds))
+    driver = Driver(Workbench(Home.default().builds), verilog=files[VERILOG].decode())
     for version in (compiler_version, driver.simulator.version):
         version()
     for stem in (name.removesuffix(".mapping.json") for name in files if name.endswith(".mapping.json")):
-        job = usual_job(package := Package.model_validate_json(files[f"{stem}.mapping.json"]))
-        if print_verilog(package.hardware).encode() != files[VERILOG] or (job and job.code != files[f"{stem}.bin"]):
-            cause = "this Cotensor would simulate other Verilog or programs than the bundle's"
+        job = usual_job(Package.model_validate_json(files[f"{stem}.mapping.json"]))
+        if job and job.code != files[f"{stem}.bin"]:
+            cause = "this Cotensor would write other programs than the bundle's"
             raise UnavailableError(cause, "Install the version that exported it, or use its testbench/run.sh")
     return driver
 

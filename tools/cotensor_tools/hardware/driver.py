@@ -149,14 +149,19 @@ class Driver(HostBackend):
     seed: int = 0
     rehearse: bool = False
     """First run the program against a memory that reports an error."""
+    verilog: str | None = None
+    """A bundle's own, in place of what is installed."""
     last: Run | None = None
 
+    def _verilog(self, hardware: Architecture) -> str:
+        return self.verilog or print_verilog(hardware)
+
     def build(self, hardware: Architecture) -> Path:
-        return self.simulator.build(self.workbench, print_verilog(hardware), hardware.bus_bytes)
+        return self.simulator.build(self.workbench, self._verilog(hardware), hardware.bus_bytes)
 
     def load(self, executable: Executable) -> Loaded:
         package = Package.model_validate_json(executable.binary)
-        if package.rtl != digest(print_verilog(package.hardware)):
+        if package.rtl != digest(self._verilog(package.hardware)):
             raise CotensorError("this design is for other Verilog than is installed", "Resume its campaign")
         simulator = self.build(package.hardware)
         return lambda shape: partial(self._launch, package, simulator, shape)

@@ -139,7 +139,7 @@ def check_shape(programs: Sequence[Program], shape: Shape) -> None:
     for name, known in programs[0].signature.dims.items():
         if not known.holds(shape.get(name, 0)):
             cause = f"{name} is {shape.get(name, 0)}, and the kernel was admitted for {known}"
-            raise GuardError(cause, "Widen dims in the campaign and run it again", code=OUTSIDE)
+            raise GuardError(cause, "Widen dims in the campaign, or dynamic_shapes for PyTorch code", code=OUTSIDE)
     if not any(program.covers(shape) for program in programs):
         remedy = "Use a design, whose fallback covers all of dims"
         raise GuardError(f"no variant covers {describe_shape(shape)}", remedy, code=OUTSIDE)
