@@ -15,7 +15,7 @@ from cotensor_world.program import Executable
 
 
 def _simulator(files: Files) -> Backend:
-    """It builds the bundle's own Verilog. It writes a program for each call, so it must write them as the bundle's are."""
+    """It builds the bundle's own Verilog. It writes a program for each call, so its programs must be the bundle's."""
     from cotensor_tools.hardware.driver import Driver, Package
     from cotensor_tools.hardware.simulators import compiler_version
     from cotensor_tools.hardware.workbench import Workbench
