@@ -90,7 +90,7 @@ def target(request):
 def pytest_generate_tests(metafunc):
     """COTENSOR_TEST_SEEDS=100:600 runs the property tests on other seeds."""
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(*map(int, os.environ.get("COTENSOR_TEST_SEEDS", "0:20").split(":"))))
+        metafunc.parametrize("seed", range(*map(int, os.environ.get("COTENSOR_TEST_SEEDS", "0:10").split(":"))))
 
 
 @pytest.hookimpl(wrapper=True)

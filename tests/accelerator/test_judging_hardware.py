@@ -12,7 +12,7 @@ from cotensor_tools.hardware.driver import Package
 from cotensor_tools.hardware.structure import StructureError, check_structure
 from cotensor_tools.hardware.synthesis import synthesise
 from cotensor_tools.hardware.workbench import Workbench
-from cotensor_tools.runtime import kernel
+from cotensor_tools.runtime.guard import Guard
 from cotensor_verifiers.casebook import Archive
 from cotensor_verifiers.hardware.admission import HardwareJudge
 from cotensor_verifiers.hardware.checkers import probe_guard
@@ -168,8 +168,8 @@ def test_a_store_to_the_wrong_place_is_rejected(verdict, monkeypatch):
 
 
 def test_a_guard_that_lets_a_wrong_call_through_is_rejected(verdict, monkeypatch):
-    check = kernel.check_call
-    monkeypatch.setattr(kernel, "check_call", lambda signature, call: check(signature, call[: len(signature.inputs)]))
+    check = Guard.__call__
+    monkeypatch.setattr(Guard, "__call__", lambda self, call: check(self, call[: len(self._names)]))
     assert "an extra argument" in failures(verdict())["guard"]
 
 

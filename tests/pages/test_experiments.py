@@ -11,25 +11,11 @@ from cotensor_ui.experiments.intervals import Sample
 from cotensor_ui.experiments.summary import summarise_comparison
 from cotensor_ui.experiments.tables import verdicts
 from cotensor_ui.web.experiments import report
-from cotensor_world.comparisons import Allotment, Arm, ArmRun, Comparison, FrozenSpace, Material, Step
+from cotensor_world.comparisons import ArmRun, Step
 from cotensor_world.policies import POLICIES, Fate, ProposalPolicy, Ruling
 from cotensor_world.records import Role
 from support.browser import show, traces, window
-
-MARKUP = "<img src=x onerror=alert(1)></script>"
-SPACE = FrozenSpace(
-    label=MARKUP, material=0, part=0, objectives=("latency", "area"), limits={"area": 4}, points=None, front=()
-)
-COMPARISON = Comparison(
-    owner="",
-    materials=(Material(name=MARKUP),),
-    spaces=(SPACE,),
-    priors=(),
-    position=0,
-    arms=(Arm(name="first", search="guided"), Arm(name=MARKUP, search="random")),
-    seeds=2,
-    allotment=Allotment(evaluations=3, tokens=1, batch=1),
-)
+from support.comparisons import COMPARISON, MARKUP
 
 
 def run(arm, seed, *results):

@@ -12,9 +12,12 @@ import pytest
 from cotensor.browser.routes import PageRoute
 from cotensor.service import limits
 from cotensor.service.desk import FrontDesk
+from cotensor_store.writer import Writer
 from cotensor_ui.summary import WorkerSummary, summarise_design
+from cotensor_world.records import Role
 from support import problems
 from support.cli import cotensor, cotensor_json
+from support.comparisons import COMPARISON
 from support.staged import stage
 
 WORKLOAD = "inputs: {x: 'f32[64, 64]'}\ncompute: y = x + 1\noutputs: {y: f32}\n"
@@ -69,6 +72,7 @@ def upload(client, files, page=None, **changes):
 
 def test_every_page_needs_a_token_and_every_form_its_role_and_its_csrf_field(server, connect, staged):
     names = {"campaign": staged.campaign, "candidate": staged.candidates[0], "design": staged.design, "event": 1}
+    Writer(server.service.campaigns.database, Role.OWNER).append(names.setdefault("comparison", "c0ffee"), [COMPARISON])
     nobody, viewer, ada = connect(), connect("vic", "viewer"), connect("ada", "owner", "reviewer")
     own, size = fields(ada.get("/"))["csrf"], server.service.campaigns.reader.head().size
     for route in [route for route in server.app.routes if isinstance(route, PageRoute)]:

@@ -209,7 +209,10 @@ if PUBLIC.is_dir():
     def test_a_public_cache_its_t4_twin_and_its_extract_agree():
         paths = [*sorted((PUBLIC / "kernel_tuner").glob("*.gz")), PUBLIC / "spaces" / "convolution_A100.json.gz"]
         twin, whole, extract = map(read_recorded, paths)
-        assert list(twin.recordings.items()) == list(whole.recordings.items()) == list(extract.recordings.items())
+        found = {tuple((point, r.key, r.seconds) for point, r in s.recordings.items()) for s in (twin, whole, extract)}
+        assert len(found) == 1
+        spent = [sum(recording.tool_seconds for recording in some.recordings.values()) for some in (twin, whole)]
+        assert spent[0] == pytest.approx(spent[1], rel=0.05) and spent[0] > 4362
         assert twin.space.variables == whole.space.variables and len(whole.recordings) == 4362
 
     def test_a_public_space_has_every_key_of_its_file():

@@ -134,7 +134,7 @@ def test_conversions_and_a_product_in_place_compile_with_and_without_the_instruc
 def test_a_cupy_array_of_bytes_is_seen_as_f8():
     memory, flags = SimpleNamespace(device_id=0, ptr=256), SimpleNamespace(c_contiguous=True)
     for dtype in DType:
-        array = SimpleNamespace(dtype=cupy_type(dtype), shape=(4,), data=memory, flags=flags)
+        array = SimpleNamespace(dtype=cupy_type(dtype), shape=(4,), strides=(dtype.bytes,), data=memory, flags=flags)
         assert CUPY.view(array).dtype is dtype and array.dtype != F8
 
 
