@@ -7,4 +7,5 @@
 - `methods` names the searchers, and `searchers` is their interface, over `trials`. `baselines` are the classical ones.
 - `guided` is the default, built on `catalogue`, `surrogate`, `frontier`, `clocks`, `moves` and `ranking`.
 - `retrieval` finds earlier results, and `transfer` weighs them. `hypotheses` are derived from the present ones.
+- `recordings` freezes what a campaign measured. `corrections` and `trajectories` are what a policy learns from that.
 """

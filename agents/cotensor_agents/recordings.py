@@ -7,13 +7,10 @@ from cotensor_agents.retrieval import Source
 from cotensor_agents.trials import Trial, trials
 from cotensor_world.contract import Objective
 from cotensor_world.history import History
-from cotensor_world.recorded import Provenance, RecordedSpace, Recording
+from cotensor_world.recorded import TASK_PARAMETER, Provenance, RecordedSpace, Recording
 from cotensor_world.records import Tool
 from cotensor_world.space import Config, Constraint, DesignSpace, Point
 from cotensor_world.targets import generated_space
-
-_TASK = "task"
-"""The parameter that tells the tasks of a T4 file apart."""
 
 
 def as_trial(config: Config, recording: Recording, advisers: tuple[str, ...] = ()) -> Trial:
@@ -77,7 +74,7 @@ def of_file(recorded: RecordedSpace) -> Iterator[RecordedSpace]:
         values = {(v.local_name, str(value)): (v.name, value) for v in group.variables for value in v.domain}
         for row, recording in rows:
             config = dict(values[pair] for pair in row.items() if pair in values)
-            if row.get(_TASK, label) == label and (whole := group.resolve(config)).keys() <= config.keys():
+            if row.get(TASK_PARAMETER, label) == label and (whole := group.resolve(config)).keys() <= config.keys():
                 found[tuple(whole.items())] = recording
         yield from _frozen(recorded.name, where, group, found)
 

@@ -186,8 +186,7 @@ class Memory:
         for part in TARGETS[contract.target].designs(contract, device).space.groups():
             if part.tasks == match.tasks:
                 task, (name, tried) = contract.tasks[part.tasks[0]], match.source.read(part)
-                sizes = {name: known.min for name, known in task.source.dims.items()} | dict(task.shape)
-                what = ", ".join(filter(None, [contract.name, describe_shape(sizes) * (len(part.tasks) == 1)]))
+                what = ", ".join(filter(None, [contract.name, describe_shape(task.sizes) * (len(part.tasks) == 1)]))
                 label, closeness = f"{name} ({what}) on {device.name}", 1 / (1 + match.distance / _HALVING)
                 if found := prior(label, closeness, self.corrected(part), tried, group):
                     yield found

@@ -10,7 +10,7 @@ from cotensor_agents.ranking import ranked
 from cotensor_agents.searchers import Problem, Progress
 from cotensor_agents.subject import subject
 from cotensor_agents.trials import Trial, trials
-from cotensor_world.history import History, dominates
+from cotensor_world.history import History, dominates, within
 from cotensor_world.reasoning import Message
 from cotensor_world.targets import generated_space
 
@@ -20,8 +20,9 @@ _GAIN = 0.99
 
 def _improves(problem: Problem, earlier: Sequence[Trial], trial: Trial) -> bool:
     def point(some: Trial, share: float) -> list[float] | None:
-        within = some.metrics and all(some.metrics[name] <= most for name, most in problem.limits.items())
-        return [some.metrics[name] * share for name in problem.objectives] if some.metrics and within else None
+        if not (some.metrics and within(some.metrics, problem.limits)):
+            return None
+        return [some.metrics[name] * share for name in problem.objectives]
 
     others = (found for some in earlier if (found := point(some, _GAIN)))
     return (own := point(trial, 1)) is not None and not any(dominates(other, own) for other in others)

@@ -201,6 +201,11 @@ class Task:
     def region(self) -> Region:
         return self.source.region
 
+    @property
+    def sizes(self) -> Shape:
+        """Its shape, with the fixed dimensions too."""
+        return {name: known.min for name, known in self.source.dims.items()} | dict(self.shape)
+
 
 class Contract(Value):
     name: str

@@ -442,5 +442,19 @@ def _objectives(outcome: Measured | Synthesised, times: int = 1) -> dict[Objecti
     return {name: outcome.metrics[name].value * times for name in Objective if name in outcome.metrics}
 
 
-def dominates(first: list[float], second: list[float]) -> bool:
+def dominates(first: Sequence[float], second: Sequence[float]) -> bool:
     return first != second and all(a <= b for a, b in zip(first, second, strict=True))
+
+
+def pareto(points: Iterable[tuple[float, ...]]) -> list[tuple[float, ...]]:
+    """The distinct ones that no other dominates, in order."""
+    kept: list[tuple[float, ...]] = []
+    for point in sorted(set(points)):
+        if not any(dominates(other, point) for other in kept):
+            kept.append(point)
+    return kept
+
+
+def within(metrics: Mapping[Objective, float] | None, limits: Mapping[Objective, float]) -> bool:
+    """A failure has no metrics, and is not."""
+    return metrics is not None and all(metrics[name] <= most for name, most in limits.items())

@@ -10,6 +10,9 @@ from cotensor_world.region import Op
 from cotensor_world.space import DesignSpace, Point
 from cotensor_world.values import Value, digest
 
+TASK_PARAMETER = "task"
+"""What tells the tasks of a campaign's T4 file apart."""
+
 
 class Provenance(Value):
     """What some results are of, and where they were observed."""

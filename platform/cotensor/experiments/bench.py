@@ -1,10 +1,8 @@
 """A campaign that measures and judges for all the arms of a comparison, so that one point has one result."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 
-from cotensor.campaigns import Campaigns
+from cotensor.campaigns import BareDraft, Campaigns
 from cotensor.execution.workshop import LedgerWorkshop
 from cotensor_agents.recordings import recording_of
 from cotensor_agents.trials import trial_of
@@ -13,7 +11,6 @@ from cotensor_world.campaign_file.campaign import MAX_EVALUATIONS
 from cotensor_world.contract import EXTERNAL, Budget, Contract
 from cotensor_world.errors import CotensorError, UnavailableError
 from cotensor_world.history import History
-from cotensor_world.imports import ImportCheck
 from cotensor_world.reasoning import VerdictRequest
 from cotensor_world.recorded import Recording
 from cotensor_world.records import Proposal, Role, Status
@@ -22,16 +19,6 @@ from cotensor_world.targets import Designs
 
 _BUDGET = Budget(evaluations=MAX_EVALUATIONS, seconds=365 * 86400, idle=1)
 """The arms have their own. Resumed by itself, a bench has nobody to wait for."""
-
-
-@dataclass(frozen=True)
-class _Draft:
-    contract: Contract
-    attachments: Sequence[bytes]
-    checks: Sequence[ImportCheck] = ()
-
-    def blamed(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
 
 class Bench:
@@ -85,7 +72,7 @@ def on_bench(
         )
         finished = True
 
-    draft = _Draft(contract.model_copy(update={"search": EXTERNAL, "budget": _BUDGET}), attachments)
+    draft = BareDraft(contract.model_copy(update={"search": EXTERNAL, "budget": _BUDGET}), attachments)
     summary = campaigns.summary(campaigns.run(draft, outsider))
     if not finished:
         error = UnavailableError if summary.unavailable else CotensorError

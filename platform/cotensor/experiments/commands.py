@@ -117,7 +117,7 @@ def _named(campaigns: Campaigns, materials: Materials, given: Sequence[str], req
         raise InputError(f"{excerpt(given[0])} fits a comparison and a campaign", "Give more of the id")
     if not request.blank:
         raise InputError("a comparison keeps its arms, priors and budgets", "Leave those flags out, or start a new one")
-    comparison = campaigns.reader.records(name)[0]
+    comparison = campaigns.reader.comparisons(name)[0].record
     assert isinstance(comparison, Comparison)
     repeat = comparison.model_copy(update={"owner": campaigns.user, "repeats": name})
     return begin(campaigns, repeat, materials) if again else name

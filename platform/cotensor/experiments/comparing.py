@@ -69,7 +69,7 @@ class Runner:
     def __init__(self, campaigns: Campaigns, name: str, materials: Materials, report: Report) -> None:
         self._campaigns, self._name, self._materials, self._report = campaigns, name, materials, report
         self._reader, self._told, self._loaded = campaigns.reader, Minutes(), set[str]()
-        comparison = self._reader.records(name)[0]
+        comparison = self._reader.comparisons(name)[0].record
         assert isinstance(comparison, Comparison)
         self._comparison, self._policies = comparison, self._reader.lineage().policies
 

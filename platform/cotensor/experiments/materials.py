@@ -14,9 +14,9 @@ from cotensor_agents import recordings
 from cotensor_store.reader import Reader
 from cotensor_world.campaign_file.campaign import Overrides
 from cotensor_world.comparisons import FrozenSpace, Material
-from cotensor_world.contract import Contract, Objective, Task
+from cotensor_world.contract import Contract, Objective
 from cotensor_world.errors import InputError
-from cotensor_world.history import dominates
+from cotensor_world.history import pareto, within
 from cotensor_world.network import printable
 from cotensor_world.recorded import RecordedSpace
 from cotensor_world.sizes import describe_shape
@@ -46,22 +46,24 @@ def parts_of(contract: Contract) -> list[Contract]:
     if len(groups) == 1:
         return [contract]
 
-    def alone(task: Task) -> Contract:
+    def alone(number: int) -> Contract:
+        task = contract.tasks[number]
         layer = next(layer for layer in contract.workload if layer.name == task.layers[0])
         only = layer.model_copy(update={"shapes": (dict(task.shape),), "listed": ()})
-        pins = {name.removeprefix(f"{task.label}/"): values for name, values in contract.space.items()}
+        pins = {name.removeprefix(contract.prefix(number)): values for name, values in contract.space.items()}
         pins = {name: values for name, values in pins.items() if "/" not in name}
         # Not a copy, which would keep the tasks that have been worked out.
         changes = {"workload": (only,), "wiring": None, "unsupported": (), "space": pins}
         return Contract.model_validate(contract.model_dump() | changes)
 
-    return [alone(contract.tasks[task]) for (task,) in (group.tasks for group in groups)]
+    return [alone(task) for (task,) in (group.tasks for group in groups)]
 
 
 def _label(contract: Contract, tasks: Sequence[int]) -> str:
     task, named = contract.tasks[tasks[0]], len(contract.workload) > 1
-    sizes = {name: known.min for name, known in task.source.dims.items()} | dict(task.shape)
-    return " ".join(filter(None, [contract.name, *[task.layers[0] * named, describe_shape(sizes)] * (len(tasks) == 1)]))
+    return " ".join(
+        filter(None, [contract.name, *[task.layers[0] * named, describe_shape(task.sizes)] * (len(tasks) == 1)])
+    )
 
 
 def aims(recorded: RecordedSpace, material: Material) -> tuple[tuple[Objective, ...], dict[Objective, float]]:
@@ -72,12 +74,9 @@ def aims(recorded: RecordedSpace, material: Material) -> tuple[tuple[Objective, 
 
 
 def _front(recorded: RecordedSpace, material: Material) -> tuple[dict[Objective, float], ...]:
-    (objectives, limits), front = aims(recorded, material), list[list[float]]()
+    objectives, limits = aims(recorded, material)
     results = (found for recording in recorded.recordings.values() if (found := recording.metrics))
-    within = (found for found in results if all(found[name] <= most for name, most in limits.items()))
-    for point in sorted({tuple(found[name] for name in objectives) for found in within}):
-        if not any(dominates(other, list(point)) for other in front):
-            front.append(list(point))
+    front = pareto(tuple(found[name] for name in objectives) for found in results if within(found, limits))
     return tuple(dict(zip(objectives, point, strict=True)) for point in front)
 
 

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 
 from cotensor.reports.evaluations import NO_DEVICE, Evaluation, Results, Standing
 from cotensor_world.contract import Objective
+from cotensor_world.recorded import TASK_PARAMETER
 from cotensor_world.records import Tool
 
 _COLUMNS = ("timestamp", "candidate", "author", "task", "device", "status", "verdict", "reused", "superseded")
 _FORMULA = re.compile(r"\s*[-+=@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
-_TASK = "task"
 
 
 def _union(groups: Iterable[Iterable[str]]) -> list[str]:
@@ -85,7 +85,7 @@ def as_t4(results: Results) -> str:
     contract, evaluations = results.contract, results.evaluations
     variables = _union(found.config for found in evaluations)
     apart = len(contract.tasks) > 1 or not variables
-    task = _TASK if _TASK not in variables else f"cotensor.{_TASK}"
+    task = TASK_PARAMETER if TASK_PARAMETER not in variables else f"cotensor.{TASK_PARAMETER}"
 
     def result(found: Evaluation) -> dict[str, object]:
         compiled = {} if found.compile_seconds is None else {"compilation_time": found.compile_seconds * 1e3}

@@ -7,20 +7,18 @@ better. A hypervolume is then measured from the origin, and needs no reference p
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import neg
 
 from cotensor_world.comparisons import ArmRun, FrozenSpace
 from cotensor_world.contract import Objective
-from cotensor_world.history import dominates
+from cotensor_world.history import pareto, within
 
 Shares = tuple[float, ...]
 
 
 def _front(points: Iterable[Shares]) -> list[Shares]:
-    kept: list[Shares] = []
-    for point in sorted(set(points), reverse=True):
-        if not any(dominates(list(point), list(other)) for other in kept):
-            kept.append(point)
-    return kept
+    """The best in the first objective first."""
+    return [tuple(map(neg, point)) for point in pareto(tuple(map(neg, point)) for point in points)]
 
 
 def hypervolume(points: Iterable[Shares]) -> float:
@@ -32,10 +30,6 @@ def hypervolume(points: Iterable[Shares]) -> float:
         (point[0] - floor) * hypervolume(other[1:] for other in front[: at + 1])
         for at, (point, floor) in enumerate(zip(front, floors, strict=True))
     )
-
-
-def passes(space: FrozenSpace, metrics: Mapping[Objective, float] | None) -> bool:
-    return metrics is not None and all(metrics[name] <= most for name, most in space.limits.items())
 
 
 @dataclass(frozen=True)
@@ -52,7 +46,7 @@ class Yardstick:
     def __init__(self, space: FrozenSpace, runs: Iterable[ArmRun]) -> None:
         """The best that is known is what was recorded, or else what any of the `runs` found."""
         found = (step.metrics for run in runs for step in run.steps)
-        self._space, known = space, [*space.front, *(some for some in found if some and passes(space, some))]
+        self._space, known = space, [*space.front, *(some for some in found if some and within(some, space.limits))]
         self.ideal = {name: min(some[name] for some in known) for name in space.objectives if known}
         self._whole = hypervolume(map(self._shares, known))
 
@@ -64,7 +58,7 @@ class Yardstick:
         for step in run.steps:
             wider = (
                 _front([*front, self._shares(step.metrics)])
-                if step.metrics and passes(self._space, step.metrics)
+                if step.metrics and within(step.metrics, self._space.limits)
                 else front
             )
             best.append(wider[0][0] if wider else 0.0)

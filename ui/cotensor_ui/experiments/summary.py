@@ -7,11 +7,12 @@ from statistics import fmean
 import numpy as np
 
 from cotensor_store.reader import Reader
-from cotensor_ui.experiments.curves import Course, Yardstick, passes
+from cotensor_ui.experiments.curves import Course, Yardstick
 from cotensor_ui.experiments.intervals import AMOUNT, DIFFERENCE, Estimate, Sample, Units
 from cotensor_world.comparisons import Allotment, Arm, ArmRun, Comparison, FrozenSpace, Recall
 from cotensor_world.contract import Objective
 from cotensor_world.errors import InputError, excerpt
+from cotensor_world.history import within
 from cotensor_world.reasoning import Ending, Fault
 from cotensor_world.records import Record
 from cotensor_world.values import Value
@@ -174,7 +175,9 @@ class _Table:
         formed = [legal(run) + _faults(run, Fault.ILLEGAL, Fault.STALE) for run in runs]
         made = [count + _faults(run, Fault.MALFORMED) for run, count in zip(runs, formed, strict=True)]
         built = [sum(step.built for step in run.steps) for run in runs]
-        passed = [sum(passes(self.comparison.spaces[run.space], step.metrics) for step in run.steps) for run in runs]
+        passed = [
+            sum(within(step.metrics, self.comparison.spaces[run.space].limits) for step in run.steps) for run in runs
+        ]
         ratio = self.sample.ratio
         return Rates(
             well_formed=ratio(formed, made),
