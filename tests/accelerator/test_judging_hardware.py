@@ -168,8 +168,8 @@ def test_a_store_to_the_wrong_place_is_rejected(verdict, monkeypatch):
 
 
 def test_a_guard_that_lets_a_wrong_call_through_is_rejected(verdict, monkeypatch):
-    check = Guard.__call__
-    monkeypatch.setattr(Guard, "__call__", lambda self, call: check(self, call[: len(self._names)]))
+    check = Guard.accept
+    monkeypatch.setattr(Guard, "accept", lambda self, call: check(self, call[: len(self._names)]))
     assert "an extra argument" in failures(verdict())["guard"]
 
 

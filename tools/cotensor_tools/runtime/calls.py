@@ -67,8 +67,7 @@ class Prepared:
         self.scratch_bytes = program.scratch_bytes.at(call.shape)
         self._scratch = library.maker((self.scratch_bytes,), DType.I8, device) if self.scratch_bytes else None
 
-    def outputs(self, arguments: Sequence[Any], words: list[Word]) -> list[Array]:
-        """It adds their addresses to `words`."""
+    def run(self, arguments: Sequence[Any], words: list[Word], recover: "Recovery") -> list[Array]:
         outputs = []
         for make, into in self._outputs:
             if into is None:
@@ -78,14 +77,18 @@ class Prepared:
                 self.call.library.note_write(array)
             outputs.append(array)
             words.append(address)
+        try:
+            if self._scratch is None:
+                words.append(0)
+                self.launcher(words, self._stream())
+            else:
+                self._launch_with(*self._scratch(), words)
+        except Exception as error:
+            return recover(self, error, arguments, words)
         return outputs
 
-    def launch(self, words: list[Word]) -> None:
-        stream = self._stream()
-        if self._scratch is None:
-            words.append(0)
-            return self.launcher(words, stream)
-        (scratch, address), takes, call = self._scratch(), self.program.takes, self.call
+    def _launch_with(self, scratch: Array, address: int, words: list[Word]) -> None:
+        stream, takes, call = self._stream(), self.program.takes, self.call
         words.append(address)
         captured = (takes or not call.library.minds_graphs) and self._backend.capturing(stream)
         if captured:
@@ -103,10 +106,10 @@ class Prepared:
             if into is not None:
                 arguments[into] = library.dense(arguments[into], self.call.views[into])
                 words[into] = library.view(arguments[into]).pointer
-        held = self.outputs(arguments, words)
-        scratch, address = self._scratch() if self._scratch else (None, 0)
+        made = [make() if into is None else (arguments[into], words[into]) for make, into in self._outputs]
+        made.append(self._scratch() if self._scratch else (None, 0))
+        return lambda: self.launcher([*words, *(address for _, address in made)], self._stream())
 
-        def launch(held: object = (held, scratch)) -> None:
-            self.launcher([*words, address], self._stream())
 
-        return launch
+Recovery = Callable[[Prepared, Exception, Sequence[Any], list[Word]], list[Array]]
+"""Makes a call another way after its launch has failed, or raises."""

@@ -53,7 +53,7 @@ class Chain:
             for result, into in zip(results, signature.in_place, strict=True):
                 if into is not None and arguments[into] in positions:
                     written.append(positions.setdefault(result, positions[arguments[into]]))
-        self._guard, self._routes = Guard(wiring.inputs, uses, written, self._check), _Routes()
+        self._guard, self._routes = Guard(wiring.inputs, uses, written, self._check).accept, _Routes()
         for kernel in dict.fromkeys(kernels.values()):
             kernel.followers.append(self._routes.forget)
         # On a route every step gets the same word for a scalar, and none can wait to read one from an array.

@@ -58,7 +58,7 @@ class Guard:
         self._calls: dict[Hashable, Call] = {}
         self._last: tuple[list[object], Call] | None = None
 
-    def __call__(self, arguments: Sequence[Any]) -> tuple[Call, list[Word], bool]:
+    def accept(self, arguments: Sequence[Any]) -> tuple[Call, list[Word], bool]:
         """Also the arguments' words, and whether a kernel can take every tensor as it lies."""
         traits, words = [], []
         try:

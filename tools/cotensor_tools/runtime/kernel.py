@@ -38,7 +38,8 @@ class Kernel:
         self._programs, inputs = [variant.program for variant in variants], self.signature.inputs
         self._written = [position for position in self.signature.in_place if position is not None]
         self.shape_of = partial(check_extents, self._programs)
-        self._guard = Guard([tensor.name for tensor in inputs], list(enumerate(inputs)), self._written, self.shape_of)
+        names = [tensor.name for tensor in inputs]
+        self._guard = Guard(names, list(enumerate(inputs)), self._written, self.shape_of).accept
         self._own, self._captured = _Own(), Captured()
         self._wishes = Wishes(Calibration.OFF if self._terms.frozen else Calibration.default())
         self._planners: dict[int, Planner] = {}
@@ -61,22 +62,17 @@ class Kernel:
         if not usable or prepared is None or (prepared.locate and prepared.locate() != call.device):
             outputs = self._call_slowly(call, arguments, words, usable)
         else:
-            outputs = self._run(prepared, call, arguments, words)
+            outputs = prepared.run(arguments, words, self._recover)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _run(self, prepared: Prepared, call: Call, arguments: Sequence[Any], words: list[Word]) -> list[Array]:
-        outputs = prepared.outputs(arguments, words)
-        try:
-            prepared.launch(words)
-        except GuardError:
-            raise
-        except Exception as error:
-            # Once a launch has been queued, the old values of an input may be gone.
-            spoiled = self._written and isinstance(error, LaunchError) and error.queued
-            if spoiled or not self._give_up(call.device, prepared.variant, error):
-                raise
-            return self._call_slowly(call, arguments, words[: len(arguments)], True)
-        return outputs
+    def _recover(
+        self, prepared: Prepared, error: Exception, arguments: Sequence[Any], words: list[Word]
+    ) -> list[Array]:
+        # Once a launch has been queued, the old values of an input may be gone.
+        spoiled = self._written and isinstance(error, LaunchError) and error.queued
+        if isinstance(error, GuardError) or spoiled or not self._give_up(prepared.call.device, prepared.variant, error):
+            raise error
+        return self._call_slowly(prepared.call, arguments, words[: len(arguments)], True)
 
     def _call_slowly(self, call: Call, arguments: Sequence[Any], words: list[Word], usable: bool) -> list[Array]:
         with self._backend.entered(device := self._backend.serving(call.device)):
@@ -89,7 +85,7 @@ class Kernel:
                 if len(own) >= _MOST_PREPARED:
                     own.clear()
                 own[call] = self._prepare(call, arguments, words)
-            return self._run(own[call], call, arguments, words)
+            return own[call].run(arguments, words, self._recover)
 
     def _call_on_copies(self, call: Call, arguments: Sequence[Any], words: Sequence[Word]) -> list[Array]:
         """Kernels take dense, aligned memory."""
