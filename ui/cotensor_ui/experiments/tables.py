@@ -137,7 +137,7 @@ def tables(summary: ComparisonSummary) -> Iterator[Table]:
         note = "These recordings do not say how long their tools took, so any time shown is without that."
     yield from _by_arm(summary, "Costs of a run", counts | times, note)
     shares = {"false_transfer": "false transfer", "harmed": "harmed"}
-    weights = {"applicable_weight": "weight kept", "inapplicable_weight": "by false ones"}
+    weights = {"applicable_weight": "weight kept: true", "inapplicable_weight": "weight kept: false"}
     yield from _by_arm(
         summary,
         "Retrieval",
