@@ -282,6 +282,21 @@ def test_a_chain_that_fails_on_a_later_call_falls_back_unless_it_has_written(fai
     assert (total == 2 * numbers()).all()
 
 
+def test_a_chain_that_failed_after_a_write_falls_back_on_its_next_call():
+    def before():
+        if broken:
+            raise LaunchError("out of resources", 0)
+
+    wired, broken = chain(backend=Faulty(before)), False
+    wired.pin({"add": "fallback"})
+    wired(numbers(), numbers().copy(), 2.0)
+    broken = True
+    with pytest.raises(LaunchError):
+        wired(numbers(), numbers().copy(), 2.0)
+    with pytest.warns(RuntimeWarning, match="out of resources"):
+        assert (wired(numbers(), numbers().copy(), 2.0)[0] == 8 * numbers()).all()
+
+
 def test_a_chain_checks_its_indices_on_every_call():
     steps = (
         Step(layer="pick", arguments=("table", "ids"), results=("x",)),

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from cotensor_tools.runtime import tracing
 from cotensor_tools.runtime.arrays import CUPY
-from cotensor_tools.runtime.backend import Backend
+from cotensor_tools.runtime.backend import Backend, LaunchError
 from cotensor_tools.runtime.calls import Prepared
 from cotensor_tools.runtime.guard import Call, Extents, Guard, require_count
 from cotensor_tools.runtime.kernel import Kernel
@@ -77,8 +77,12 @@ class Chain:
             raise
         routes, direct = self._routes.own.routes, usable and self._routable
         if direct and (route := routes.get(call)) and not (route.locate and route.locate() != call.device):
-            if (results := route(arguments, words)) is not None:
-                return results
+            try:
+                if (results := route(arguments, words)) is not None:
+                    return results
+            except LaunchError:
+                del routes[call]  # only a step's own kernel can give up on a variant
+                raise
             del routes[call]
         served: list[Prepared | None] | None = [] if direct and call not in routes else None
         results = self._step_by_step(arguments, served, call.library is CUPY and self._capturing(call))
