@@ -297,6 +297,17 @@ def test_a_chain_that_failed_after_a_write_falls_back_on_its_next_call():
         assert (wired(numbers(), numbers().copy(), 2.0)[0] == 8 * numbers()).all()
 
 
+def test_a_tensor_with_no_memory_is_refused_after_one_like_it_that_had_some():
+    torch = pytest.importorskip("torch", reason="PyTorch is optional")
+    kernel, x = function(SCALE), torch.ones(64, 64)
+    kernel(x, 2.0)
+    with pytest.raises(GuardError, match=r"x is under a torch\.func transform"):
+        torch.func.functionalize(lambda x: kernel(x, 2.0))(x)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(GuardError, match="x has no memory"):
+        kernel(x, 2.0)
+
+
 def test_a_chain_checks_its_indices_on_every_call():
     steps = (
         Step(layer="pick", arguments=("table", "ids"), results=("x",)),

@@ -87,8 +87,14 @@ class Guard:
                 raise GuardError(cause, "Give it memory of its own")
         low = 0
         for position in self._tensors:
-            low |= words[position]
+            low |= words[position] or self._null(position, arguments)
         return call, words, not (call.strided or low % ALIGNMENT)
+
+    def _null(self, position: int, arguments: Sequence[Any]) -> int:
+        """Only an empty tensor may have that address. At a glance, one with no memory is like any other."""
+        if self._check(arguments).views[position].bytes:
+            raise GuardError(f"{self._names[position]} has no memory", "Pass a tensor that holds its values")
+        return 0
 
     def _learn(self, key: Hashable, arguments: Sequence[Any]) -> Call:
         call = self._check(arguments)
