@@ -165,6 +165,16 @@ def test_a_change_that_keeps_the_regions_is_followed_and_one_that_is_never_read_
     assert_close(fast(x), model(x))
 
 
+def test_a_parameter_is_followed_when_it_becomes_a_buffer_and_refused_when_it_is_gone():
+    linear, x = nn.Linear(8, 8), torch.randn(4, 8)
+    fast = cotensor.optimize(linear, (x,), evaluations=1)
+    del linear.bias
+    with pytest.raises(cotensor.GuardError, match="computes something else now"):
+        fast(x)
+    linear.register_buffer("bias", torch.randn(8))
+    assert_close(fast(x), linear(x))
+
+
 def test_a_module_that_was_given_its_own_optimized_form_does_not_trace_for_ever(gains):
     model, model.forward, x = gains
     model[0].scale = 3.0

@@ -66,8 +66,12 @@ class Optimized:
         if self._fixed:
             values = self._without_fixed(values)
         self._follow()
-        for holder, key in self._slots:
-            values.append(holder[key])
+        try:
+            for holder, key in self._slots:
+                values.append(holder[key])
+        except KeyError:  # it is gone, or kept elsewhere, as when a parameter has become a buffer
+            self._trace_again()
+            return self._values(args, kwargs)
         return values
 
     def _without_fixed(self, args: Sequence[Any]) -> list[Any]:
