@@ -93,9 +93,12 @@ def test_a_launch_that_is_refused_falls_back_unless_it_is_frozen_or_may_have_wri
     with pytest.warns(RuntimeWarning, match="out of resources"):
         function(ADD, backend=refusing(0))(numbers(), total)
     assert (total == 2 * numbers()).all()
-    for kernel in (function(ADD, backend=refusing(1)), function(ADD, backend=refusing(0), frozen=True)):
-        with pytest.raises(LaunchError):
-            kernel(numbers(), total)
+    with pytest.raises(LaunchError):
+        function(ADD, backend=refusing(0), frozen=True)(numbers(), total)
+    kernel = function(ADD, backend=refusing(1))
+    with pytest.raises(LaunchError), pytest.warns(RuntimeWarning, match="out of resources"):
+        kernel(numbers(), total)
+    assert (kernel(numbers(), total)[0] == 3 * numbers()).all()
 
 
 def test_calibration_moves_a_class_to_a_quicker_variant_and_leaves_the_callers_arrays_alone(tmp_path, monkeypatch):
@@ -302,10 +305,21 @@ def test_a_tensor_with_no_memory_is_refused_after_one_like_it_that_had_some():
     kernel, x = function(SCALE), torch.ones(64, 64)
     kernel(x, 2.0)
     with pytest.raises(GuardError, match=r"x is under a torch\.func transform"):
-        torch.func.functionalize(lambda x: kernel(x, 2.0))(x)
+        torch.func.functionalize(lambda x: kernel(x[1:], 2.0))(torch.ones(65, 64))
     x.untyped_storage().resize_(0)
     with pytest.raises(GuardError, match="x has no memory"):
         kernel(x, 2.0)
+
+
+def test_make_fx_records_a_call_on_real_tensors(target):
+    torch = pytest.importorskip("torch", reason="PyTorch is optional")
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    wired, ones = chain(target), torch.ones(64, 64, device=target)
+    for _ in range(2):
+        wired(ones, ones.clone(), 2.0)
+    graph, total = make_fx(lambda x, total: wired(x, total, 2.0)[0])(ones, ones.clone()), ones.clone()
+    assert torch.equal(graph(3 * ones, total), 16 * ones) and torch.equal(total, 4 * ones)
 
 
 def test_a_chain_checks_its_indices_on_every_call():
@@ -359,6 +373,24 @@ def test_a_call_follows_torchs_stream_and_goes_into_its_graphs():
     assert torch.equal(y, 4 * table[ids.long()]) and torch.equal(total, y / 4)
     ids[5] = 50
     graph.replay()
+    with pytest.raises(GuardError, match="out of range"):
+        pick.check()
+
+
+@pytest.mark.gpu
+def test_a_graph_that_was_never_replayed_reports_no_index_whatever_its_memory_holds():
+    import torch
+
+    pick, first, second = function(PICK, "cuda"), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    table, ids = torch.randn(50, 64, device="cuda"), torch.zeros(100, dtype=torch.int32, device="cuda")
+    with torch.cuda.graph(first):
+        torch.full((1 << 16,), -1, device="cuda")
+    with torch.cuda.graph(second, pool=first.pool()):
+        pick(table, ids)
+    first.replay()
+    pick.check()
+    ids[5] = 50
+    second.replay()
     with pytest.raises(GuardError, match="out of range"):
         pick.check()
 

@@ -197,11 +197,12 @@ class _Torch(Library):
     def glance(self) -> Glance:
         torch = sys.modules["torch"]
         recording, forward, traced = torch.is_grad_enabled, torch.autograd.forward_ad, torch._C._is_tracing
+        modes, transformed = torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active
 
         def glance(a: Array) -> tuple[object, int]:
-            gradient = (a.requires_grad and recording()) or ((forward._current_level >= 0 or traced()) and object())
-            layout = (a.is_contiguous() or a.stride()) if not a.is_neg() else object()
-            return (type(a), gradient, a.dtype, a.shape, a.device, layout), a.data_ptr()
+            unusual = forward._current_level >= 0 or traced() or modes() or transformed() or a.is_neg()
+            layout = object() if unusual else a.is_contiguous() or a.stride()  # an object() equals no earlier one
+            return (type(a), a.requires_grad and recording(), a.dtype, a.shape, a.device, layout), a.data_ptr()
 
         return glance
 
@@ -227,6 +228,8 @@ class _Torch(Library):
             return Objection("is under a torch.func transform, which a kernel cannot follow", "Call it outside that")
         if torch.jit.is_tracing():
             return Objection("is being traced by torch.jit, which would miss the kernel", "Use torch.export")
+        if torch._C._len_torch_dispatch_stack():
+            return Objection("is under a dispatch mode, which would miss the kernel", "Call it outside that")
         if not self.reads(type(array)):
             return Objection(f"is a {type(array).__name__}, whose memory is not its value", "Pass a plain tensor")
         tangent = torch.autograd.forward_ad.unpack_dual(array).tangent

@@ -45,11 +45,11 @@ class Captured:
 
     def __init__(self) -> None:
         self.arrays: list[object] = []
-        self.flags: list[Flag] = []
+        self.checks: list[Callable[[], None]] = []
 
     def check(self) -> None:
-        for flag in self.flags:
-            flag.check(None)
+        for check in self.checks:
+            check()
 
 
 class Prepared:
@@ -97,7 +97,7 @@ class Prepared:
             return self.launcher(words, stream)
         (flag := Flag(address, call.device, takes, call.shape)).clear(stream)
         self.launcher(words, stream)
-        return self._captured.flags.append(flag) if captured else flag.check(stream)
+        return self._captured.checks.append(flag.captured_check(stream)) if captured else flag.check(stream)
 
     def rehearsal(self, arguments: Sequence[Any], words: Sequence[Word]) -> Callable[[], None]:
         """The same launch, on copies of whatever it would overwrite. It minds no flag."""

@@ -15,9 +15,10 @@ from cotensor_world.errors import UnavailableError
 from cotensor_world.program import Executable, Program
 from cotensor_world.sizes import Shape
 
-# From the driver's enumerations: attributes of a function and of a device; for tensor maps, types by their bytes, and
-# swizzles by the bytes in a line.
+# From the driver's enumerations: a mode of capture; attributes of a function and of a device; for tensor maps, types by
+# their bytes, and swizzles by the bytes in a line.
 _MAX_DYNAMIC_SHARED_SIZE = 8
+_CAPTURE_RELAXED = 2
 _ATTRIBUTES = {
     "MaxThreadsPerBlock": 1,
     "MultiProcessorCount": 16,
@@ -88,6 +89,16 @@ def _tensor_map(address: int, planes: Planes) -> tuple[int, object]:
     if status:
         raise LaunchError(f"the driver refused a tensor map with {_status_name(status)}: {planes}", 0)
     return place, room
+
+
+def pinned(size: int) -> Any:
+    """Host memory that a graph can copy into. It may be asked for during a capture, whose strict modes forbid that."""
+    mode = ctypes.c_int(_CAPTURE_RELAXED)
+    _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    try:
+        return import_cupy().cuda.alloc_pinned_memory(size)
+    finally:
+        _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
 def _three(sizes: Sequence[int]) -> tuple[int, ...]:

@@ -68,10 +68,10 @@ class Kernel:
     def _recover(
         self, prepared: Prepared, error: Exception, arguments: Sequence[Any], words: list[Word]
     ) -> list[Array]:
-        # Once a launch has been queued, the old values of an input may be gone.
-        spoiled = self._written and isinstance(error, LaunchError) and error.queued
-        if isinstance(error, GuardError) or spoiled or not self._give_up(prepared.call.device, prepared.variant, error):
+        if isinstance(error, GuardError) or not self._give_up(prepared.call.device, prepared.variant, error):
             raise error
+        if self._written and isinstance(error, LaunchError) and error.queued:
+            raise error  # the old values of an input may be gone
         return self._call_slowly(prepared.call, arguments, words[: len(arguments)], True)
 
     def _call_slowly(self, call: Call, arguments: Sequence[Any], words: list[Word], usable: bool) -> list[Array]:

@@ -28,11 +28,11 @@ def is_compiling() -> bool:
 
 
 def is_traced(arguments: Sequence[object]) -> bool:
-    """Whether some stand for tensors that are yet to come."""
+    """Whether a dispatch mode, such as a tracer's, must see what is done to them."""
     torch = sys.modules.get("torch")
-    if torch is None or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is None:
+    if torch is None or not torch._C._len_torch_dispatch_stack():
         return False
-    return any(map(torch._subclasses.fake_tensor.is_fake, arguments))
+    return any(isinstance(argument, torch.Tensor) for argument in arguments)
 
 
 def traced_call(handle: Handle, arguments: Sequence[Any]) -> Any:
