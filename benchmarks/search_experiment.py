@@ -8,20 +8,46 @@ Each shape is held out in turn. `roles` needs a model, and runs only if it is na
 import argparse
 import gzip
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "spaces"
 ROWS, COLUMNS = sorted(FOLDER.glob("rows_*.json.gz")), sorted(FOLDER.glob("columns_*.json.gz"))
 SEARCHERS = ("guided", "guided:cold", "tpe", "evolution", "random")
 FILTERS = ("guided", "guided:unfiltered", "guided:cold")
+COMPILER = ("one_pass", "split")
+
+
+def read(path):
+    return json.loads(gzip.decompress(path.read_bytes()))
+
+
+def interaction(times):
+    """The most that is lost by keeping the kernel choices that were best under other compiler choices."""
+    tables = defaultdict(dict)
+    for point, time in times:
+        kernel = tuple((name, value) for name, value in point.items() if name not in COMPILER)
+        tables[tuple(point[name] for name in COMPILER)][kernel] = time
+    favourites = [min(table, key=table.get) for table in tables.values()]
+    return max(table[kept] / min(table.values()) for table in tables.values() for kept in favourites if kept in table)
+
+
+def describe_spaces():
+    print("| Shape | Points | Best, µs | Median over best | Within 3% of it | Interaction |\n|---|--:|--:|--:|--:|--:|")
+    for path in ROWS:
+        points = [(found["configuration"], found["measurements"][0]["value"] * 1e3) for found in read(path)["results"]]
+        times, shape = sorted(time for _, time in points), path.name.split(".")[0].removeprefix("rows_")
+        near, median = sum(time <= 1.03 * times[0] for time in times), statistics.median(times) / times[0]
+        print(f"| {shape} | {len(times)} | {times[0]:.1f} | {median:.1f}× | {near} | {interaction(points):.2f}× |")
 
 
 def without_provenance(path, folder):
     """A copy that has only its points and times, so that no cost model applies."""
-    document = json.loads(gzip.decompress(path.read_bytes()))
+    document = read(path)
     del document["metadata"]["provenance"]
     (copy := folder / path.stem).write_text(json.dumps(document))
     return copy
@@ -52,6 +78,7 @@ def main():
         known = parts(Path(folder), options.seeds)
         for name in set(options.parts) - known.keys():
             parser.error(f"there is no part {name}")
+        describe_spaces()
         for name in options.parts or [name for name in known if name != "roles"]:
             print(f"\n## {name}\n", flush=True)
             if status := subprocess.call([sys.executable, "-m", "cotensor", "compare", *known[name]]):

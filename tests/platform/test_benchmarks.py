@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from support import kernel_mutants
+from support.cli import cotensor_json
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 
@@ -55,3 +56,13 @@ def test_no_mutant_for_a_gpu_changes_what_a_loop_or_a_barrier_depends_on():
     ]
     free, ending = ({m.line for m in kernel_mutants.mutants("\n".join(lines), ending=flag)} for flag in (False, True))
     assert ending == {6, 8, 9} and free == ending | {1, 2, 3, 4, 5}
+
+
+def test_the_search_experiment_holds_each_shape_out_and_only_its_unfiltered_arm_takes_the_planted_records():
+    command = [sys.executable, FOLDER / "search_experiment.py", "planted", "--seeds", "1"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "| 8192x2048 | 288 |" in done.stdout, done.stderr
+    (listed,) = cotensor_json("compare")["comparisons"]
+    filtered, unfiltered, _ = (arm["transfer"] for arm in cotensor_json("compare", listed["comparison"])["arms"])
+    assert (filtered["priors"]["value"], filtered["false_transfer"]["value"]) == (4, 0)
+    assert unfiltered["false_transfer"]["value"] > 0.25

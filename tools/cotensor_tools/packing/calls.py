@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from cotensor_tools.packing.launchers import Launcher
@@ -35,6 +34,8 @@ def spans(interface: Interface) -> Iterator[str]:
 def _rounded(value: str, dtype: DType) -> str:
     if dtype is DType.F32:
         return value
+    import ml_dtypes  # only here, as its 0.7 takes over half a second to import
+
     form = ml_dtypes.finfo(numpy_type(dtype))
     return f"ct_rounded({value}, {form.nmant}, {form.minexp}, {dtype.largest!r})"
 
