@@ -47,7 +47,7 @@ def _confirm(question: str) -> None:
 def decide(decision: str, design: str, reason: str, confirmed: bool, server: str | None, as_json: bool) -> None:
     request, screen = _request(decision, reason), console()
     screen.stderr = as_json
-    with connect(server) if server else _sealed_afterwards() as api:
+    with _sealed_afterwards() if server is None else connect(server) as api:
         read = api.dossier(design)
         terminal.show_dossier(screen, read)
         if not confirmed and sys.stdin and sys.stdin.isatty():
@@ -67,7 +67,7 @@ def move(action: str, design: str, device: str | None, reason: str, server: str 
     except ValidationError:
         remedy = f"Use up to 300 characters for the one, and {limits.TEXT} for the other"
         raise InputError("the device or the reason is too long, or is not valid text", remedy) from None
-    with connect(server) if server else _sealed_afterwards() as api:
+    with _sealed_afterwards() if server is None else connect(server) as api:
         found = (api.deploy if action == "deploy" else api.rollback)(design, request)
         if as_json:
             print(found.model_dump_json(indent=2, ensure_ascii=True))

@@ -50,7 +50,7 @@ def serve(server: str | None) -> None:
         else:
             ended.set_result(None)
 
-    with connect(server) if server else _embedded() as api:
+    with _embedded() if server is None else connect(server) as api:
         # A read of stdin cannot be interrupted, so it must not be the main thread that waits for one.
         threading.Thread(target=converse, args=(api,), name="mcp", daemon=True).start()
         ended.result()
