@@ -43,6 +43,7 @@ CASES = {
     "gated_gemm": Case("gated_gemm", {"cuda": 4096}, "gemms"),
     "gemm_decode": Case("gemm_residual", {"cuda": 16}, "gemms"),
     "attention": Case("attention", {"cuda": 4096}, "causal"),
+    "gemm_decode_i8": Case("gemm_i8_weights", {"cuda": 16}, "quantised"),
     # Layers of published models, with the sizes in their configurations. These were fixed before any tuning.
     "llama3_8b_qkv": model("gemm", 2048, 6144, 4096),
     "llama3_8b_down": model("gemm_residual", 1000, 4096, 14336),
@@ -55,5 +56,5 @@ CASES = {
     "whisper_large_down": model("gemm_residual", 1500, 1280, 5120),
     "llama3_8b_attention": Case("attention", {"cuda": 3000}, "models", {"batch": 1, "key_heads": 8, "group": 4}),
 }
-GROUPS = {"memory": ("large", "decode"), "matrix": ("gemms", "causal", "models")}
+GROUPS = {"memory": ("large", "decode"), "matrix": ("gemms", "causal", "quantised", "models")}
 GROUPS |= {group: (group,) for groups in GROUPS.values() for group in groups}

@@ -123,19 +123,18 @@ def disagreement(torch, ours, theirs):
     return max(float((a.float() - b.float()).norm() / b.float().norm()) for a, b in pairs)
 
 
+def random_input(torch, tensor, shape, target):
+    draw = torch.randn if tensor.dtype.is_float else partial(torch.randint, -128, 128)
+    return draw(tensor.extents(shape), dtype=getattr(torch, tensor.dtype.array_name), device=target)
+
+
 def contenders_for(torch, rig, name, kernel, task, target):
     """Calls of the kernel and of each peer, on the same sets of inputs."""
     from peers import PEERS
 
     peer, signature = PEERS[CASES[name].region], task.region.signature
     count = min(MAX_SETS, math.ceil(rig.rotation_bytes() / signature.bytes(task.shape)))
-    sets = [
-        [
-            torch.randn(t.extents(task.shape), dtype=getattr(torch, t.dtype.array_name), device=target)
-            for t in signature.inputs
-        ]
-        for _ in range(count)
-    ]
+    sets = [[random_input(torch, tensor, task.shape, target) for tensor in signature.inputs] for _ in range(count)]
     torch.compiler.reset()
     functions = {"eager": peer.eager, "vendor": peer.vendor if target == "cuda" else None, "ours": kernel}
     for mode in MODES:

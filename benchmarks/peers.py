@@ -87,6 +87,10 @@ def cublas_residual(x, weight, residual):
     return torch.addmm(residual, x, weight.T)
 
 
+def gemm_i8_weights(x, weight, scale):
+    return functional.linear(x, weight.to(x.dtype)) * scale
+
+
 def attention(q, k, v):
     heads = (tensor.flatten(1, 2) for tensor in (q, k, v))
     return functional.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=q.shape[2] > 1).view(q.shape)
@@ -126,5 +130,6 @@ PEERS = {
     "gemm_bias_gelu": Peer(gemm_bias_gelu, vendor=cublas_bias_gelu),
     "gated_gemm": Peer(gated_gemm),
     "gemm_residual": Peer(gemm_residual, vendor=cublas_residual),
+    "gemm_i8_weights": Peer(gemm_i8_weights),
     "attention": Peer(attention, vendor=cudnn_attention),
 }

@@ -43,6 +43,9 @@ void store_box(unsigned from, const Map &map, int x, int y, int z);
 static int warp_number() { return threadIdx.x / 32; }
 static bool elected() { return threadIdx.x % 32 == 0; }
 static unsigned round_to_tf32(unsigned bits) { return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fffffff : (bits + 0x1000) & ~0x1fffu; }
+template <Factor F, int Byte> unsigned widen_i8(unsigned low, unsigned high) {
+    return (F == bf16 ? pack_bf16 : pack_f16)((signed char)low, (signed char)(high >> 8 * Byte));
+}
 static void commit_copies() { host::commit(host::copies); }
 static void commit_boxes() { host::commit(host::boxes); }
 static void commit_products() { host::commit(host::products); }

@@ -37,6 +37,13 @@ PRODUCTS = {
     "tf32": case({"x": "f32[m, 100]", "w": "f32[60, 100]"}, "y = relu(x @ w.T)", "f32", tf32=True),
     "f32": case({"x": "f32[m, 300]", "w": "f32[300, 44]"}, "y = x @ w", "f32", m=70),
     "dequantised": case({"x": "bf16[m, 96]", "w": "i8[40, 96]", "s": "bf16[96]"}, "y = x @ (w * s).T"),
+    "i8_weights": case(
+        {"x": "bf16[m, 1104]", "w": "i8[90, 1104]", "s": "f32[90]"}, "y = (x @ bf16(w).T) * s / 99", m=3
+    ),
+    "turned_i8_weights": case(
+        {"x": "f16[m, 200]", "g": "i8[200, 272]", "u": "i8[200, 272]"}, "h = relu(x)\ny = h @ g - h @ u", "f32", m=20
+    ),
+    "f8_rows": case({"x": "f8e4m3[m, 208]", "w": "bf16[208, 72]"}, "y = x @ w"),
     "zero_points": case(
         {"x": "i8[m, 80]", "w": "i8[40, 80]", "s": "f32[m, 1]", "z": "i8[40, 1]"},
         "y = ((x + 3) * s) @ ((w - z) / 50).T",
@@ -117,6 +124,8 @@ PINNED = [
     portable("two_convs", fusion="channels_last"),
     portable("few_rows", split_k=4),
     portable("f32", split_k=2),
+    portable("i8_weights", fusion="full", split_k=2),
+    portable("turned_i8_weights", fusion="full", tile_cols=256),
 ]
 """Between them, every case and every choice of each family."""
 

@@ -43,6 +43,27 @@ def test_each_family_is_right_on_edge_shapes(name, case, pins):
         check(executor, variant, plan)
 
 
+@pytest.mark.parametrize("name", ON_GPU)
+@pytest.mark.parametrize(
+    ("narrow", "wide", "compute"),
+    [
+        ("i8", "bf16", "y = x @ w"),
+        ("i8", "f16", "y = (w.T @ x.T).T"),
+        ("f8e4m3", "f16", "y = x @ w.T"),
+        ("f8e4m3", "bf16", "y = (w @ x.T).T"),
+    ],
+)
+def test_every_finite_value_of_one_byte_is_widened_exactly(name, narrow, wide, compute):
+    contract = read(campaign({"x": f"{wide}[128, 128]", "w": f"{narrow}[128, 128]"}, compute), target="cuda")
+    ((_, plan),) = schedules(contract, EXECUTORS[name], 1, fusion="full", tile_rows=128, tile_cols=128)
+    assert sorted(side.dtype.bytes for side in plan.kernels[0].sides) == [1, 2]
+    x, w = draw(plan.region, {})
+    w = np.random.default_rng(0).permutation(128 * 128).astype(np.uint8).view(w.dtype).reshape(w.shape)
+    w[np.isnan(w.astype(np.float32))] = 0
+    (y,) = EXECUTORS[name].function(plan)(np.eye(128).astype(x.dtype), w)
+    np.testing.assert_array_equal(y, (w if narrow == "i8" else w.T).astype(np.float32))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", CASES)
 def test_the_fallback_is_right(case):
@@ -123,6 +144,7 @@ def machine_code(binary, folder):
         (80, "bias_gelu", "portable", ["HMMA.16816.F32.BF16", "LDGSTS", "LDSM"]),
         (80, "tf32", "portable", ["HMMA.1688.F32.TF32"]),
         (80, "conv", "portable", ["HMMA.16816.F32.BF16"]),
+        (80, "i8_weights", "portable", ["HMMA.16816.F32.BF16", "LDGSTS"]),
         (89, "int8", "portable", ["IMMA.16832.S8.S8"]),
         (89, "capped_bias", "portable", ["HMMA.16816.F32 ", "MUFU.EX2"]),
         (90, "gated", "portable", ["HMMA.16816.F32 "]),

@@ -13,7 +13,9 @@ from cotensor_tools.targets import TOOLCHAINS
 from cotensor_verifiers.schedules import proof, prove, solver
 from cotensor_verifiers.schedules.algebra import Algebra
 from cotensor_verifiers.schedules.polynomials import Poly
+from cotensor_world.dtypes import DType
 from cotensor_world.lowering.cuda import MAX_BLOCKS
+from cotensor_world.lowering.nests import statements as nest
 from cotensor_world.lowering.scalars import COL, ROW, Access
 from cotensor_world.lowering.schedules import sized_over
 from cotensor_world.records import Result
@@ -23,7 +25,7 @@ from support import products, takes
 from support.executors import EXECUTORS
 from support.random_regions import random_region
 from support.regions import campaign, draw, judge, plans, read
-from support.schedule_mutants import every_mutant, mutants
+from support.schedule_mutants import changed, every_mutant, mutants
 
 ON = {"cuda": EXECUTORS["emulated"], "cpu": EXECUTORS["cpu"]}
 SOFTMAX, BACKWARD = "y = softmax(x, 1) * w", "p = softmax(x, 1)\ny = p * w\ns = sum(p * x, 0)"
@@ -39,6 +41,7 @@ ROWS = {
 MATRICES = {
     "split-k": ("cuda", "few_rows", {"family": "hopper", "tile_rows": 16, "split_k": 3}),
     "gathered": ("cuda", "odd", {"family": "portable", "fusion": "full"}),
+    "widened": ("cuda", "turned_i8_weights", {"fusion": "full", "tile_cols": 256}),
     "attention": ("cuda", "window", {"family": "portable", "fusion": "full"}),
     "cpu product": ("cpu", "bias_gelu", {"fusion": "full"}),
 }
@@ -153,6 +156,32 @@ def test_a_planted_fault_changes_the_code_and_fails_its_proof(name, kind, change
     finding = prove(mutant.plan)[broken]
     assert finding.result is Result.FAIL and re.match(r"With m=\d+", finding.detail), finding.detail
     assert re.search(says, finding.detail), finding.detail
+
+
+@pytest.mark.parametrize(
+    ("types", "says"),
+    [
+        ({"Right": DType.F8E4M3}, "in a way that its template does not expect"),
+        ({"Right": DType.F16}, "not one line of the narrowest operand"),
+        ({"Left": DType.BF16}, "cannot widen"),
+    ],
+)
+def test_an_operand_that_its_template_takes_for_another_type_fails(types, says):
+    plan = plan_of("widened")
+    ((kernel, (own, *rest)),) = plan.nests.items()
+    own = replace(own, template=replace(own.template, types=tuple((dict(own.template.types) | types).items())))
+    finding = prove(changed(plan, nests={kernel: (own, *rest)}))["reductions"]
+    assert finding.result is Result.FAIL and says in finding.detail
+
+
+def test_slabs_of_an_operand_that_change_places_fail():
+    plan = plan_of("widened")
+    ((kernel, (own, *rest)),) = plan.nests.items()
+    load, *others = own.body
+    first, second = (statement for statement in load.body if isinstance(statement, nest.Fill))
+    swapped = {first: replace(first, to=second.to), second: replace(second, to=first.to)}
+    own = replace(own, body=(replace(load, body=tuple(swapped.get(s, s) for s in load.body)), *others))
+    assert "the terms of another" in prove(changed(plan, nests={kernel: (own, *rest)}))["reductions"].detail
 
 
 @pytest.mark.parametrize(("name", "change"), [("shared", "every index"), ("cpu split", "Let row")])

@@ -155,6 +155,22 @@ def test_widened_operands_are_read_as_they_lie():
     assert all(Planner(task.region, CUDA, H100, task.shape).plan({"fusion": "full"}).kernels[0].planes)
 
 
+@pytest.mark.parametrize("compute", ["y = x @ (w * s[:, None]).T", "y = (x @ bf16(w).T) * s", "y = x @ w"])
+def test_few_rows_start_with_their_i8_weights_copied_as_they_lie(compute):
+    inputs = {"x": "bf16[16, 8192]", "w": "i8[8192, 8192]", "s": "f32[8192]"}
+    (task,) = read(campaign({n: t for n, t in inputs.items() if n in compute}, compute), target="cuda").tasks
+    planner = Planner(task.region, CUDA, H100, task.shape)
+    (kernel,) = planner.plan({"fusion": planner.offered[0].name}).kernels
+    assert [plane.buffer.name for plane in kernel.planes] == ["x", "w"] and not kernel.can_be_hopper
+
+
+@pytest.mark.parametrize("compute", ["y = x @ w.T", "y = x @ bf16(w.T)", "y = x @ bf16(w).T"])
+def test_packing_widens_weights_in_the_order_that_they_lie_in(compute):
+    region = region_of({"x": "bf16[512, 256]", "w": "i8[128, 256]"}, compute)
+    (packing, _), *_ = (fusion.stages for fusion in fusions(region, Units.MATRIX) if fusion.name == "packed")
+    assert len({access.offset for access in packing.accesses}) == 1
+
+
 def test_the_fallback_leaves_the_matrix_units_where_they_are_hopeless():
     region = region_of(dict.fromkeys("xw", "bf16[1000000, 4, 4]"), "y = x @ w")
     assert Planner(region, CUDA, H100, None).fallback()["fusion"] == "sums"

@@ -8,6 +8,7 @@ from cotensor_verifiers.schedules.sites import Scope
 from cotensor_verifiers.schedules.subject import Subject
 from cotensor_verifiers.schedules.templates import LINE, STRIP, Calls
 from cotensor_verifiers.schedules.touches import Touch, held_back, operands, strip
+from cotensor_world.dtypes import DType
 from cotensor_world.lowering.matrix.planes import Plane
 from cotensor_world.lowering.matrix.stage import AttentionStage, ProductStage
 from cotensor_world.lowering.nests import statements as nest
@@ -137,9 +138,12 @@ def _copies(subject: Subject, launched: Launched, number: int) -> Iterator[tuple
 
 def _depth(subject: Subject, launched: Launched, calls: Calls, stage: ProductStage) -> Doubts:
     """Each tile gets each term of each operand once, where the template looks for it, and zeros past the depth."""
-    s, size, start = calls.s, stage.factor.dtype.bytes, 0
-    fits = (s["deep"] * size, s["lefts"], s["rights"]) == (LINE, len(stage.lefts), len(stage.rights))
-    yield from launched.expect(fits, "has steps that are not one line of each operand")
+    s, factor, start = calls.s, stage.factor.dtype, 0
+    size, narrowest = factor.bytes, min(dtype.bytes for dtype in calls.types.values())
+    fits = (s["deep"] * narrowest, s["lefts"], s["rights"]) == (LINE, len(stage.lefts), len(stage.rights))
+    yield from launched.expect(fits, "has steps that are not one line of the narrowest operand")
+    readable = {factor, *(DType.I8, DType.F8E4M3) * (size == 2 and not calls.hopper)}
+    yield from launched.expect(readable >= {*calls.types.values()}, "holds an operand that its template cannot widen")
     for number in range(len(operands(launched))):
         side = _Side(launched, calls, is_left=number < len(stage.lefts), start=start)
         found: list[Occurrence] = []
@@ -154,20 +158,22 @@ def _depth(subject: Subject, launched: Launched, calls: Calls, stage: ProductSta
                         site.scope if site.scope.along else launched.walker.lanes(site.scope, DEPTH, ALIGNMENT // size)
                     )
                     scope = scope.given(launched.walker.facts(scope, end.kept))
-                    yield from side.filled(fill, outer, scope, size)
+                    yield from side.filled(fill, outer, scope, factor)
                     found.append(side.reaching(scope, scope.point, shares=False))
         yield from launched.once(side.box, found, f"a term of operand {number} is loaded")
-        start += side.lines * LINE
+        start += side.lines * side.deep * side.dtype.bytes
     yield from launched.expect(start <= s["stage_bytes"], f"loads {start} bytes into a stage of {s['stage_bytes']}")
 
 
 class _Side:
-    """One operand of a product, which starts at byte `start` of a stage."""
+    """One operand of a product, in slabs one line deep, which start at byte `start` of a stage."""
 
     def __init__(self, launched: Launched, calls: Calls, is_left: bool, start: int) -> None:
         s, self.launched, self.start = calls.s, launched, start
         self.loop, self.first, self.lines = (ROW, "tile.top", s["rows"]) if is_left else (COL, "tile.left", s["cols"])
         self.turned, self.deep = s["turned_left" if is_left else "turned_right"], s["deep"]
+        self.dtype = calls.types["Left" if is_left else "Right"]
+        self.slab = LINE // self.dtype.bytes
         self.other, self.wide = ("tile.left", s["cols"]) if is_left else ("tile.top", s["rows"])
         self.sharers = s["cluster_cols" if is_left else "cluster_rows"]
         tiles = launched.algebra.quotient(launched.extents[COL if is_left else ROW] - 1, self.wide * self.sharers) + 1
@@ -180,23 +186,37 @@ class _Side:
             tile = self.launched.algebra.quotient(tile, self.sharers) * self.sharers + scope["receiver"]
         return at(scope, {**point, "tile": tile}, self.box)
 
+    def _slab_of(self, scope: Scope, term: Poly) -> tuple[Poly, Poly, tuple[Poly, ...]]:
+        """The byte where a term's slab starts, the term's place in that slab, and goals that put it in this step."""
+        deeper = term - scope["step"] * self.deep
+        number = self.launched.algebra.quotient(deeper, self.slab)
+        return (
+            number * (self.lines * LINE) + self.start,
+            deeper - number * self.slab,
+            inside([deeper], [ONE * self.deep]),
+        )
+
     def copied(self, copy: nest.Copy, scope: Scope) -> Doubts:
-        launched, begin = self.launched, scope["step"] * self.deep
+        launched, plane = self.launched, copy.plane
         to, x, y = launched.values(scope, (copy.to, copy.x, copy.y))
         order = (self.loop, DEPTH) if self.turned else (DEPTH, self.loop)
-        fits = (copy.plane.along, copy.plane.across) == order and copy.shares == (self.sharers > 1)
+        fits = (plane.along, plane.across, plane.buffer.dtype, copy.shares) == (*order, self.dtype, self.sharers > 1)
         yield from launched.expect(fits, "copies an operand in a way that its template does not expect")
-        line = x - scope[self.first] + y - begin
-        goals = (*same([to], [line * LINE + self.start]), line, -line + (self.lines - copy.lines))
-        goals += inside([y - begin], [ONE * (self.deep - copy.lines + 1)]) if self.turned else same([x], [begin])
+        own, term = (x, y) if self.turned else (y, x)
+        slab, place, goals = self._slab_of(scope, term)
+        line = own - scope[self.first] + place
+        goals += (*same([to], [line * LINE + slab]), line, -line + (self.lines - copy.lines))
+        goals += (-place + (self.slab - copy.lines if self.turned else 0),)
         yield from launched.require(scope, goals, "copies an operand to byte {} of a stage, which is not its place", to)
 
-    def filled(self, fill: nest.Fill, outer: Scope, scope: Scope, size: int) -> Doubts:
+    def filled(self, fill: nest.Fill, outer: Scope, scope: Scope, factor: DType) -> Doubts:
         launched, base, term = self.launched, scope.base, scope.point[DEPTH]
-        yield from launched.expect(fill.lines == self.lines and not self.turned, "fills other lines than its tile's")
-        mine = launched.value(outer, fill.to), base[self.loop], base[DEPTH] * size
-        wanted = ONE * self.start, scope[self.first] + scope["line"], scope["step"] * (self.deep * size) + scope["byte"]
-        yield from launched.require(scope, same(mine, wanted), "fills a line with the terms of another")
+        fits = (fill.lines, self.dtype, self.turned) == (self.lines, factor, False)
+        yield from launched.expect(fits, "fills other lines than its tile's")
+        slab, place, goals = self._slab_of(scope, base[DEPTH])
+        mine = launched.value(outer, fill.to), base[self.loop], place * factor.bytes
+        goals += same(mine, (slab, scope[self.first] + scope["line"], scope["byte"]))
+        yield from launched.require(scope, goals, "fills a line with the terms of another")
         yield from launched.require(scope, [launched.extents[DEPTH] - term - 1], "takes term {}, past the depth", term)
 
 

@@ -23,6 +23,7 @@ class Calls(nest.Builder):
         super().__init__()
         self.name, self.count, self.s, self.launch = template.name, template.count, dict(template.constants), launch
         self.hopper, self.attends = self.name.startswith("hopper"), self.name.endswith("attention")
+        self.types = dict(template.types)
         self.warps = 4 * self.s["groups"] if self.hopper else launch.threads // WARP
         for extent in (batches, rows, cols, depth):
             self.let("extent", I32, extent)

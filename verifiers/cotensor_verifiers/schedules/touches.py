@@ -7,12 +7,17 @@ from cotensor_verifiers.schedules.launches import Launched
 from cotensor_verifiers.schedules.polynomials import ONE, Poly
 from cotensor_verifiers.schedules.sites import Place, Scope, Site
 from cotensor_verifiers.schedules.templates import LINE, STRIP
+from cotensor_world.dtypes import DType
 from cotensor_world.lowering.lanes import Pieces
 from cotensor_world.lowering.matrix.cpu import CpuProduct
 from cotensor_world.lowering.matrix.stage import AttentionStage, ProductStage
 from cotensor_world.lowering.nests import statements as nest
 from cotensor_world.lowering.nests.expressions import Point
 from cotensor_world.lowering.scalars import BATCH, COL, DEPTH, ROW, Access, Scalar, Store
+from cotensor_world.region import Op
+
+_HOLD_ANY_BYTE = (DType.BF16, DType.F16, DType.F32)
+"""A cast to one of these changes no i8 and no f8e4m3."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,10 @@ def strip(launched: Launched, scope: Scope, first: Poly, cols: Poly | int) -> tu
 
 
 def _copy(launched: Launched, site: Site, copy: nest.Copy) -> Touch:
-    walker, plane, access = launched.walker, copy.plane, operands(launched)[copy.operand].load
+    walker, plane, operand = launched.walker, copy.plane, operands(launched)[copy.operand]
+    while plane.buffer.dtype.bytes == 1 and operand.op is Op.CAST and operand.dtype in _HOLD_ANY_BYTE:
+        (operand,) = operand.args
+    access = operand.load
     assert access
     scope = walker.count(walker.count(site.scope, "down", copy.lines), "along", LINE // plane.buffer.dtype.bytes)
     x, y = launched.values(site.scope, (copy.x, copy.y))

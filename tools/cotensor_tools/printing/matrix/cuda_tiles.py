@@ -89,6 +89,7 @@ class TilePrinter(CudaNestPrinter):
             self.out.add(
                 f"using Count = {'unsigned' if template.count is DType.I32 else 'unsigned long long'};",
                 f"using Sum = {held(stage.sums[0].dtype)};",
+                *(f"using {name} = {stored(dtype)};" for name, dtype in template.types),
                 f"static constexpr ct::Factor factor = ct::{stage.factor};",
                 *(f"static constexpr {type(v).__name__} {name} = {literal(v)};" for name, v in template.constants),
             )

@@ -32,6 +32,19 @@ CT_FN unsigned round_to_tf32(unsigned bits) {
     return bits;
 }
 
+// Two i8, from the first byte of `low` and byte `Byte` of `high`, exactly, as a pair of 16-bit values.
+// The conversion instruction is too slow to keep up with memory. So each goes under an exponent that makes its last
+// bit worth one, and is its low seven bits less its top one.
+template <Factor F, int Byte> CT_FN unsigned widen_i8(unsigned low, unsigned high) {
+    const unsigned both = __byte_perm(low, high, (4 + Byte) << 8), exponents = F == bf16 ? 0x43004300 : 0x64006400;
+    unsigned pair, tops;
+    asm("lop3.b32 %0, %1, 0x007f007f, %2, 0xea;" : "=r"(pair) : "r"(both), "r"(exponents));  // 0xea is (a & b) | c
+    asm("lop3.b32 %0, %1, 0x00800080, %2, 0xea;" : "=r"(tops) : "r"(both), "r"(exponents));
+    if constexpr (F == bf16) asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(pair) : "r"(tops), "r"(0xbf80bf80));  // times -1
+    else asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(tops));
+    return pair;
+}
+
 // Adds the product of 16 rows and 8 columns, each 32 bytes deep.
 template <Factor F, class Sum> CT_FN void mma(Sum *d, const unsigned *a, const unsigned *b) {
 #define CT_MMA(shape, types, kind)                                                                                     \

@@ -1,5 +1,5 @@
 // The loops of a product. `S` holds the schedule's constants, and the lambdas are generated from the region:
-// load(tile, step, to, ...) fills one stage, with the lefts and then the rights, one line deep;
+// load(tile, step, to, ...) fills one stage, with the lefts and then the rights, one step deep;
 // early(batch, top, left) is told of a strip long before finish(batch, part, top, left, first, second, slots) gets it.
 
 namespace ct {
@@ -69,9 +69,12 @@ CT_FN void finish_strips(const Tile &tile, int top, int spacing, int left, Sums 
 // The copies for a later stage start once the matrix units have work.
 template <class S, int Strips, int Cols, class Sums, class Fetch>
 CT_FN void multiply_stage(Sums &sums, unsigned stage, int top, int left, Fetch fetch) {
-    constexpr int tall = S::lefts * Strips, wide = S::rights * Cols, panel = 64 * line_bytes;
-    const auto lefts = [&](int strip) CT_INLINE { return stage + strip / Strips * S::rows * line_bytes; };
-    const auto rights = [&](int col) CT_INLINE { return stage + (S::lefts * S::rows + col / Cols * S::cols) * line_bytes; };
+    constexpr int tall = S::lefts * Strips, wide = S::rights * Cols;
+    using Left = typename S::Left;
+    using Right = typename S::Right;
+    constexpr int left_bytes = S::rows * S::deep * sizeof(Left), right_bytes = S::cols * S::deep * sizeof(Right);
+    const auto lefts = [&](int strip) CT_INLINE { return stage + strip / Strips * left_bytes; };
+    const auto rights = [&](int col) CT_INLINE { return stage + (S::lefts * left_bytes + col / Cols * right_bytes); };
     if constexpr (S::factor == f32) {
         fetch();
 #pragma unroll 2
@@ -97,14 +100,14 @@ CT_FN void multiply_stage(Sums &sums, unsigned stage, int top, int left, Fetch f
                 if constexpr (S::factor == tf32) r[i] = round_to_tf32(r[i]);
         };
 #pragma unroll
-        for (int k = 0; k < 4; ++k) {
+        for (int k = 0; k < (S::factor == bf16 || S::factor == f16 ? S::deep / 16 : 4); ++k) {
             unsigned a[tall][4], b[4];
 #pragma unroll
             for (int strip = 0; strip < tall; ++strip)
-                load_fragment<S::turned_left, false>(a[strip], lefts(strip), top + strip % Strips * 16, k, panel), rounded(a[strip]);
+                load_operand<S::factor, Left, S::rows, S::turned_left, false>(a[strip], lefts(strip), top + strip % Strips * 16, k), rounded(a[strip]);
 #pragma unroll
             for (int col = 0; col < wide; col += 16) {
-                load_fragment<S::turned_right, true>(b, rights(col), left + col % Cols, k, panel), rounded(b);
+                load_operand<S::factor, Right, S::cols, S::turned_right, true>(b, rights(col), left + col % Cols, k), rounded(b);
 #pragma unroll
                 for (int strip = 0; strip < tall; ++strip)
                     mma<S::factor>(sums[strip] + col / 2, a[strip], b), mma<S::factor>(sums[strip] + col / 2 + 4, a[strip], b + 2);

@@ -1,7 +1,7 @@
 // Tiles in shared memory, and the way out for results.
 //
 // A tile is lines of 128 bytes, swizzled as the copy engine does it. Usually a line is one row or column, running
-// along the depth. In a turned tile a line is one place in the depth, and each 64 rows or columns form a panel.
+// along the depth. In a turned tile a line is one place in the depth, and the rows or columns that fill it form a panel.
 //
 // Sums are held in strips. A warp's strip is 16 rows, and value 2 i + l of a lane is at strip_row(i), strip_col(i) + l.
 
@@ -114,6 +114,39 @@ template <bool Turned, bool Right> CT_FN void load_fragment(unsigned *r, unsigne
         load_matrices<true>(r, tile + first / 64 * panel_bytes + k * 16 * line_bytes + swizzled(deep * 8 + lane % 8, first % 64 * 2 + side * 16));
     else
         load_matrices<false>(r, tile + k / 4 * panel_bytes + first * line_bytes + swizzled(side * 8 + lane % 8, k % 4 * 32 + deep * 16));
+}
+
+// As widen_i8, for either type of one byte. `high` is `low` if `Byte` is 1.
+template <Factor F, class T, int Byte> CT_FN unsigned widened(unsigned low, unsigned high) {
+    if constexpr (same<T, ct_f8e4m3>) {
+        const unsigned short pair = Byte ? low : low | high << 8;
+        return (F == bf16 ? pack_bf16 : pack_f16)(unpack_f8(pair, 0), unpack_f8(pair, 1));
+    } else {
+        return widen_i8<F, Byte>(low, high);
+    }
+}
+
+// The fragment at step `k` of a product's tile of `Lines` lines of T, which may be two slabs deep.
+template <Factor F, class T, int Lines, bool Turned, bool Right> CT_FN void load_operand(unsigned *r, unsigned tile, int first, int k) {
+    if constexpr (sizeof(T) > 1 || F == i8) {
+        load_fragment<Turned, Right>(r, tile + k / 4 * Lines * line_bytes, first, k % 4, 64 * line_bytes);
+    } else {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const int line = strip_row(0), term = strip_col(0), lines = 8 * (Right ? i / 2 : i % 2), terms = 8 * (Right ? i % 2 : i / 2);
+            if constexpr (Turned) {
+                const auto at = [&](int l) CT_INLINE {
+                    const char *const from = ct_shared + (tile + first / 128 * 128 * line_bytes + swizzled(term + l, first % 128) + line);
+                    return *(const unsigned char *)(from + (16 * k + terms) * line_bytes + lines);
+                };
+                r[i] = widened<F, T, 0>(at(0), at(1));
+            } else {
+                const char *const from = ct_shared + (tile + swizzled(line, 16 * k) + term);
+                const unsigned pair = *(const unsigned short *)(from + (first + lines) * line_bytes + terms);
+                r[i] = widened<F, T, 1>(pair, pair);
+            }
+        }
+    }
 }
 
 // Buffers that one thread has the copy engine fill, and that `Readers` warps of each block in the cluster read.

@@ -27,8 +27,10 @@ ISSUE, FINISHING_ISSUE = 0.65, 2.0
 CACHE_BYTES_PER_CYCLE, CLUSTER_DRAG = 64.0, 1.03
 START, TILE, PIECE, STEP, KEYS_STEP, LOAD_LATENCY, EMPTY_LINE, COPY_LINE = 550, 1400, 135, 100, 450, 1400, 7.5, 4.3
 """Cycles."""
-GATHER, RUNS_A_LINE = 6, 200
-"""Instructions: for an element that is made, and for a line of runs."""
+WIDENING = 4
+"""Cycles that a thread takes for each element that it widens, however idle the multiprocessor is."""
+GATHER, WIDEN, RUNS_A_LINE = 6, 1.4, 200
+"""Instructions: for an element that is made, for one that a warp widens, and for a line of runs."""
 _SOFTNESS = 6
 _MOST_TILES, _MOST_LISTED = 512, 1 << 15
 
@@ -43,38 +45,44 @@ def _product_step(kernel: CudaProduct, together: int) -> dict[str, float]:
     rows = len(stage.lefts) * (max(kernel.rows, GROUP) if kernel.hopper else kernel.rows)
     cols = len(stage.rights) * kernel.cols
     rate = matrix_macs(device, stage.factor) * (1 if kernel.hopper else PORTABLE_SHARE)
-    sides = (kernel.left, kernel.right)
-    fetched = sum(len(side.operands) * side.lines * LINE / side.sharers for side in sides) / CACHE_BYTES_PER_CYCLE
+    sides, slabs = kernel.sides, kernel.deep * stage.factor.dtype.bytes // LINE
+    each_term = sum(len(side.operands) * side.lines * side.dtype.bytes / side.sharers for side in sides)
+    fetched = each_term * kernel.deep / CACHE_BYTES_PER_CYCLE
     made = sum(
         side.lines * kernel.deep * (GATHER + 3 * instructions(ordered(side.operands, lambda value: value.args)))
         for side in sides
         if not (side.planes or side.runs)
     )
-    placed = sum(len(side.runs) * side.lines * RUNS_A_LINE for side in sides)
+    placed = sum(len(side.runs) * side.lines * slabs * RUNS_A_LINE for side in sides)
+    widened = 0
     if kernel.hopper:
         read = rows / GROUP * (GROUP + cols)
     else:
-        each = len(stage.lefts) * kernel.strips * STRIP + len(stage.rights) * kernel.strip_cols
-        read = kernel.threads / 32 * each * (2 if stage.factor is Factor.F32 else 1)
+        read = 0
+        for side, own in zip(sides, (kernel.strips * STRIP, kernel.strip_cols), strict=True):
+            lines, widens = kernel.threads // 32 * len(side.operands) * own, side.dtype is not stage.factor.dtype
+            read += lines * slabs * (2 if stage.factor is Factor.F32 or (widens and side.turned) else 1)
+            widened += widens * lines * kernel.deep
     # The copy engine is slow to fill lines that lie outside a plane, and a warp that copies waits for each line.
     empty = len(stage.lefts) * max(kernel.rows - kernel.sized.rows, 0) * EMPTY_LINE * kernel.hopper
     copying = 0 if kernel.hopper else STEP + COPY_LINE * kernel.stage_bytes / LINE / (kernel.threads / 32)
+    widening = WIDENING * widened / kernel.threads
     busy = min(1.0, together * kernel.threads / 256) ** 0.5
     multiplying = rows * cols * kernel.deep / rate / busy + TRAFFIC_ENERGY * (fetched + read / 2)
     return {
-        "instructions": together * (multiplying + (made + placed) / GPU_LANES / ISSUE),
+        "instructions": together * (multiplying + (made + placed + WIDEN * widened) / GPU_LANES / ISSUE),
         "memory": together * max(fetched + empty, read + kernel.stage_bytes / LINE),
-        "latency": max(LOAD_LATENCY / (1 if made else kernel.stages - 1), STEP + copying),
+        "latency": max(LOAD_LATENCY / (1 if made else kernel.stages - 1), STEP + copying + widening),
     }
 
 
 def _product_traffic(kernel: CudaProduct, blocks: int) -> float:
     """An operand that the cache cannot keep is read again for each band, or for each wave within a band."""
-    sized, stage, size = kernel.sized, kernel.stage, kernel.stage.factor.dtype.bytes
+    sized = kernel.sized
     height: float = min(kernel.band * kernel.cluster_rows * kernel.rows, sized.rows)
     width = min(max(blocks * kernel.rows * kernel.cols / height, kernel.cols), sized.cols)
     height = max(height, min(blocks * kernel.rows * kernel.cols / width, sized.rows))
-    left, right = (len(side) * sized.depth * size for side in (stage.lefts, stage.rights))
+    left, right = (len(side.operands) * sized.depth * side.dtype.bytes for side in kernel.sides)
 
     def missed(held: float) -> float:
         return min(max(3 * held / kernel.device.cache_bytes - 0.6, 0.02), 1)

@@ -1,7 +1,8 @@
 """The schedule of a product on a GPU.
 
-A block takes a tile of the result, and walks its depth in steps of one 128-byte line, through a ring of stages in
-shared memory. The depth can be split among blocks, whose sums a second launch adds up and finishes.
+A block takes a tile of the result, and walks its depth in steps, through a ring of stages in shared memory. A step is
+one 128-byte line of the narrowest operand, so a wider one may take two slabs of lines. The depth can be split among
+blocks, whose sums a second launch adds up and finishes.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from itertools import product
 
 from cotensor_world.contract import Choice
 from cotensor_world.device import Gpu
-from cotensor_world.dtypes import Factor
+from cotensor_world.dtypes import DType, Factor
 from cotensor_world.lowering.cuda import MAX_BLOCKS, WARP
 from cotensor_world.lowering.kernel import Domains, Estimate, Locate, choice
 from cotensor_world.lowering.matrix.cuda_cost import product_estimate
@@ -32,6 +33,7 @@ from cotensor_world.lowering.matrix.cuda_tiles import (
 from cotensor_world.lowering.matrix.planes import Plane, Runs, SizedProduct, covering
 from cotensor_world.lowering.scalars import COL, DEPTH, ROW, Scalar
 from cotensor_world.program import Launch
+from cotensor_world.region import Op
 from cotensor_world.sizes import Size
 from cotensor_world.space import Config, Coupling, CouplingKind, DesignLayer, Variable
 
@@ -41,6 +43,8 @@ _STARTS = 3
 _CHAINS = {Family.HOPPER: 72, Family.PORTABLE: 32}
 _SHORT_CHAIN = 12
 """A running sum takes this many times the square root of the depth in terms, and stays within the tolerance."""
+_WIDENED = (DType.I8, DType.F8E4M3)
+"""For a 16-bit product these are copied as they lie, and widened in registers."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,25 @@ class Side:
     """If there are no planes. With neither, the operands are made as they are loaded."""
     sharers: int
     """Blocks of a cluster that use the same tile, and each load a share of it."""
+    dtype: DType
+    """In shared memory."""
+
+    @property
+    def slab(self) -> int:
+        """Terms in a slab, which is as deep as a line is long."""
+        return LINE // self.dtype.bytes
 
     @property
     def turned(self) -> bool:
         return bool(self.planes) and self.planes[0].along == self.loop
+
+
+def _unwidened(operand: Scalar) -> Scalar:
+    """The load of one byte that `operand` only widens, or else `operand`."""
+    core = operand
+    while core.op is Op.CAST and core.dtype.is_float and core.dtype.bytes > 1:
+        (core,) = core.args
+    return core if core.load and core.dtype in _WIDENED else operand
 
 
 class CudaProduct(TiledKernel):
@@ -87,10 +106,11 @@ class CudaProduct(TiledKernel):
         stage = self.stage
         self.cols, self.split = int(self.config["tile_cols"]), int(self.config["split_k"])
         self.cluster_rows, self.cluster_cols = _CLUSTERS[str(self.config["cluster_shape"]) if self.hopper else "1x1"]
-        self.cluster, self.deep = self.cluster_rows * self.cluster_cols, LINE // stage.factor.dtype.bytes
         self.left = self._side(stage.lefts, ROW, self.rows, self.cluster_cols)
         self.right = self._side(stage.rights, COL, self.cols, self.cluster_rows)
-        self.stage_bytes = (len(stage.lefts) * self.rows + len(stage.rights) * self.cols) * LINE
+        self.sides = (self.left, self.right)
+        self.cluster, self.deep = self.cluster_rows * self.cluster_cols, max(side.slab for side in self.sides)
+        self.stage_bytes = sum(len(side.operands) * side.lines * self.deep * side.dtype.bytes for side in self.sides)
         blocks = -(-self.rows // GROUP)
         self.groups = 2 if self.overlap or blocks > 3 else blocks
         if self.hopper:
@@ -101,14 +121,16 @@ class CudaProduct(TiledKernel):
             self.strips, self.strip_cols = self._warp_tile()
 
     def _side(self, operands: tuple[Scalar, ...], loop: str, lines: int, sharers: int) -> Side:
-        orders = ((DEPTH, loop), (loop, DEPTH))[: 1 + (self.stage.factor.dtype.bytes == 2)]
-        loads = [o.load for o in operands if o.load and o.dtype is self.stage.factor.dtype]
-        for order in orders:
+        factor, sources = self.stage.factor.dtype, [_unwidened(operand) for operand in operands]
+        dtype = sources[0].dtype if factor.bytes == 2 and sources[0].dtype in _WIDENED else factor
+        turns = factor.bytes == 2 and (dtype is factor or lines % LINE == 0)
+        loads = [source.load for source in sources if source.load and source.dtype is dtype]
+        for order in ((DEPTH, loop), (loop, DEPTH))[: 1 + turns]:
             planes = tuple(plane for load in loads if (plane := self.sized.plane(load, *order)))
             if len(planes) == len(operands):
-                return Side(operands, loop, lines, planes, (), sharers)
+                return Side(operands, loop, lines, planes, (), sharers, dtype)
         runs = tuple(filter(None, map(self.sized.runs, operands)))
-        return Side(operands, loop, lines, (), runs * (len(runs) == len(operands)), sharers)
+        return Side(operands, loop, lines, (), runs * (len(runs) == len(operands)), sharers, factor)
 
     def _warp_tile(self) -> tuple[int, int]:
         """The strips and columns of each warp, for the fewest loads. No strips if the tile does not divide."""
@@ -122,7 +144,7 @@ class CudaProduct(TiledKernel):
 
     @property
     def planes(self) -> list[Plane | None]:
-        return [plane for side in (self.left, self.right) for plane in side.planes or [None] * len(side.operands)]
+        return [plane for side in self.sides for plane in side.planes or [None] * len(side.operands)]
 
     @property
     def loaded_boxes(self) -> list[Boxes]:
@@ -132,7 +154,7 @@ class CudaProduct(TiledKernel):
                 (self.deep, (GROUP if side.turned else side.lines) // side.sharers),
                 self.stage.factor is Factor.TF32,
             )
-            for side in (self.left, self.right)
+            for side in self.sides
             for plane in side.planes
         ]
 
@@ -235,7 +257,7 @@ class CudaProduct(TiledKernel):
     def violations(self) -> Iterator[tuple[str, str]]:
         if not self.strips:
             yield "tiling", f"a tile of {self.rows} by {self.cols} does not divide among {self.threads // WARP} warps"
-        if any(side.turned and side.lines % GROUP for side in (self.left, self.right)):
+        if any(side.turned and side.lines % GROUP for side in self.sides):
             yield "tiling", f"an operand that does not lie along the depth is loaded {GROUP} rows or columns at a time"
         if self.cluster > self.device.multiprocessors:
             yield "tiling", "a cluster takes two multiprocessors"

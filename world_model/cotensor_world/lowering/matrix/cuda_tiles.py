@@ -51,7 +51,7 @@ class Boxes:
 
 class TiledKernel(Kernel):
     RULES = {  # noqa: RUF012
-        "family": "the hopper family needs capability 9.0, and operands that the copy engine can move",
+        "family": "the hopper family needs capability 9.0, and operands that it can multiply as they are copied",
         "tiling": "the tile divides among its warps, and suits the layout of its operands",
         "registers": "a thread's sums fit its registers",
         "shared_memory": "the stages fit a block's shared memory",
@@ -105,7 +105,8 @@ class TiledKernel(Kernel):
     @property
     def can_be_hopper(self) -> bool:
         """Later GPUs have other instructions in the place of wgmma."""
-        movable = all(plane and self._is_mappable(plane) for plane in self.planes)
+        held = self.stage.factor.dtype
+        movable = all(plane and plane.buffer.dtype is held and self._is_mappable(plane) for plane in self.planes)
         return self.device.capability == 90 and self.stage.factor is not Factor.F32 and movable
 
     def tile_variables(self, overlap: str, order: str, bands: int) -> list[Variable]:

@@ -158,6 +158,8 @@ class _Rewriter:
         """`operand`, as planes in memory. With `turns`, their lines may run along either of its last two axes."""
         assert node.factor is not None
         dtype, core, views = node.factor.dtype, unviewed(operand), views_of(operand)
+        if core.op is Op.CAST and core.dtype in (DType.F32, dtype) and unviewed(core.args[0]).op in (Op.INPUT, Op.TAKE):
+            return self._stored(viewed(core.args[0], views), node, turns)  # a copy casts, and need not also transpose
         if core.op is Op.INPUT and core.dtype is dtype and self._is_plane(operand, turns):
             return operand
         # The deepest copy serves the most products, but a copy of an input should hold only what is used.

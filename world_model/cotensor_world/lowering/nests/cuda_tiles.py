@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from cotensor_world.dtypes import DType
 from cotensor_world.lowering.matrix.cuda_attention import PANEL, CudaAttention
 from cotensor_world.lowering.matrix.cuda_product import CudaProduct, Side
-from cotensor_world.lowering.matrix.cuda_tiles import GROUP, LINE, STRIP, TiledKernel
+from cotensor_world.lowering.matrix.cuda_tiles import LINE, STRIP, TiledKernel
 from cotensor_world.lowering.matrix.planes import Plane
 from cotensor_world.lowering.nests.expressions import (
     BLOCK,
@@ -160,7 +161,7 @@ class ProductNest(TileNest):
             split=kernel.split,
             chain=kernel.chain,
         )
-        return Nest(self.body, template)
+        return Nest(self.body, replace(template, types=(("Left", kernel.left.dtype), ("Right", kernel.right.dtype))))
 
     def _load(self) -> None:
         kernel, at = self.kernel, 0
@@ -170,23 +171,24 @@ class ProductNest(TileNest):
             self.let("batch", I32, Name("tile.batch"))
             self.let("begin", I32, Name("step") * kernel.deep)
             for number, ((side, first, operand), plane) in enumerate(zip(operands, kernel.planes, strict=True)):
-                if plane is None:
-                    self._fill(number, side, operand, at, first)
-                elif side.turned:
-                    for skipped in range(0, side.lines, GROUP):
-                        self.copy(number, plane, at + skipped * LINE, GROUP, first + skipped, begin, side.sharers)
-                else:
-                    self.copy(number, plane, at, side.lines, begin, first, side.sharers)
-                at += side.lines * LINE
+                for deeper in (begin + terms for terms in range(0, kernel.deep, side.slab)):
+                    if plane is None:
+                        self._fill(number, side, operand, at, first, deeper)
+                    elif side.turned:
+                        for past in range(0, side.lines, side.slab):
+                            self.copy(number, plane, at + past * LINE, side.slab, first + past, deeper, side.sharers)
+                    else:
+                        self.copy(number, plane, at, side.lines, deeper, first, side.sharers)
+                    at += side.lines * LINE
 
-    def _fill(self, number: int, side: Side, operand: Scalar, at: int, first: Name) -> None:
+    def _fill(self, number: int, side: Side, operand: Scalar, at: int, first: Name, deeper: Expr) -> None:
         size, values = self.stage.factor.dtype.bytes, ordered([operand], lambda value: value.args)
         lanes, steps = ALIGNMENT // size, {side.loop: side.lines, DEPTH: self.kernel.deep * self.kernel.split}
         moving = (value.load for value in values if value.load and {side.loop, DEPTH} <= value.loops)
         across = None if side.runs else any(self.sized.is_across(access, side.loop, DEPTH) for access in moving)
         with self.inside(Fill(number, to + at, side.lines, across)):
             self.let(PLACES[side.loop].text, I32, first + line)
-            self.let("term", I32, begin + Name("byte") // size)
+            self.let("term", I32, deeper + Name("byte") // size)
             if side.runs:
                 runs = side.runs[side.operands.index(operand)]
                 self.add(Run(runs, lanes, self.limits(steps, DEPTH, lanes), (term < depth,)))

@@ -473,6 +473,7 @@ class Template:
     count: DType
     """Tiles are numbered in the unsigned type of this width."""
     constants: tuple[tuple[str, int], ...]
+    types: tuple[tuple[str, DType], ...] = ()
 
 
 @dataclass(frozen=True)
