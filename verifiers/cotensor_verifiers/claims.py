@@ -62,4 +62,4 @@ def not_checked(contract: Contract, shapes: Sequence[Shape], particular: Iterabl
     for source in contract.sources.values():
         for name, known in source.region.signature.dims.items():
             if (most := max(shape.get(name, 0) for shape in shapes)) < known.max:
-                yield f"{name} above {most}"
+                yield f"The values where {name} is above {most}"
